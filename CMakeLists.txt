@@ -1,0 +1,135 @@
+cmake_minimum_required(VERSION 3.20)
+project(weft VERSION 0.1.0 LANGUAGES C ASM
+	DESCRIPTION "InfiniBand and RoCE network in user space")
+
+set(WEFT_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE)
+	set(CMAKE_BUILD_TYPE RelWithDebInfo)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g")
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Werror -Wno-unused-parameter -Wno-missing-field-initializers
+	-fdebug-prefix-map=${CMAKE_BINARY_DIR}=build)
+add_link_options(-Wl,--as-needed)
+include_directories(src)
+if(WEFT_SANITIZE)
+	add_compile_options(-fsanitize=${WEFT_SANITIZE} -fno-sanitize-recover=all
+		-fno-omit-frame-pointer)
+	add_link_options(-fsanitize=${WEFT_SANITIZE})
+endif()
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(GLIB REQUIRED IMPORTED_TARGET glib-2.0)
+
+# The build tree has the layout of an installation: each part finds the others by relative paths.
+set(WEFT_BIN bin)
+set(WEFT_LIBEXEC libexec/weft)
+set(WEFT_LIB lib/weft)
+
+# Sets `out` to the sources below src/`directory`.
+function(weft_sources out directory)
+	file(GLOB_RECURSE sources CONFIGURE_DEPENDS
+		${PROJECT_SOURCE_DIR}/src/${directory}/*.c ${PROJECT_SOURCE_DIR}/src/${directory}/*.S)
+	set(${out} ${sources} PARENT_SCOPE)
+endfunction()
+
+# Makes src/`directory` the library weft_`directory`, which needs the libraries that follow.
+function(weft_library directory)
+	weft_sources(sources ${directory})
+	if(sources)
+		add_library(weft_${directory} STATIC ${sources})
+		target_link_libraries(weft_${directory} PUBLIC ${ARGN})
+	else()
+		add_library(weft_${directory} INTERFACE)
+		target_link_libraries(weft_${directory} INTERFACE ${ARGN})
+	endif()
+endfunction()
+
+weft_library(proto deflate)
+weft_library(ipc weft_proto)
+weft_library(transport weft_ipc)
+weft_library(cm weft_proto PkgConfig::GLIB)
+weft_library(subnet weft_proto PkgConfig::GLIB)
+add_library(weft_engines INTERFACE)
+target_link_libraries(weft_engines INTERFACE weft_subnet weft_cm weft_transport m)
+
+# A digest of the sources, in a file of its own so that a change costs a link and no compilation.
+file(GLOB_RECURSE product_sources CONFIGURE_DEPENDS src/*.[chS])
+add_custom_command(OUTPUT build_id.c
+	COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR}/src -DVERSION=${PROJECT_VERSION}
+		-DOUTPUT=build_id.c -P ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake
+	DEPENDS ${product_sources} cmake/build_id.cmake)
+add_library(weft_build_id STATIC build_id.c)
+
+# Modules and commands register themselves, so these three are linked from objects, not archives.
+weft_sources(sources daemon)
+if(EXISTS ${PROJECT_SOURCE_DIR}/src/daemon/main.c)
+	add_executable(weftd ${sources})
+	target_link_libraries(weftd weft_engines weft_build_id jansson ev pcap dw)
+	set_target_properties(weftd PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${WEFT_LIBEXEC})
+endif()
+
+weft_sources(sources cli)
+if(EXISTS ${PROJECT_SOURCE_DIR}/src/cli/main.c)
+	add_executable(weft ${sources})
+	target_link_libraries(weft weft_engines weft_build_id jansson ncursesw)
+	set_target_properties(weft PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${WEFT_BIN})
+endif()
+
+weft_sources(sources preload)
+if(EXISTS ${PROJECT_SOURCE_DIR}/src/preload/session.c)
+	add_library(weft-preload SHARED ${sources})
+	target_compile_options(weft-preload PRIVATE -U_FORTIFY_SOURCE -ftls-model=initial-exec)
+	target_link_libraries(weft-preload weft_ipc weft_build_id)
+	target_link_options(weft-preload PRIVATE -Wl,-z,now -Wl,-Bsymbolic-functions)
+	if(NOT WEFT_SANITIZE)
+		target_link_options(weft-preload PRIVATE -Wl,-z,defs)
+	endif()
+	set_target_properties(weft-preload PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${WEFT_LIB})
+endif()
+
+add_library(rdma_core INTERFACE)
+target_link_libraries(rdma_core INTERFACE ibverbs rdmacm ibumad m)
+
+# `test-programs` builds what only the tests and benchmarks need.
+add_custom_target(test-programs)
+
+# Makes each C file of `directory` a program, linked with its support/ and the libraries that follow.
+function(weft_programs directory)
+	string(REPLACE / _ prefix ${directory})
+	file(GLOB support CONFIGURE_DEPENDS ${directory}/support/*.c)
+	if(support)
+		add_library(${prefix}_support STATIC EXCLUDE_FROM_ALL ${support})
+		target_include_directories(${prefix}_support PUBLIC ${directory})
+		target_link_libraries(${prefix}_support PUBLIC ${ARGN})
+		set(support ${prefix}_support)
+	endif()
+	file(GLOB sources CONFIGURE_DEPENDS ${directory}/*.c)
+	foreach(source ${sources})
+		get_filename_component(name ${source} NAME_WE)
+		add_executable(${prefix}_${name} EXCLUDE_FROM_ALL ${source})
+		target_link_libraries(${prefix}_${name} ${support} ${ARGN})
+		set_target_properties(${prefix}_${name} PROPERTIES
+			OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${directory})
+		add_dependencies(test-programs ${prefix}_${name})
+	endforeach()
+endfunction()
+
+weft_programs(tests/unit weft_engines cmocka)
+weft_programs(tests/programs rdma_core)
+weft_programs(examples rdma_core)
+weft_programs(bench/programs rdma_core)
+
+# Directories with other needs describe themselves.
+file(GLOB_RECURSE lists CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+	bench/CMakeLists.txt examples/CMakeLists.txt src/CMakeLists.txt tests/CMakeLists.txt)
+foreach(list ${lists})
+	get_filename_component(directory ${list} DIRECTORY)
+	add_subdirectory(${directory})
+endforeach()

@@ -1,0 +1,33 @@
+# make [TARGETS=build/tests/unit/test_x]   build weft, or only some files
+# make demo                                run perftest between two hosts
+# make test [TESTS='tests/e2e/test_x.py']  run the tests; TESTS is passed to pytest
+# make lint [FILES='a.c b.py']             check format, style and layering
+# make bench [ROWS=regex]                  measure weft beside its peers
+# SANITIZE=address,undefined or SANITIZE=thread builds and tests in a directory of its own.
+
+comma := ,
+BUILD ?= build$(if $(SANITIZE),-$(subst $(comma),-,$(SANITIZE)))
+PYTHON := /usr/bin/python3
+
+export CMAKE_C_COMPILER_LAUNCHER ?= $(shell command -v ccache)
+export CCACHE_BASEDIR := $(CURDIR)
+export WEFT_BUILD := $(abspath $(BUILD))
+
+.PHONY: all test-programs lint clean
+.NOTPARALLEL:
+
+all: $(BUILD)/build.ninja
+	@ninja -C $(BUILD) $(patsubst $(BUILD)/%,%,$(TARGETS))
+
+$(BUILD)/build.ninja:
+	@cmake -S . -B $(BUILD) -G Ninja -DWEFT_SANITIZE=$(SANITIZE) --log-level=WARNING
+
+test-programs: $(BUILD)/build.ninja
+	@ninja -C $(BUILD) all test-programs
+
+lint: $(BUILD)/build.ninja
+	@ninja -C $(BUILD) build.ninja >/dev/null
+	@$(PYTHON) scripts/lint.py $(FILES)
+
+clean:
+	rm -rf build build-*
