@@ -1,0 +1,107 @@
+/* The cabling of a fabric: its hosts, switches and links. It does not change once built. */
+#pragma once
+
+#include <glib.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+	TOPOLOGY_MAX_HOSTS = 4096,
+	TOPOLOGY_MAX_SWITCHES = 1024,
+	TOPOLOGY_MAX_PORTS = 254,	/* of a switch */
+	TOPOLOGY_MAX_HOST_PORTS = 8,	/* of a host */
+	TOPOLOGY_MAX_TEXT = 16 << 20,	/* bytes in a topology file */
+	TOPOLOGY_NAME_SIZE = 64,	/* with the NUL */
+	TOPOLOGY_DESCRIPTION_SIZE = 65, /* NodeDescription and a NUL */
+};
+
+/* The values are NodeInfo's. */
+enum node_type {
+	NODE_HOST = 1,
+	NODE_SWITCH = 2,
+};
+
+enum link_speed {
+	SPEED_SDR,
+	SPEED_DDR,
+	SPEED_QDR,
+	SPEED_FDR,
+	SPEED_EDR,
+	SPEED_HDR,
+	SPEED_NDR,
+	SPEED_COUNT,
+};
+
+struct link_rate {
+	uint8_t lanes; /* 1, 2, 4, 8 or 12 */
+	enum link_speed speed;
+};
+
+struct topology_port {
+	uint64_t guid;		    /* all ports of a switch have the GUID of its port 0 */
+	struct topology_node *peer; /* NULL without a cable */
+	uint8_t peer_port;
+	struct link_rate rate;
+	uint16_t lid; /* what the embedded SM gives the port if it is free; 0 for no wish */
+};
+
+/* GUIDs are in host byte order throughout subnet/. */
+struct topology_node {
+	enum node_type type;
+	unsigned int index;  /* in topology.nodes */
+	unsigned int number; /* from 1, among the nodes of its type */
+	/* Letters, digits, '-', '_' and '.'; unique whatever the letter case. */
+	char name[TOPOLOGY_NAME_SIZE];
+	char description[TOPOLOGY_DESCRIPTION_SIZE];
+	uint64_t guid;
+	uint64_t system_guid;
+	uint32_t vendor_id;
+	uint16_t device_id;
+	uint8_t port_count;
+	struct topology_port ports[]; /* 0 to port_count; a host has no port 0 */
+};
+
+struct topology {
+	unsigned int host_count; /* at least 1 */
+	unsigned int node_count;
+	struct topology_node **nodes; /* host N is nodes[N - 1]; the switches follow the hosts */
+};
+
+struct topology_error {
+	unsigned int line; /* 0 if no one line is to blame */
+	char cause[256];
+};
+
+/*
+ * Hosts h1 to hN, for N from 1 to TOPOLOGY_MAX_HOSTS. Up to 36, hN is on port N of switch s1;
+ * more make a two-level fat tree.
+ */
+struct topology *topology_default(unsigned int hosts);
+
+/*
+ * Reads what ibnetdiscover prints and ibsim reads. Hosts are numbered in the order of their
+ * names. Returns NULL and fills `error` if the text is wrong.
+ */
+struct topology *topology_parse(const char *text, size_t length, struct topology_error *error);
+
+void topology_free(struct topology *topology);
+
+/* The host or switch of that name, in any letter case, or NULL. */
+const struct topology_node *topology_find(const struct topology *topology, const char *name);
+
+/* Appends the text that topology_parse() reads back. Equal fabrics give equal text. */
+void topology_print(const struct topology *topology, GString *out);
+
+/* 127.1.0.0 + the host's number, in host byte order. */
+static inline uint32_t topology_host_address(const struct topology_node *host)
+{
+	return 0x7f010000U + host->number;
+}
+
+/* "EDR" */
+const char *link_speed_name(enum link_speed speed);
+/* The nominal rate in Mb/s, as sysfs gives it: 100000 for 4xEDR. */
+unsigned int link_rate_mbps(struct link_rate rate);
+/* active_width and active_speed of struct ibv_port_attr. */
+uint8_t link_rate_verbs_width(struct link_rate rate);
+uint8_t link_rate_verbs_speed(struct link_rate rate);
