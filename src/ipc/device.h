@@ -1,0 +1,45 @@
+/*
+ * Calls on the emulated character devices of /dev/infiniband.
+ *
+ * The descriptor that a program sees is one end of a socket pair. It carries only readiness: it
+ * holds a byte while the device is readable. It travels with each call, which tells the daemon what
+ * file is meant and lets it take the byte out again. Its abstract name marks it as a device.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "ipc/message.h"
+
+/* Results that never reach the program. */
+enum {
+	DEVICE_WAIT = -512,    /* wait until the descriptor is readable, and call again */
+	DEVICE_NEED_FD = -513, /* call again, also bringing the descriptor named in the reply */
+};
+
+enum device_operation {
+	DEVICE_OPEN,   /* the data is the file's name; the reply brings the descriptor */
+	DEVICE_REOPEN, /* goes on with an open that had to wait */
+	DEVICE_READ,
+	DEVICE_WRITE,
+	DEVICE_IOCTL,
+};
+
+struct device_request {
+	uint32_t operation;
+	int32_t other_fd; /* the caller's number for the second descriptor, if there is one */
+	uint64_t address; /* of the buffer, or the ioctl's argument */
+	uint64_t length;  /* of the buffer, or the ioctl's command */
+	/* A write that fits is here too, which saves the daemon reading it from the caller. */
+	unsigned char data[];
+};
+
+enum {
+	DEVICE_MAX_INLINE = MESSAGE_MAX_BODY - sizeof(struct device_request),
+	DEVICE_MAX_WRITE = 33 << 20,
+};
+
+#define DEVICE_SOCKET_PREFIX "weft-device"
+
+/* The abstract name of the visible socket is the prefix, then major, minor and a nonce. */
+#define DEVICE_SOCKET_FORMAT DEVICE_SOCKET_PREFIX ":%u:%u:%08x%08x"

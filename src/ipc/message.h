@@ -1,0 +1,102 @@
+/*
+ * The control protocol. A fabric's daemon listens on a SEQPACKET socket in the fabric's directory.
+ * A connection begins with MSG_HELLO. Each request gets one reply of the same type, and a client
+ * sends no request before the last one has been answered.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* What `weft run` tells the programs under it. */
+#define ENV_FABRIC "WEFT_FABRIC"
+#define ENV_FABRIC_DIR "WEFT_FABRIC_DIR"
+#define ENV_HOST "WEFT_HOST"
+
+/* In the fabric's directory. */
+#define FABRIC_SOCKET "control"
+#define FABRIC_HOST_TABLE "names" /* a struct host_identity for each host, in order */
+#define FABRIC_TREES "hosts"	  /* hosts/NAME/sys and hosts/NAME/dev */
+
+#define DEVICE_NAME "weft0"
+
+enum {
+	MESSAGE_MAX_BODY = 4096,
+	MESSAGE_MAX_VERBS_BODY = 512,
+	MESSAGE_MAX_FDS = 4,
+	HOST_NAME_SIZE = 64,
+	FABRIC_PATH_SIZE = 512, /* of a fabric's directory, with the NUL */
+};
+
+enum message_type {
+	MSG_HELLO = 1, /* the build id, both ways; this number and the header never change */
+	MSG_JSON,      /* text, in pieces; see daemon/request.h */
+	MSG_TREE,      /* struct tree_request; answered once the host's files are up to date */
+	/*
+	 * The host's name with its NUL, and two descriptors: /proc/thread-self/mem and a pidfd.
+	 * The reply is a struct host_identity, or with an error the words for it.
+	 */
+	MSG_ATTACH,
+	MSG_VERBS,  /* opaque here; after MSG_ATTACH only */
+	MSG_DEVICE, /* see ipc/device.h; after MSG_ATTACH only */
+};
+
+enum message_flags {
+	MESSAGE_MORE = 1 << 0,	   /* MSG_JSON: the text goes on in the next message */
+	MESSAGE_FDS_LOST = 1 << 1, /* set on receipt: the receiver is out of descriptors */
+};
+
+struct message_header {
+	uint16_t type;
+	uint16_t flags;
+	int32_t status; /* in a reply: 0 or more, or a negative errno */
+};
+
+struct message {
+	unsigned int fd_count;
+	int fds[MESSAGE_MAX_FDS];
+	size_t length; /* of the body */
+	struct message_header header;
+	_Alignas(8) unsigned char body[MESSAGE_MAX_BODY];
+};
+
+struct host_identity {
+	char name[HOST_NAME_SIZE];
+	uint32_t number;  /* from 1 */
+	uint32_t address; /* IPv4, in host byte order */
+	uint64_t guid;	  /* of the node, in host byte order */
+	uint32_t port_count;
+	uint32_t link_layer; /* IBV_LINK_LAYER_INFINIBAND or IBV_LINK_LAYER_ETHERNET */
+};
+
+struct tree_request {
+	char host[HOST_NAME_SIZE];
+	uint32_t counters; /* not 0: bring counters/ and hw_counters/ up to date too */
+};
+
+/* The version and a digest of the sources. Both ends of a connection must have the same. */
+extern const char weft_build_id[];
+
+/* Sets the type and the body, which must fit, and no descriptors. `body` may be NULL. */
+void message_init(struct message *message, enum message_type type, const void *body, size_t length);
+/* The descriptor is copied by message_send(), and stays the caller's. */
+void message_add_fd(struct message *message, int fd);
+/* Takes a descriptor out of a received message, leaving -1. Gives -1 if there is none. */
+int message_take_fd(struct message *message, unsigned int index);
+/* Closes the descriptors that have not been taken. */
+void message_close_fds(struct message *message);
+
+/*
+ * These block as the socket does, go on after a signal, and are no cancellation points. They
+ * return 0 or a negative errno: -ECONNRESET if the other end has gone, -EBADMSG for a packet that
+ * is no message. Descriptors arrive with FD_CLOEXEC.
+ */
+int message_send(int socket, const struct message *message);
+int message_receive(int socket, struct message *message);
+
+/*
+ * Connects to the daemon in `directory` and exchanges MSG_HELLO. Returns the socket or a negative
+ * errno; with -EPROTO it has told standard error that the builds differ.
+ */
+int message_connect(const char *directory);

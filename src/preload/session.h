@@ -1,0 +1,51 @@
+/* This process's connection to the daemon. It is made on first use, and again after a fork. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "ipc/message.h"
+#include "preload/private_fd.h"
+
+/* Marks a function that the library exports. */
+#define EXPORT __attribute__((visibility("default")))
+
+/*
+ * A session has a page to itself, which a forked child sees as zeros and which is never unmapped.
+ * So an object can keep a pointer to the session that made it, and know by `live` whether it has
+ * been inherited.
+ */
+struct session {
+	uint32_t live; /* 1 in the process that attached, even after the daemon has gone */
+	struct host_identity host;
+	void *verbs; /* belongs to verbs/; starts as NULL */
+
+	pthread_mutex_t lock;
+	struct private_fd socket;
+};
+
+/* Whether this process runs under `weft run`, by the environment that it started with. */
+bool session_configured(void);
+/* The fabric's directory and the host's name, if so. */
+const char *session_directory(void);
+const char *session_host_name(void);
+
+/*
+ * Attaches if this process has not yet; that waits while the host is crashed. On failure it
+ * returns NULL with errno set, and has told standard error why, once.
+ */
+struct session *session_get(void);
+
+/*
+ * Sends a request and puts the reply in its place. Any thread may call; calls take turns, and are
+ * no cancellation points. The request's descriptors stay the caller's, and the reply's become so.
+ * Returns the reply's status; else -ENODEV if the daemon has gone, -EIO for an inherited session,
+ * or -EMFILE if the reply's descriptors did not fit. Then the message has no body or descriptors.
+ */
+int session_call(struct session *session, struct message *message);
+
+/* Opens a new handle on this process's memory. Returns it or a negative errno. */
+int session_open_memory(void);
+
+/* Prints "weft: ", the text and a newline on standard error. Keeps errno. */
+void session_complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
