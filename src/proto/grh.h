@@ -1,0 +1,83 @@
+/* The network header: a GRH, or on RoCE an IP header. Inline, for code that links only libc. */
+#pragma once
+
+#include <string.h>
+
+#include "proto/address.h"
+#include "proto/field.h"
+
+enum {
+	GRH_BYTES = 40,
+	IPV4_BYTES = 20,
+	UDP_BYTES = 8,
+	BTH_BYTES = 12,
+	DETH_BYTES = 8,
+	ICRC_BYTES = 4,
+	NEXT_HEADER_BTH = 0x1b,
+	NEXT_HEADER_UDP = 17,
+	IPV4_DONT_FRAGMENT = 0x4000,
+};
+
+static inline bool grh_is_ipv4(const struct address *address)
+{
+	static const uint8_t mapped[12] = { [10] = 0xff, [11] = 0xff };
+
+	return !memcmp(address->dgid.raw, mapped, sizeof(mapped));
+}
+
+/* A GRH and an IPv6 header have one layout. `length` counts what follows, to the ICRC's end. */
+static inline void grh_store(uint8_t out[GRH_BYTES], const struct address *address,
+			     uint8_t next_header, uint32_t length)
+{
+	field_store(out, 4,
+		    6U << 28 | address->traffic_class << 20 | (address->flow_label & 0xfffff));
+	field_store(out + 4, 2, length);
+	out[6] = next_header;
+	out[7] = address->hop_limit;
+	memcpy(out + 8, &address->sgid, 16);
+	memcpy(out + 24, &address->dgid, 16);
+}
+
+/* 0 for a header that holds its right checksum. */
+static inline uint16_t ipv4_checksum(const uint8_t header[IPV4_BYTES])
+{
+	uint32_t sum = 0;
+
+	for (int i = 0; i < IPV4_BYTES; i += 2)
+		sum += field_load(header + i, 2);
+	sum = (sum & 0xffff) + (sum >> 16);
+	return ~(sum + (sum >> 16));
+}
+
+static inline void ipv4_store(uint8_t out[IPV4_BYTES], const struct address *address, uint16_t id,
+			      uint32_t length)
+{
+	out[0] = 0x45;
+	out[1] = address->traffic_class;
+	field_store(out + 2, 2, IPV4_BYTES + length);
+	field_store(out + 4, 2, id);
+	field_store(out + 6, 2, IPV4_DONT_FRAGMENT);
+	out[8] = address->hop_limit;
+	out[9] = NEXT_HEADER_UDP;
+	field_store(out + 10, 2, 0);
+	memcpy(out + 12, address->sgid.raw + 12, 4);
+	memcpy(out + 16, address->dgid.raw + 12, 4);
+	field_store(out + 10, 2, ipv4_checksum(out));
+}
+
+/* The first 40 bytes of a UD receive, for a datagram whose address is global. */
+static inline void grh_for_receive(uint8_t out[GRH_BYTES], const struct address *address, bool roce,
+				   uint32_t payload_length, bool immediate)
+{
+	uint32_t length = BTH_BYTES + DETH_BYTES + (immediate ? 4 : 0) +
+			  ((payload_length + 3) & ~3U) + ICRC_BYTES;
+
+	if (!roce) {
+		grh_store(out, address, NEXT_HEADER_BTH, length);
+	} else if (grh_is_ipv4(address)) {
+		memset(out, 0, GRH_BYTES - IPV4_BYTES);
+		ipv4_store(out + GRH_BYTES - IPV4_BYTES, address, 0, UDP_BYTES + length);
+	} else {
+		grh_store(out, address, NEXT_HEADER_UDP, UDP_BYTES + length);
+	}
+}
