@@ -7,6 +7,7 @@
 #include "proto/field.h"
 
 enum {
+	LRH_BYTES = 8,
 	GRH_BYTES = 40,
 	IPV4_BYTES = 20,
 	UDP_BYTES = 8,

@@ -13,7 +13,6 @@ enum transport_cause {
 	CAUSE_GATHER_FAILED,  /* a memory callback refused */
 	CAUSE_SCATTER_FAILED, /* a memory callback refused */
 	CAUSE_LOCAL_OPERATION_FAILED,
-	CAUSE_NO_INITIATOR_DEPTH,
 	CAUSE_ACK_TIMEOUT,
 	CAUSE_RESPONSE_LOST,
 	CAUSE_BAD_RESPONSE,

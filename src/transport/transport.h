@@ -137,6 +137,7 @@ struct transport {
 
 	struct requester requester;
 	struct responder responder;
+	struct staging staging;
 };
 
 /* The QP starts in RESET. There is nothing to undo. */
