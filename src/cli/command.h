@@ -49,7 +49,9 @@ void command_register(const struct command *command);
 	}                                                                                          \
 	static const struct command identifier##_command = { .name = #identifier, __VA_ARGS__ }
 
-/* Prints "weft: " and the text on standard error, and exits: with 1, or else EXIT_WEFT. */
+/* Prints "weft: " and the text on standard error, made printable(). */
+void warn_user(const char *format, ...) G_GNUC_PRINTF(1, 2);
+/* The same, and exits: with 1, or else EXIT_WEFT. */
 _Noreturn void fail(const char *format, ...) G_GNUC_PRINTF(1, 2);
 /* The same for a mistake on the command line: points to --help, and exits with 2 or EXIT_WEFT. */
 _Noreturn void fail_usage(const char *format, ...) G_GNUC_PRINTF(1, 2);

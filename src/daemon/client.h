@@ -9,8 +9,8 @@ struct client {
 	struct host *host;
 	uint32_t id; /* from 1; never used again */
 	pid_t pid;   /* as the daemon sees it */
-	int pidfd;
-	int memory; /* its /proc/thread-self/mem; the core uses only pread and pwrite on it */
+	int pidfd;   /* -1, and pid 0, if it is in a PID namespace that the daemon cannot see */
+	int memory;  /* its /proc/thread-self/mem; the core uses only pread and pwrite on it */
 	char command[16];
 
 	/* Each module's own. */

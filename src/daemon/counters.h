@@ -21,6 +21,10 @@ void hw_counter_add(const struct hw_counter *counter, const struct subnet_port *
 		    uint64_t amount);
 uint64_t hw_counter_value(const struct hw_counter *counter, const struct subnet_port *port);
 
+/* A counter of the PMA as sysfs names and counts it. The name is NULL if sysfs lacks it. */
+const char *port_counter_name(enum port_counter counter);
+uint64_t port_counter_value(enum port_counter counter, const struct subnet_port *port);
+
 #define HW_COUNTER(identifier)                                                                     \
 	static struct hw_counter identifier;                                                       \
 	__attribute__((constructor)) static void register_##identifier##_counter(void)             \

@@ -65,6 +65,10 @@ int device_resolve_fd(struct device_call *call, int fd, struct device_file **fil
 
 extern struct device_driver *device_drivers;
 
+/* The name of the driver's file number `index` on a host, to be freed; NULL past the last. */
+char *device_file_name(const struct device_driver *driver, const struct host *host,
+		       unsigned int index);
+
 void device_register(struct device_driver *driver);
 
 #define DEVICE_DRIVER(identifier, ...)                                                             \

@@ -4,7 +4,8 @@
  *	event_log(&(struct event){ .kind = "drop", .cause = "bad-pkey", .host = host }, "...", ...);
  *
  * Events alike in kind, cause, host, pid and qpn are a storm if they come quickly. After the first
- * few the rest are only counted, and one entry a second says how many there were.
+ * few the rest are only counted, and one entry a second says how many there were. Events with no
+ * cause are alike only if their text is too.
  */
 #pragma once
 

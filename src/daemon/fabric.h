@@ -86,7 +86,3 @@ const char *host_state_name(enum host_state state);
  * device files. A reboot is HOST_OFF and then HOST_RUNNING.
  */
 void host_set_state(struct host *host, enum host_state state);
-
-/* For main(). `settings` is what the command line sent: see daemon/settings.h. */
-bool fabric_create(json_t *settings, GString *error);
-void fabric_destroy(void);

@@ -48,8 +48,8 @@ struct task {
 };
 
 /*
- * Runs the task once, before the loop sleeps or fires a timer. A task scheduled by a task runs in
- * the following turn. Scheduling twice is scheduling once.
+ * Runs the task once, and keeps the loop awake until then. A task scheduled by a task or a timer
+ * runs in the following turn. Scheduling twice is scheduling once.
  */
 void task_schedule(struct task *task);
 void task_cancel(struct task *task);

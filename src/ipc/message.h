@@ -20,6 +20,9 @@
 #define FABRIC_TREES "hosts"	  /* hosts/NAME/sys and hosts/NAME/dev */
 
 #define DEVICE_NAME "weft0"
+/* Where sysfs puts the adapter: a PCI domain that no machine has. */
+#define DEVICE_PCI_BUS "pcifff0:00"
+#define DEVICE_PCI_ADDRESS "fff0:00:01.0"
 
 enum {
 	MESSAGE_MAX_BODY = 4096,
@@ -34,7 +37,7 @@ enum message_type {
 	MSG_JSON,      /* text, in pieces; see daemon/request.h */
 	MSG_TREE,      /* struct tree_request; answered once the host's files are up to date */
 	/*
-	 * The host's name with its NUL, and two descriptors: /proc/thread-self/mem and a pidfd.
+	 * The host's name with its NUL, and a descriptor of /proc/thread-self/mem.
 	 * The reply is a struct host_identity, or with an error the words for it.
 	 */
 	MSG_ATTACH,
@@ -95,8 +98,9 @@ void message_close_fds(struct message *message);
 int message_send(int socket, const struct message *message);
 int message_receive(int socket, struct message *message);
 
-/*
- * Connects to the daemon in `directory` and exchanges MSG_HELLO. Returns the socket or a negative
- * errno; with -EPROTO it has told standard error that the builds differ.
- */
+/* Connects to the daemon in `directory`, which must be this user's. The socket, or an error. */
+int message_dial(const char *directory);
+/* Exchanges MSG_HELLO. With -EPROTO it has told standard error that the builds differ. */
+int message_greet(int socket);
+/* Both of those. */
 int message_connect(const char *directory);

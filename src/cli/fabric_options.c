@@ -1,0 +1,148 @@
+#include "cli/fabric_options.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "subnet/topology.h"
+
+enum {
+	MAX_FABRIC_NAME = 63
+};
+
+static struct {
+	const char *fabric, *hosts, *topology, *link, *sm, *ordering, *seed, *capture, *wire;
+	bool private, no_shortcut;
+} given;
+
+const struct command_option fabric_name_option[] = {
+	{ "fabric", "NAME", "use this fabric, not the one we run under or `default`",
+	  .value = &given.fabric },
+	{ NULL },
+};
+
+const struct command_option fabric_options[] = {
+	{ "private", NULL, "make a fresh fabric with a name of its own", .flag = &given.private },
+	{ "hosts", "N", "have hosts h1 to hN (default 4)", .value = &given.hosts },
+	{ "topology", "FILE", "cable the fabric as in this output of ibnetdiscover",
+	  .value = &given.topology },
+	{ "link", "ib|roce", "the link layer (default ib)", .value = &given.link },
+	{ "sm", "embedded|none", "with none, ports wait in Init for a subnet manager",
+	  .value = &given.sm },
+	{ "ordering", "kept|weak", "with weak, reorder all that the rules allow",
+	  .value = &given.ordering },
+	{ "seed", "N", "repeat the random choices of an earlier run", .value = &given.seed },
+	{ "capture", "FILE", "write every packet to a pcap file", .value = &given.capture },
+	{ "no-shortcut", NULL, "send everything as packets", .flag = &given.no_shortcut },
+	{ "wire", "ADDRESS", "speak RoCEv2 to other machines from this address",
+	  .value = &given.wire },
+	{ NULL },
+};
+
+const char *option_fabric(void)
+{
+	const char *name = given.fabric;
+
+	if (name && (!g_ascii_isalnum(name[0]) || strlen(name) > MAX_FABRIC_NAME ||
+		     name[strspn(name, G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "._-")]))
+		fail_usage(
+			"--fabric '%s': a name starts with a letter or digit, goes on with those "
+			"or . _ -, and is at most %d long",
+			name, MAX_FABRIC_NAME);
+	if (name && given.private)
+		fail_usage("give either --fabric or --private");
+	return name;
+}
+
+bool option_private(void)
+{
+	return given.private;
+}
+
+static json_t *choice(const char *name, const char *value, const char *first, const char *second)
+{
+	if (!value)
+		return NULL;
+	if (g_ascii_strcasecmp(value, first) && g_ascii_strcasecmp(value, second))
+		fail_usage("--%s '%s': give %s or %s", name, value, first, second);
+	return json_string(g_ascii_strcasecmp(value, first) ? second : first);
+}
+
+static uint64_t number(const char *name, const char *value, uint64_t least, uint64_t most)
+{
+	guint64 result;
+
+	if (!g_ascii_string_to_unsigned(value, 10, least, most, &result, NULL))
+		fail_usage("--%s '%s': give a number from %" PRIu64 " to %" PRIu64, name, value,
+			   least, most);
+	return result;
+}
+
+static json_t *text(const char *name, const char *value)
+{
+	if (!*value || !g_utf8_validate(value, -1, NULL))
+		fail_usage("--%s '%s': the value is empty or not UTF-8", name, value);
+	return json_string(value);
+}
+
+static json_t *absolute_path(const char *name, const char *path)
+{
+	g_autofree char *here = g_get_current_dir();
+	g_autofree char *absolute = g_build_filename(here, path, NULL);
+
+	return text(name, !*path || g_path_is_absolute(path) ? path : absolute);
+}
+
+static json_t *topology_text(const char *path)
+{
+	g_autofree char *bytes = g_malloc(TOPOLOGY_MAX_TEXT + 1);
+	FILE *file = fopen(path, "re");
+	size_t length = file ? fread(bytes, 1, TOPOLOGY_MAX_TEXT + 1, file) : 0;
+	struct topology_error error;
+
+	if (!file || ferror(file))
+		fail("%s: %s", path, g_strerror(errno));
+	fclose(file);
+	if (length > TOPOLOGY_MAX_TEXT)
+		fail("%s: a topology file may have at most %d MiB", path, TOPOLOGY_MAX_TEXT >> 20);
+
+	struct topology *topology = topology_parse(bytes, length, &error);
+
+	if (!topology && error.line)
+		fail("%s:%u: %s", path, error.line, error.cause);
+	if (!topology)
+		fail("%s: %s", path, error.cause);
+	topology_free(topology);
+
+	g_autofree char *encoded = g_base64_encode((const unsigned char *)bytes, length);
+
+	return json_string(encoded);
+}
+
+json_t *options_to_json(void)
+{
+	json_t *options =
+		json_pack("{so* so* so*}", "link", choice("link", given.link, "ib", "roce"), "sm",
+			  choice("sm", given.sm, "embedded", "none"), "ordering",
+			  choice("ordering", given.ordering, "kept", "weak"));
+
+	if (given.hosts && given.topology)
+		fail_usage("give either --hosts or --topology");
+	if (given.hosts)
+		json_object_set_new(
+			options, "hosts",
+			json_integer(number("hosts", given.hosts, 1, TOPOLOGY_MAX_HOSTS)));
+	if (given.topology)
+		json_object_set_new(options, "topology", topology_text(given.topology));
+	if (given.seed)
+		json_object_set_new(
+			options, "seed",
+			json_sprintf("%" PRIu64, number("seed", given.seed, 0, UINT64_MAX)));
+	if (given.capture)
+		json_object_set_new(options, "capture", absolute_path("capture", given.capture));
+	if (given.no_shortcut)
+		json_object_set_new(options, "no-shortcut", json_true());
+	if (given.wire)
+		json_object_set_new(options, "wire", text("wire", given.wire));
+	return options;
+}

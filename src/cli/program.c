@@ -1,0 +1,195 @@
+#include "cli/program.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cli/command.h"
+
+enum {
+	EXIT_CANNOT_RUN = 126,
+	EXIT_NOT_FOUND = 127,
+	HIGH_FD = 512, /* out of the way of shells' redirections and of socket activation */
+};
+
+/* Adds to a list in the environment, unless it is there. */
+static void extend_variable(const char *name, const char *item, bool in_front)
+{
+	const char *old = g_getenv(name);
+	g_auto(GStrv) items = g_strsplit_set(old ? old : "", ": ", 0);
+
+	if (g_strv_contains((const char **)items, item))
+		return;
+
+	g_autofree char *value = !*items    ? g_strdup(item)
+				 : in_front ? g_strconcat(item, ":", old, NULL)
+					    : g_strconcat(old, ":", item, NULL);
+
+	g_setenv(name, value, true);
+}
+
+void program_preload(const char *library)
+{
+	g_autofree char *directory = installed_path("lib/weft");
+	g_autofree char *path = g_build_filename(directory, library, NULL);
+
+	if (access(path, R_OK))
+		fail("%s: %s", path, g_strerror(errno));
+	if (strpbrk(path, ":;$"))
+		fail("the dynamic loader cannot take the path %s; move weft to one without : ; or $",
+		     path);
+	/* LD_PRELOAD splits at spaces, and LD_LIBRARY_PATH does not. */
+	if (strchr(path, ' ') && !strstr(g_getenv("LD_LIBRARY_PATH") ?: "", directory))
+		extend_variable("LD_LIBRARY_PATH", directory, false);
+	extend_variable("LD_PRELOAD", strchr(path, ' ') ? library : path, false);
+	/* Else a program built with gcc's AddressSanitizer refuses to start. */
+	extend_variable("ASAN_OPTIONS", "verify_asan_link_order=0", true);
+}
+
+static void put_weft_on_path(void)
+{
+	g_autofree char *directory = installed_path("bin");
+	g_autofree char *self = g_build_filename(directory, "weft", NULL);
+	g_autofree char *found = g_find_program_in_path("weft");
+	const char *old = g_getenv("PATH");
+	g_autofree char *path = g_strconcat(directory, ":", old ? old : "/usr/bin:/bin", NULL);
+
+	if (g_strcmp0(found, self))
+		g_setenv("PATH", path, true);
+}
+
+static _Noreturn void become(char **argv, int inherited, pid_t parent)
+{
+	/* SIGKILL cannot be passed on in any other way. */
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	if (getppid() != parent)
+		_exit(EXIT_WEFT);
+	if (inherited >= 0)
+		fcntl(inherited, F_DUPFD, MIN(HIGH_FD, sysconf(_SC_OPEN_MAX) / 2));
+	execvp(argv[0], argv);
+
+	int cause = errno;
+
+	warn_user("%s: %s", argv[0],
+		  cause == ENOENT && !strchr(argv[0], '/') ? "command not found"
+							   : g_strerror(cause));
+	_exit(cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+}
+
+static bool asks_to_end(int number)
+{
+	return number == SIGTERM || number == SIGINT || number == SIGHUP || number == SIGQUIT;
+}
+
+/* Has the signal act on this process as it would by default. */
+static void suffer(int number)
+{
+	sigset_t only;
+
+	sigemptyset(&only);
+	sigaddset(&only, number);
+	signal(number, SIG_DFL);
+	raise(number);
+	sigprocmask(SIG_UNBLOCK, &only, NULL);
+	sigprocmask(SIG_BLOCK, &only, NULL);
+}
+
+static void pass_on(pid_t child, const struct signalfd_siginfo *info, bool stopped)
+{
+	int number = info->ssi_signo;
+	/* The terminal signals the whole group; but a hang-up may come to the leader alone. */
+	bool has_it = info->ssi_code == SI_KERNEL && number != SIGHUP && number != SIGALRM &&
+		      getpgid(child) == getpgrp();
+
+	/* What this process did, or the child sent to its group, is not for the child. */
+	if (info->ssi_pid == (uint32_t)getpid() || info->ssi_pid == (uint32_t)child)
+		return;
+	if (!has_it)
+		kill(child, number);
+	if (stopped && asks_to_end(number))
+		kill(child, SIGCONT);
+}
+
+/* True once the child has ended. */
+static bool reap(pid_t child, int *status, bool *stopped)
+{
+	while (waitpid(child, status, WNOHANG | WUNTRACED | WCONTINUED) > 0) {
+		if (WIFEXITED(*status) || WIFSIGNALED(*status))
+			return true;
+		*stopped = WIFSTOPPED(*status);
+		/* A shell must see its job stop. SIGSTOP is no job control: a crash sends it. */
+		if (*stopped && WSTOPSIG(*status) != SIGSTOP)
+			suffer(WSTOPSIG(*status));
+	}
+	return false;
+}
+
+static int supervise(pid_t child, int signals, const struct program_watch *watch)
+{
+	struct pollfd sources[] = { { signals, POLLIN }, { watch ? watch->fd : -1, POLLIN } };
+	bool stopped = false;
+	int status;
+
+	for (;;) {
+		struct signalfd_siginfo info;
+
+		poll(sources, G_N_ELEMENTS(sources), -1);
+		if (watch && sources[1].revents && !watch->readable(watch->fd))
+			sources[1].fd = -1;
+		if (read(signals, &info, sizeof(info)) != sizeof(info))
+			continue;
+		if (reap(child, &status, &stopped))
+			return status;
+		if (info.ssi_signo != SIGCHLD)
+			pass_on(child, &info, stopped);
+	}
+}
+
+int program_run(char **argv, int inherited, const struct program_watch *watch)
+{
+	pid_t parent = getpid();
+	sigset_t all;
+	sigset_t original;
+
+	put_weft_on_path();
+	fflush(NULL);
+	sigfillset(&all);
+	sigprocmask(SIG_BLOCK, &all, &original);
+
+	sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
+	int signals = signalfd(-1, &all, SFD_NONBLOCK | SFD_CLOEXEC);
+	pid_t child = signals < 0 ? -1 : fork();
+
+	if (child < 0)
+		fail("cannot run %s: %s", argv[0], g_strerror(errno));
+	if (!child) {
+		signal(SIGCHLD, on_child);
+		sigprocmask(SIG_SETMASK, &original, NULL);
+		become(argv, inherited, parent);
+	}
+
+	int status = supervise(child, signals, watch);
+	struct signalfd_siginfo late;
+
+	while (read(signals, &late, sizeof(late)) > 0)
+		continue;
+	close(signals);
+	sigprocmask(SIG_SETMASK, &original, NULL);
+	return status;
+}
+
+int program_exit_status(int wait_status)
+{
+	if (WIFEXITED(wait_status))
+		return WEXITSTATUS(wait_status);
+	/* The core to look at is the program's. */
+	prctl(PR_SET_DUMPABLE, 0);
+	fflush(NULL);
+	suffer(WTERMSIG(wait_status));
+	return 128 + WTERMSIG(wait_status);
+}

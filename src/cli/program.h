@@ -1,0 +1,22 @@
+/* Running the user's program as a child. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Puts a library of this installation, such as "libweft-preload.so", into LD_PRELOAD. */
+void program_preload(const char *library);
+
+/* Something to attend to while the program runs. */
+struct program_watch {
+	int fd;
+	bool (*readable)(int fd); /* false: no more of it */
+};
+
+/*
+ * Runs the program and passes signals on to it. It inherits a copy of `inherited`, unless that is
+ * -1; `watch` may be NULL. Returns the status that waitpid() gives.
+ */
+int program_run(char **argv, int inherited, const struct program_watch *watch);
+
+/* Returns the program's exit status, or dies of the signal that it died of. */
+int program_exit_status(int wait_status);

@@ -1,0 +1,46 @@
+#include "cli/command.h"
+#include "cli/membership.h"
+#include "cli/places.h"
+#include "cli/program.h"
+#include "ipc/message.h"
+
+static const char *host;
+
+static const struct command_option options[] = {
+	{ "host", "H", "the host to run on (default: the one we are on, or the first)",
+	  .value = &host },
+	{ NULL },
+};
+
+static int run(int count, char **program)
+{
+	const struct place *place = place_selected();
+
+	if (!count)
+		fail_usage("give the program to run: weft run -- CMD...");
+	program_preload("libweft-preload.so");
+	if (!host && place->enclosing)
+		host = g_getenv(ENV_HOST);
+
+	struct membership membership = membership_join(host, false);
+
+	g_setenv(ENV_FABRIC, place->name, true);
+	g_setenv(ENV_FABRIC_DIR, place->directory, true);
+	g_setenv(ENV_HOST, membership.host, true);
+
+	int status = program_run(program, membership.hold, NULL);
+
+	membership_leave(&membership);
+	return program_exit_status(status);
+}
+
+COMMAND(run, .order = 10, .usage = "[OPTIONS] -- CMD...",
+	.summary = "run a program on a host of a fabric",
+	.details =
+		"The fabric is the one that this command runs under, or else `default`. If it is not\n"
+		"running it is started, and then ends with its last process. Input, output, signals\n"
+		"and the exit status are the program's; 125 is weft's own failure.",
+	.examples = "weft run -- ib_send_lat\n"
+		    "weft run --host h2 -- ib_send_lat h1\n"
+		    "weft run --private --link roce --hosts 8 -- make check\n",
+	.options = options, .fabric_options = true, .runs_program = true, .run = run);

@@ -1,0 +1,37 @@
+#include "ipc/advice.h"
+
+#include <errno.h>
+#include <string.h>
+
+const char *advice_on_connecting(int err)
+{
+	switch (-err) {
+	case ENOENT:
+	case ECONNREFUSED:
+	case ECONNRESET:
+		return "its daemon has ended";
+	case EACCES:
+		return "it belongs to another user";
+	case EMFILE:
+		return "this process or the daemon is out of descriptors; raise `ulimit -n`";
+	default:
+		return strerror(-err);
+	}
+}
+
+const char *advice_on_memory_handle(int err)
+{
+	switch (-err) {
+	case ENOENT:
+		return "weft moves data through it; mount /proc";
+	case EMFILE:
+		return "raise `ulimit -n`";
+	case EACCES:
+		return "weft moves data through it, and a process that is not dumpable may not open "
+		       "it; open the device before changing user or calling prctl(PR_SET_DUMPABLE), "
+		       "and make the executable readable";
+	default:
+		return "weft moves data through it, and this kernel or sandbox forbids that; run "
+		       "weft on an ordinary Linux kernel, in a container or a virtual machine";
+	}
+}

@@ -1,0 +1,7 @@
+/* What to tell the user when something that weft needs fails. Errors are negative errnos. */
+#pragma once
+
+/* For an error of message_connect(). */
+const char *advice_on_connecting(int err);
+/* For a failure to open, or to write through, /proc/thread-self/mem. */
+const char *advice_on_memory_handle(int err);

@@ -1,0 +1,48 @@
+/* The functions that this library stands in front of. */
+#pragma once
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "preload/session.h"
+
+_Static_assert(sizeof(long) == 8, "each function is taken to be the same as its ...64 twin");
+
+/* What _FORTIFY_SOURCE calls in place of the plain function. */
+int __open_2(const char *path, int flags);
+int __openat_2(int directory, const char *path, int flags);
+ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room);
+char *__realpath_chk(const char *path, char *resolved, size_t room);
+
+/* clang-format off */
+#define LIBC_FUNCTIONS(X)                                                                          \
+	X(open) X(openat) X(__open_2) X(__openat_2) X(fopen) X(opendir) X(scandir) X(glob)         \
+	X(stat) X(lstat) X(fstat) X(fstatat) X(statx) X(access) X(eaccess) X(faccessat) X(chdir)   \
+	X(readlink) X(readlinkat) X(realpath) X(__realpath_chk) X(getxattr) X(lgetxattr)           \
+	X(listxattr) X(llistxattr)                                                                 \
+	X(read) X(__read_chk) X(write) X(ioctl) X(dup) X(dup2) X(dup3) X(fcntl)                    \
+	X(socket) X(getifaddrs) X(getaddrinfo) X(getnameinfo) X(gethostbyname) X(gethostbyname2)   \
+	X(gethostbyname_r) X(gethostbyname2_r) X(gethostbyaddr) X(gethostbyaddr_r)
+/* clang-format on */
+
+#define DECLARE_NEXT(name) extern void *_Atomic next_##name;
+LIBC_FUNCTIONS(DECLARE_NEXT)
+
+void *libc_find(void *_Atomic *cache, const char *name);
+
+/* The next definition: libc's, or that of another library that stands in front of it. */
+#define NEXT(name) ((__typeof__(&(name)))(next_##name ?: libc_find(&next_##name, #name)))
+
+/* Exports `name` under a second name, whatever the headers say of that one. */
+#define EXPORT_ALIAS(name, twin)                                                                   \
+	__asm__(".globl " #twin "\n.type " #twin ", %function\n.set " #twin ", " #name)

@@ -1,0 +1,207 @@
+#include "preload/session.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "ipc/advice.h"
+#include "preload/libc.h"
+
+static char fabric_directory[FABRIC_PATH_SIZE];
+static char host_name[HOST_NAME_SIZE];
+static atomic_bool environment_read;
+
+static pthread_mutex_t attach_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct session *_Atomic current;
+static struct private_fd current_socket; /* a copy that a forked child can still read */
+
+void session_complain(const char *format, ...)
+{
+	char line[1024] = "weft: ";
+	size_t length = strlen(line);
+	int cause = errno;
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(line + length, sizeof(line) - length - 1, format, arguments);
+	va_end(arguments);
+	length = strlen(line);
+	line[length] = '\n';
+	syscall(SYS_write, STDERR_FILENO, line, length + 1);
+	errno = cause;
+}
+
+/* Other libraries' constructors may call in before ours has run. */
+static void read_environment(void)
+{
+	if (environment_read || !environ)
+		return;
+
+	const char *directory = getenv(ENV_FABRIC_DIR);
+	const char *host = getenv(ENV_HOST);
+
+	if (directory && host && strlen(directory) < sizeof(fabric_directory)) {
+		snprintf(fabric_directory, sizeof(fabric_directory), "%s", directory);
+		snprintf(host_name, sizeof(host_name), "%s", host);
+	}
+	environment_read = true;
+}
+
+/* A child that kept the socket would hide its parent's exec from the daemon. */
+static void leave_parents_session(void)
+{
+	attach_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	private_fd_close(&current_socket);
+}
+
+__attribute__((constructor)) static void prepare(void)
+{
+	read_environment();
+	pthread_atfork(NULL, NULL, leave_parents_session);
+}
+
+bool session_configured(void)
+{
+	read_environment();
+	return fabric_directory[0];
+}
+
+const char *session_directory(void)
+{
+	read_environment();
+	return fabric_directory;
+}
+
+const char *session_host_name(void)
+{
+	read_environment();
+	return host_name;
+}
+
+int session_open_memory(void)
+{
+	int fd = syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/mem", O_RDWR | O_CLOEXEC);
+
+	return fd < 0 ? -errno : fd;
+}
+
+static int exchange(int socket, struct message *message)
+{
+	int err = message_send(socket, message);
+
+	message->fd_count = 0;
+	return err ? err : message_receive(socket, message);
+}
+
+/* Returns the socket, or a negative errno with the words for it in `reason`. */
+static int attach(struct host_identity *identity, char *reason, size_t size)
+{
+	int socket = message_connect(fabric_directory);
+
+	if (socket < 0) {
+		if (socket != -EPROTO)
+			snprintf(reason, size, "cannot reach the fabric in %.512s: %s",
+				 fabric_directory, advice_on_connecting(socket));
+		return socket == -EMFILE ? socket : -ENODEV;
+	}
+
+	struct message message;
+	int memory = session_open_memory();
+	int err = memory;
+
+	if (memory < 0) {
+		snprintf(reason, size, "cannot open /proc/thread-self/mem (%s): %s", strerror(-err),
+			 advice_on_memory_handle(err));
+	} else {
+		message_init(&message, MSG_ATTACH, host_name, strlen(host_name) + 1);
+		message_add_fd(&message, memory);
+		err = exchange(socket, &message);
+		syscall(SYS_close, memory);
+		if (err)
+			snprintf(reason, size, "the fabric has ended");
+		else if ((err = message.header.status))
+			snprintf(reason, size, "%.*s", (int)message.length, message.body);
+		else
+			memcpy(identity, message.body, sizeof(*identity));
+	}
+	if (err)
+		syscall(SYS_close, socket);
+	return err ? err : socket;
+}
+
+static int begin_session(void)
+{
+	static bool complained;
+	char reason[900] = "";
+	struct session *session = mmap(NULL, sizeof(*session), PROT_READ | PROT_WRITE,
+				       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (session == MAP_FAILED)
+		return -errno;
+
+	int socket = madvise(session, sizeof(*session), MADV_WIPEONFORK)
+			     ? -errno
+			     : attach(&session->host, reason, sizeof(reason));
+
+	if (socket < 0) {
+		if (reason[0] && !complained)
+			session_complain("%s", reason);
+		complained = true;
+		munmap(session, sizeof(*session));
+		return socket;
+	}
+	private_fd_close(&current_socket);
+	private_fd_adopt(&current_socket, socket);
+	session->socket = current_socket;
+	pthread_mutex_init(&session->lock, NULL);
+	session->live = 1;
+	current = session;
+	return 0;
+}
+
+/* A program that has closed our socket has lost what it had, as it would by closing a device. */
+static bool is_usable(const struct session *session)
+{
+	return session && session->live && private_fd_valid(&session->socket);
+}
+
+struct session *session_get(void)
+{
+	if (is_usable(current))
+		return current;
+	if (!session_configured()) {
+		errno = ENOSYS;
+		return NULL;
+	}
+	pthread_mutex_lock(&attach_lock);
+
+	int err = is_usable(current) ? 0 : begin_session();
+
+	pthread_mutex_unlock(&attach_lock);
+	if (err)
+		errno = -err;
+	return err ? NULL : current;
+}
+
+int session_call(struct session *session, struct message *message)
+{
+	int err = -EIO;
+
+	if (session->live) {
+		pthread_mutex_lock(&session->lock);
+		err = private_fd_valid(&session->socket) ? exchange(session->socket.fd, message)
+							 : -ECONNRESET;
+		pthread_mutex_unlock(&session->lock);
+	}
+	if (!err && message->header.flags & MESSAGE_FDS_LOST) {
+		message_close_fds(message);
+		err = -EMFILE;
+	}
+	if (!err)
+		return message->header.status;
+	message->fd_count = 0;
+	message->length = 0;
+	return err == -ECONNRESET ? -ENODEV : err;
+}
