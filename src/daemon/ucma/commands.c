@@ -1,0 +1,207 @@
+/* /dev/infiniband/rdma_cm: checks each command and finds its handler. */
+#include "daemon/ucma/private.h"
+
+int ucma_respond(const struct ucma_call *call, uint64_t address, const void *response, size_t size)
+{
+	const struct ucma_abi_cmd_hdr *header = call->command;
+
+	if (header->out < size)
+		return -ENOSPC;
+	return client_write_memory(call->device->client, address, response, size);
+}
+
+static int create_id(const struct ucma_call *call)
+{
+	const struct ucma_abi_create_id *command = call->command;
+	enum ibv_qp_type qp_type;
+
+	if (command->ps == RDMA_PS_TCP)
+		qp_type = IBV_QPT_RC;
+	else if (command->ps == RDMA_PS_UDP || command->ps == RDMA_PS_IPOIB)
+		qp_type = IBV_QPT_UD;
+	else if (command->ps == RDMA_PS_IB)
+		qp_type = command->qp_type;
+	else
+		return -EINVAL;
+
+	struct ucma_id *id = ucma_id_create(call->file, command->ps, qp_type);
+
+	if (!id)
+		return -ENOMEM;
+	id->uid = command->uid;
+
+	struct ucma_abi_create_id_resp response = { id->handle };
+	int error = ucma_respond(call, command->response, &response, sizeof(response));
+
+	if (error)
+		ucma_id_destroy(id);
+	return error;
+}
+
+static int destroy_id(const struct ucma_call *call)
+{
+	const struct ucma_abi_destroy_id *command = call->command;
+	struct ucma_abi_destroy_id_resp response = { call->id->events_reported };
+	int error = ucma_respond(call, command->response, &response, sizeof(response));
+
+	if (!error)
+		ucma_id_destroy(call->id);
+	return error;
+}
+
+static int get_event(const struct ucma_call *call)
+{
+	const struct ucma_abi_get_event *command = call->command;
+	struct ucma_event *event = g_queue_peek_head(&call->file->events);
+
+	if (!event)
+		return DEVICE_WAIT;
+
+	int error =
+		ucma_respond(call, command->response, &event->response, sizeof(event->response));
+
+	if (error)
+		return error;
+	event->id->events_reported++;
+	if (event->group)
+		event->group->events_reported++;
+	if (event->request) {
+		event->request->unannounced = false;
+		event->id->backlog++;
+	}
+	ucma_event_remove(event);
+	return 0;
+}
+
+/* The id of a request that is still queued is not yet the program's to name. */
+static struct ucma_id *find_id(const struct ucma_file *file, uint32_t handle)
+{
+	struct ucma_id *id =
+		g_hash_table_lookup(file->device->host->cm->ids, GUINT_TO_POINTER(handle));
+
+	return id && id->file == file && !id->unannounced ? id : NULL;
+}
+
+static int migrate_id(const struct ucma_call *call)
+{
+	const struct ucma_abi_migrate_id *command = call->command;
+	struct device_file *old;
+	int error = device_resolve_fd(call->device, command->fd, &old);
+
+	if (error)
+		return error;
+
+	struct ucma_id *id = find_id(old->state, command->id);
+
+	if (!id)
+		return -ENOENT;
+
+	struct ucma_abi_migrate_resp response = { id->events_reported };
+
+	error = ucma_respond(call, command->response, &response, sizeof(response));
+	if (!error)
+		ucma_id_migrate(id, call->file);
+	return error;
+}
+
+enum needs {
+	NEEDS_NOTHING,
+	NEEDS_ANY_ID,
+	NEEDS_ID,     /* one whose device has not been removed */
+	NEEDS_DEVICE, /* an id that is bound to the device */
+};
+
+#define ON_FILE(handler, type)                                                                     \
+	{                                                                                          \
+		handler, sizeof(struct ucma_abi_##type), NEEDS_NOTHING, 0                          \
+	}
+#define ON_ID(handler, type, needs)                                                                \
+	{                                                                                          \
+		handler, sizeof(struct ucma_abi_##type), needs,                                    \
+			offsetof(struct ucma_abi_##type, id)                                       \
+	}
+
+static const struct command {
+	int (*handler)(const struct ucma_call *call);
+	size_t size;
+	enum needs needs;
+	size_t id_offset;
+} commands[] = {
+	[UCMA_CMD_CREATE_ID] = ON_FILE(create_id, create_id),
+	[UCMA_CMD_DESTROY_ID] = ON_ID(destroy_id, destroy_id, NEEDS_ANY_ID),
+	[UCMA_CMD_BIND_IP] = ON_ID(ucma_bind_ip, bind_ip, NEEDS_ID),
+	[UCMA_CMD_RESOLVE_IP] = ON_ID(ucma_resolve_ip, resolve_ip, NEEDS_ID),
+	[UCMA_CMD_RESOLVE_ROUTE] = ON_ID(ucma_resolve_route, resolve_route, NEEDS_DEVICE),
+	[UCMA_CMD_QUERY_ROUTE] = ON_ID(ucma_query_route, query, NEEDS_ID),
+	[UCMA_CMD_CONNECT] = ON_ID(ucma_connect, connect, NEEDS_DEVICE),
+	[UCMA_CMD_LISTEN] = ON_ID(ucma_listen, listen, NEEDS_ID),
+	[UCMA_CMD_ACCEPT] = ON_ID(ucma_accept, accept, NEEDS_DEVICE),
+	[UCMA_CMD_REJECT] = ON_ID(ucma_reject, reject, NEEDS_DEVICE),
+	[UCMA_CMD_DISCONNECT] = ON_ID(ucma_disconnect, disconnect, NEEDS_DEVICE),
+	[UCMA_CMD_INIT_QP_ATTR] = ON_ID(ucma_init_qp_attr, init_qp_attr, NEEDS_DEVICE),
+	[UCMA_CMD_GET_EVENT] = ON_FILE(get_event, get_event),
+	[UCMA_CMD_SET_OPTION] = ON_ID(ucma_set_option, set_option, NEEDS_ID),
+	[UCMA_CMD_NOTIFY] = ON_ID(ucma_notify, notify, NEEDS_DEVICE),
+	[UCMA_CMD_JOIN_IP_MCAST] = ON_ID(ucma_join_ip_multicast, join_ip_mcast, NEEDS_DEVICE),
+	[UCMA_CMD_LEAVE_MCAST] = ON_FILE(ucma_leave_multicast, destroy_id),
+	[UCMA_CMD_MIGRATE_ID] = ON_FILE(migrate_id, migrate_id),
+	[UCMA_CMD_QUERY] = ON_ID(ucma_query, query, NEEDS_ID),
+	[UCMA_CMD_BIND] = ON_ID(ucma_bind_address, bind, NEEDS_ID),
+	[UCMA_CMD_RESOLVE_ADDR] = ON_ID(ucma_resolve_address, resolve_addr, NEEDS_ID),
+	[UCMA_CMD_JOIN_MCAST] = ON_ID(ucma_join_multicast, join_mcast, NEEDS_DEVICE),
+};
+
+static int find_subject(struct ucma_call *call, const struct command *command)
+{
+	uint32_t handle;
+
+	if (command->needs == NEEDS_NOTHING)
+		return 0;
+	memcpy(&handle, (const char *)call->command + command->id_offset, sizeof(handle));
+	call->id = find_id(call->file, handle);
+	if (!call->id)
+		return -ENOENT;
+	if (command->needs >= NEEDS_ID && call->id->state == UCMA_REMOVED)
+		return -ENXIO;
+	return command->needs == NEEDS_DEVICE && !call->id->port ? -EINVAL : 0;
+}
+
+static int write_command(struct device_call *device, const void *data, size_t length)
+{
+	const struct ucma_abi_cmd_hdr *header = data;
+
+	if (length < sizeof(*header) || header->cmd >= G_N_ELEMENTS(commands) ||
+	    sizeof(*header) + header->in > length)
+		return -EINVAL;
+
+	const struct command *command = &commands[header->cmd];
+	struct ucma_call call = { .device = device, .file = device->file->state, .command = data };
+
+	if (!command->handler)
+		return -ENOSYS;
+	if (length < command->size)
+		return -EINVAL;
+	return find_subject(&call, command) ?: command->handler(&call) ?: (int)length;
+}
+
+static int open_file(struct device_call *call)
+{
+	struct ucma_file *file = g_new0(struct ucma_file, 1);
+
+	file->device = call->file;
+	call->file->state = file;
+	return 0;
+}
+
+/* A listener comes before the ids of its queued requests, and takes them with it. */
+static void close_file(struct device_file *device)
+{
+	struct ucma_file *file = device->state;
+
+	while (file->ids.head)
+		ucma_id_destroy(file->ids.head->data);
+	g_free(file);
+}
+
+DEVICE_DRIVER(rdma_cm, .major = 10, .minor = 58, .open = open_file, .close = close_file,
+	      .write = write_command);

@@ -1,0 +1,224 @@
+/* What a program may ask about an id, and set on it. */
+#include <infiniband/umad_sa.h>
+
+#include "daemon/ucma/private.h"
+
+enum {
+	NO_DEVICE_INDEX = -1, /* librdmacm then finds the device by its GUID */
+	MAX_OFFERED_PATHS = 16,
+	PRIMARY_PATH = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL,
+};
+
+static void unpack_route(const struct ucma_id *id, struct ib_user_path_rec *record)
+{
+	const struct cm_path *path = &id->path;
+
+	*record = (struct ib_user_path_rec){ .dlid = htobe16(path->address.dlid),
+					     .slid = htobe16(path->address.slid),
+					     .flow_label = htobe32(path->address.flow_label),
+					     .reversible = true,
+					     .mtu = path->mtu,
+					     .pkey = htobe16(path->pkey),
+					     .hop_limit = path->address.hop_limit,
+					     .traffic_class = path->address.traffic_class,
+					     .numb_path = id->has_route,
+					     .sl = path->address.sl,
+					     .mtu_selector = UMAD_SA_SELECTOR_EXACTLY,
+					     .rate_selector = UMAD_SA_SELECTOR_EXACTLY,
+					     .rate = path->rate,
+					     .packet_life_time_selector = UMAD_SA_SELECTOR_EXACTLY,
+					     .packet_life_time = path->packet_life_time };
+	memcpy(record->dgid, &path->address.dgid, sizeof(record->dgid));
+	memcpy(record->sgid, &path->address.sgid, sizeof(record->sgid));
+}
+
+int ucma_query_route(const struct ucma_call *call)
+{
+	const struct ucma_abi_query *command = call->command;
+	const struct ucma_id *id = call->id;
+	struct ucma_abi_query_route_resp response = { .src_addr = id->source.in6,
+						      .dst_addr = id->destination.in6,
+						      .ibdev_index = NO_DEVICE_INDEX };
+
+	if (id->port) {
+		response.node_guid = htobe64(id->host->node->info->guid);
+		response.port_num = id->port->subnet->number;
+		response.num_paths = id->has_route;
+		unpack_route(id, &response.ib_route[0]);
+	}
+	return ucma_respond(call, command->response, &response, sizeof(response));
+}
+
+static union ucma_address as_af_ib(const struct ucma_id *id, const union ucma_address *address,
+				   const struct gid *gid)
+{
+	union ucma_address ib = { .ib = { .sib_family = AF_IB,
+					  .sib_pkey = htobe16(id->path.pkey),
+					  .sib_sid = htobe64(ucma_service_id(id, address)) } };
+
+	ucma_address_set_gid(&ib, gid);
+	return address->any.sa_family == AF_IB ? *address : ib;
+}
+
+static int respond_with_addresses(const struct ucma_call *call, union ucma_address source,
+				  union ucma_address destination)
+{
+	const struct ucma_abi_query *command = call->command;
+	const struct ucma_id *id = call->id;
+	struct ucma_abi_query_addr_resp response = {
+		.src_size = ucma_address_size(source.any.sa_family),
+		.dst_size = ucma_address_size(destination.any.sa_family),
+		.ibdev_index = NO_DEVICE_INDEX,
+	};
+
+	memcpy(&response.src_addr, &source, response.src_size);
+	memcpy(&response.dst_addr, &destination, response.dst_size);
+	if (id->port) {
+		response.node_guid = htobe64(id->host->node->info->guid);
+		response.port_num = id->port->subnet->number;
+		response.pkey = htobe16(id->path.pkey);
+	}
+	return ucma_respond(call, command->response, &response, sizeof(response));
+}
+
+static int respond_with_path(const struct ucma_call *call)
+{
+	const struct ucma_abi_query *command = call->command;
+	struct ucma_abi_query_path_resp header = { .num_paths = call->id->has_route };
+	struct ibv_path_data path = { .flags = PRIMARY_PATH };
+	uint8_t response[sizeof(header) + sizeof(path)];
+
+	ucma_pack_route(call->id, &path.path);
+	memcpy(response, &header, sizeof(header));
+	memcpy(response + sizeof(header), &path, sizeof(path));
+	return ucma_respond(call, command->response, response,
+			    sizeof(header) + header.num_paths * sizeof(path));
+}
+
+int ucma_query(const struct ucma_call *call)
+{
+	const struct ucma_abi_query *command = call->command;
+	const struct ucma_id *id = call->id;
+
+	switch (command->option) {
+	case UCMA_QUERY_ADDR:
+		return respond_with_addresses(call, id->source, id->destination);
+	case UCMA_QUERY_GID:
+		return respond_with_addresses(
+			call, as_af_ib(id, &id->source, &id->path.address.sgid),
+			as_af_ib(id, &id->destination, &id->path.address.dgid));
+	case UCMA_QUERY_PATH:
+		return respond_with_path(call);
+	default:
+		return -ENOSYS;
+	}
+}
+
+int ucma_init_qp_attr(const struct ucma_call *call)
+{
+	const struct ucma_abi_init_qp_attr *command = call->command;
+	struct ucma_id *id = call->id;
+	int pkey_index = ucma_pkey_index(id->port, id->path.pkey);
+	int error = MIN(pkey_index, 0);
+	struct ib_uverbs_qp_attr response = {
+		.qp_attr_mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT,
+		.qp_state = command->qp_state,
+	};
+
+	if (command->qp_state > IBV_QPS_ERR)
+		return -EINVAL;
+	if (id->qp_type == IBV_QPT_UD) {
+		response.qp_attr_mask |= IBV_QP_QKEY;
+		response.qkey = ucma_qkey(id);
+	} else if (!id->connection) {
+		response.qp_attr_mask |= IBV_QP_ACCESS_FLAGS;
+	} else if (!error) {
+		error = cm_qp_attributes(id->connection, command->qp_state, &response);
+	}
+	if (!error && response.qp_attr_mask & IBV_QP_AV)
+		error = ucma_describe_path(id->port, &id->path, &response.ah_attr);
+	response.pkey_index = pkey_index;
+	response.port_num = id->port->subnet->number;
+	return error ?: ucma_respond(call, command->response, &response, sizeof(response));
+}
+
+static int read_option(const struct ucma_call *call, void *value, size_t size)
+{
+	const struct ucma_abi_set_option *command = call->command;
+
+	if (command->optlen != size)
+		return -EINVAL;
+	return client_read_memory(call->device->client, command->optval, value, size);
+}
+
+static int set_ack_timeout(const struct ucma_call *call)
+{
+	struct ucma_id *id = call->id;
+	uint8_t timeout;
+	int error = read_option(call, &timeout, sizeof(timeout));
+
+	if (error)
+		return error;
+	if (id->qp_type != IBV_QPT_RC && id->qp_type != IBV_QPT_XRC_SEND)
+		return -EINVAL;
+	id->ack_timeout = timeout;
+	/* It is too late for a QP that is already in RTS, and the status must not say otherwise. */
+	if (id->connection && id->connection->state != CM_ESTABLISHED)
+		id->connection->ack_timeout = timeout;
+	return 0;
+}
+
+static int set_flag(const struct ucma_call *call, unsigned int option)
+{
+	struct ucma_id *id = call->id;
+	int value;
+	int error = read_option(call, &value, sizeof(value));
+
+	if (error)
+		return error;
+	if (option == RDMA_OPTION_ID_REUSEADDR) {
+		if (id->state != UCMA_IDLE && (!value || id->state == UCMA_LISTENING))
+			return -EINVAL;
+		id->reuse_address = value;
+	} else {
+		if (id->state != UCMA_IDLE && id->state != UCMA_BOUND)
+			return -EINVAL;
+		id->family_only = value;
+		id->family_only_set = true;
+	}
+	return 0;
+}
+
+static int set_path(const struct ucma_call *call)
+{
+	const struct ucma_abi_set_option *command = call->command;
+	struct ibv_path_data paths[MAX_OFFERED_PATHS];
+	size_t count = MIN(command->optlen / sizeof(paths[0]), G_N_ELEMENTS(paths));
+	int error = read_option(call, paths, count * sizeof(paths[0]));
+
+	for (size_t i = 0; !error && i < count; i++)
+		if (paths[i].flags == PRIMARY_PATH)
+			return ucma_set_route(call->id, &paths[i].path);
+	return error ?: -EINVAL;
+}
+
+int ucma_set_option(const struct ucma_call *call)
+{
+	const struct ucma_abi_set_option *command = call->command;
+
+	if (command->level == RDMA_OPTION_IB && command->optname == RDMA_OPTION_IB_PATH)
+		return set_path(call);
+	if (command->level != RDMA_OPTION_ID)
+		return -ENOSYS;
+	switch (command->optname) {
+	case RDMA_OPTION_ID_TOS:
+		return read_option(call, &call->id->tos, sizeof(call->id->tos));
+	case RDMA_OPTION_ID_REUSEADDR:
+	case RDMA_OPTION_ID_AFONLY:
+		return set_flag(call, command->optname);
+	case RDMA_OPTION_ID_ACK_TIMEOUT:
+		return set_ack_timeout(call);
+	default:
+		return -ENOSYS;
+	}
+}

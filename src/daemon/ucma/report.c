@@ -1,0 +1,139 @@
+/* What rdma_cm tells the event log and `weft status`. */
+#include <arpa/inet.h>
+
+#include "daemon/events.h"
+#include "daemon/ucma/private.h"
+
+void ucma_log(const struct ucma_id *id, const char *cause, const char *format, ...)
+{
+	/* No QP number, so that a storm of failed connections counts as one. */
+	struct event event = { .kind = "cm",
+			       .cause = cause,
+			       .host = id->host,
+			       .pid = id->file->device->pid,
+			       .error = true };
+	va_list arguments;
+
+	if (event_absorbed(&event))
+		return;
+	va_start(arguments, format);
+	g_autofree char *text = g_strdup_vprintf(format, arguments);
+	va_end(arguments);
+	event_log(&event, "%s", text);
+}
+
+static void log_silence(const struct ucma_id *id, const char *what)
+{
+	struct subnet_port *peer = subnet_find_gid(fabric.subnet, &id->path.address.dgid);
+	g_autofree char *why =
+		peer ? ucma_why_unreachable(id->port->subnet, peer, id->path.pkey) : NULL;
+
+	ucma_log(id, "timeout", "%s %s timed out: %s", what,
+		 ucma_address_format(&id->destination).text,
+		 why ?: "the peer's program did not answer, or the packets were lost");
+}
+
+void ucma_log_event(const struct ucma_id *id, enum rdma_cm_event_type type, int status)
+{
+	const struct cm_id *connection = id->connection;
+
+	/* A SIDR request that comes from no QP only asks whether the peer is alive. */
+	if (!status || (id->qp_type == IBV_QPT_UD && !connection->local_qpn))
+		return;
+
+	struct ucma_address_text peer = ucma_address_format(&id->destination);
+
+	if (type == RDMA_CM_EVENT_DISCONNECTED)
+		log_silence(id, "disconnecting from");
+	else if (status < 0)
+		log_silence(id, connection->passive ? "accepting" : "connecting to");
+	else if (type == RDMA_CM_EVENT_REJECTED)
+		ucma_log(id, "rejected", "the connection %s %s was rejected with status %d: %s",
+			 connection->passive ? "from" : "to", peer.text, status,
+			 cm_reject_text(status));
+	else
+		ucma_log(id, "unreachable",
+			 "the UD service at %s is unreachable with status %d: %s", peer.text,
+			 status,
+			 cm_reject_text(status == CM_SIDR_UNSUPPORTED ? CM_REJ_INVALID_SERVICE_ID
+								      : CM_REJ_CONSUMER));
+}
+
+void ucma_on_refused(void *context, const struct cm_path *sender, const char *reason)
+{
+	const struct ucma_port *port = context;
+	struct event event = { .kind = "cm",
+			       .cause = "bad-message",
+			       .host = host_of_port(port->subnet) };
+	char from[INET6_ADDRSTRLEN];
+
+	if (ucma_is_roce())
+		inet_ntop(AF_INET6, &sender->address.dgid, from, sizeof(from));
+	else
+		snprintf(from, sizeof(from), "LID %u", sender->address.dlid);
+	event_log(&event, "refused a CM message from %s: %s", from, reason);
+}
+
+static const char *qp_type_name(enum ibv_qp_type type)
+{
+	switch (type) {
+	case IBV_QPT_RC:
+		return "RC";
+	case IBV_QPT_UC:
+		return "UC";
+	case IBV_QPT_UD:
+		return "UD";
+	case IBV_QPT_XRC_SEND:
+	case IBV_QPT_XRC_RECV:
+		return "XRC";
+	default:
+		return "any";
+	}
+}
+
+static json_t *describe(const struct ucma_id *id)
+{
+	const struct cm_id *connection = id->connection;
+	json_t *entry = json_pack("{s:i, s:s, s:s, s:s}", "pid", id->file->device->pid, "type",
+				  qp_type_name(id->qp_type), "state",
+				  connection ? cm_state_name(connection->state) : "LISTEN", "local",
+				  ucma_address_format(&id->source).text);
+
+	if (!connection)
+		return entry;
+	json_object_update_new(entry, json_pack("{s:s, s:i, s:i}", "remote",
+						ucma_address_format(&id->destination).text, "qpn",
+						connection->local_qpn, "remote_qpn",
+						connection->remote_qpn));
+	if (id->qp_type == IBV_QPT_UD || id->qp_type == IBV_QPT_UC)
+		return entry;
+
+	uint64_t failure = cm_time_to_failure(connection);
+
+	json_object_update_new(
+		entry,
+		json_pack("{s:i, s:i, s:i, s:o}", "timeout", cm_qp_timeout(connection), "retry_cnt",
+			  connection->retry_count, "rnr_retry", connection->rnr_retry_count,
+			  "seconds_to_failure",
+			  failure == CM_NEVER ? json_null() : json_real((double)failure / SECOND)));
+	return entry;
+}
+
+static int compare_handles(const void *a, const void *b)
+{
+	return (int)((const struct ucma_id *)a)->handle - (int)((const struct ucma_id *)b)->handle;
+}
+
+void ucma_host_status(struct host *host, json_t *status)
+{
+	g_autoptr(GList) ids = g_list_sort(g_hash_table_get_values(host->cm->ids), compare_handles);
+	json_t *connections = json_array();
+
+	for (const GList *link = ids; link; link = link->next) {
+		const struct ucma_id *id = link->data;
+
+		if (id->connection ? id->connection->state != CM_IDLE : id->state == UCMA_LISTENING)
+			json_array_append_new(connections, describe(id));
+	}
+	json_object_set_new(status, "connections", connections);
+}
