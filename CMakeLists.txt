@@ -55,7 +55,7 @@ weft_library(proto deflate)
 weft_library(ipc weft_proto)
 weft_library(transport weft_ipc)
 weft_library(cm weft_proto PkgConfig::GLIB)
-weft_library(subnet weft_proto PkgConfig::GLIB)
+weft_library(subnet weft_proto PkgConfig::GLIB ibmad)
 add_library(weft_engines INTERFACE)
 target_link_libraries(weft_engines INTERFACE weft_subnet weft_cm weft_transport m)
 

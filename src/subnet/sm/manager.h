@@ -1,0 +1,11 @@
+/* The embedded subnet managers, as the rest of the engine sees them. */
+#pragma once
+
+#include "subnet/subnet.h"
+
+/* Starts one for each part of the cabling, since hosts do not forward between their ports. */
+void managers_start(struct subnet *subnet);
+void managers_stop(struct subnet *subnet);
+bool managers_ready(const struct subnet *subnet);
+/* A host's port has no trap for its link, so an SM that runs on it is told here. */
+void managers_link_changed(struct subnet_port *port);
