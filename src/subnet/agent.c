@@ -28,7 +28,7 @@ static void send_free(void *data)
 {
 	struct mad_send *send = data;
 
-	timer_stop(&send->timer);
+	subnet_timer_stop(&send->timer);
 	g_free((void *)send->message.data);
 	g_free(send);
 }
@@ -154,7 +154,8 @@ struct mad_send *agent_find_send(struct mad_agent *agent, const struct umad_hdr 
 void agent_sent(struct mad_send *send)
 {
 	if (send->message.timeout_ms && !(send->segments && send->transaction.response))
-		timer_start(agent_timers(send->agent), &send->timer, send->message.timeout_ms);
+		subnet_timer_start(agent_timers(send->agent), &send->timer,
+				   send->message.timeout_ms);
 	else
 		g_hash_table_remove(send->agent->sends, &send->transaction);
 }
@@ -203,7 +204,7 @@ void agents_resume(struct subnet_port *port)
 		g_hash_table_iter_init(&sends, agent->sends);
 		while (g_hash_table_iter_next(&sends, NULL, (void **)&send))
 			if (!send->timer.place)
-				timer_start(agent_timers(agent), &send->timer, 0);
+				subnet_timer_start(agent_timers(agent), &send->timer, 0);
 	}
 }
 
@@ -262,7 +263,7 @@ static int start_send(struct mad_agent *agent, const struct mad_message *message
 	send->message = *message;
 	send->message.data = g_memdup2(data, MAX(message->length, MAD_SIZE));
 	send->retries_left = message->retries;
-	send->timer = (struct timer){ send_timer_fired, send };
+	send->timer = (struct subnet_timer){ send_timer_fired, send };
 	if (rmpp && agent->config.rmpp) {
 		size_t headers = mad_rmpp_header_size(header->mgmt_class);
 

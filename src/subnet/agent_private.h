@@ -25,7 +25,7 @@ struct mad_send {
 	struct mad_agent *agent;
 	struct mad_message message; /* owns its data */
 	uint32_t retries_left;
-	struct timer timer;
+	struct subnet_timer timer;
 
 	uint32_t segments; /* 0 without RMPP */
 	uint32_t sent;

@@ -55,9 +55,9 @@ static void set_capabilities(struct subnet_port *port)
 
 static void stop_timers(struct port_private *private)
 {
-	timer_stop(&private->m_key_timer);
-	timer_stop(&private->link_trap.timer);
-	timer_stop(&private->local_trap.timer);
+	subnet_timer_stop(&private->m_key_timer);
+	subnet_timer_stop(&private->link_trap.timer);
+	subnet_timer_stop(&private->local_trap.timer);
 }
 
 /* The values at power-on. */
@@ -99,7 +99,7 @@ void port_init(struct subnet_port *port, struct subnet_node *node, unsigned int 
 	port->physical_state = internal ? PHYSICAL_LINK_UP : PHYSICAL_POLLING;
 	port->gid_count = 1;
 	port->private = g_new0(struct port_private, 1);
-	port->private->m_key_timer = (struct timer){ m_key_lease_over, port };
+	port->private->m_key_timer = (struct subnet_timer){ m_key_lease_over, port };
 	trap_init(&port->private->link_trap, port, UMAD_SM_LINK_STATE_CHANGED_TRAP);
 	trap_init(&port->private->local_trap, port, UMAD_SM_LOCAL_CHANGES_TRAP);
 	if (port == end_port(port))

@@ -26,7 +26,7 @@ struct trap {
 	uint16_t number;
 	uint64_t tid;
 	unsigned int tries_left;
-	struct timer timer;
+	struct subnet_timer timer;
 };
 
 /* What an SM has set, beyond the public fields. A host forgets it with its power. */
@@ -51,7 +51,7 @@ struct port_private {
 	bool cut;
 	struct port_settings settings;
 	uint64_t *sl_to_vl; /* by input port; NULL until set */
-	struct timer m_key_timer;
+	struct subnet_timer m_key_timer;
 	struct trap link_trap;
 	struct trap local_trap;
 	GList *agents;

@@ -25,7 +25,7 @@ struct reception {
 	GByteArray *message; /* NULL once delivered */
 	uint32_t received;
 	uint32_t window_end;
-	struct timer timer;
+	struct subnet_timer timer;
 };
 
 static void send_segment(struct mad_send *send, uint32_t number)
@@ -62,7 +62,7 @@ static void fill_window(struct mad_send *send)
 
 	while (send->sent < MIN(send->window_end, send->segments))
 		send_segment(send, ++send->sent);
-	timer_start(agent_timers(send->agent), &send->timer, timeout);
+	subnet_timer_start(agent_timers(send->agent), &send->timer, timeout);
 }
 
 void rmpp_send(struct mad_send *send)
@@ -143,7 +143,7 @@ void rmpp_reception_free(void *data)
 {
 	struct reception *reception = data;
 
-	timer_stop(&reception->timer);
+	subnet_timer_stop(&reception->timer);
 	g_clear_pointer(&reception->message, g_byte_array_unref);
 	g_free(reception);
 }
@@ -166,8 +166,8 @@ static struct reception *reception_start(struct mad_agent *agent,
 	reception->message = g_byte_array_append(g_byte_array_new(), (const uint8_t *)mad,
 						 mad_rmpp_header_size(transaction->mgmt_class));
 	reception->window_end = 1;
-	reception->timer = (struct timer){ reception_end, reception };
-	timer_start(agent_timers(agent), &reception->timer, RECEPTION_TIMEOUT_MS);
+	reception->timer = (struct subnet_timer){ reception_end, reception };
+	subnet_timer_start(agent_timers(agent), &reception->timer, RECEPTION_TIMEOUT_MS);
 	g_hash_table_replace(agent->receptions, &reception->transaction, reception);
 	return reception;
 }
@@ -181,7 +181,7 @@ static void reception_finish(struct reception *reception, const struct mad_peer 
 	if (g_hash_table_size(agent->receptions) > MAX_RECEPTIONS / 2)
 		reception_end(reception);
 	else
-		timer_start(agent_timers(agent), &reception->timer, LINGER_MS);
+		subnet_timer_start(agent_timers(agent), &reception->timer, LINGER_MS);
 	agent_deliver(agent, &message);
 }
 

@@ -269,17 +269,18 @@ static uint16_t handle(const struct request *request, const struct umad_smp *smp
 static bool passes_m_key_check(struct subnet_port *port, const struct umad_smp *smp)
 {
 	struct port_settings *settings = &port->private->settings;
-	struct timer *lease = &port->private->m_key_timer;
+	struct subnet_timer *lease = &port->private->m_key_timer;
 
 	if (!settings->m_key || settings->m_key == be64toh(smp->mkey)) {
-		timer_stop(lease);
+		subnet_timer_stop(lease);
 		return true;
 	}
 	if (smp->method == UMAD_METHOD_GET && settings->m_key_protection < M_KEY_REQUIRED)
 		return true;
 	settings->m_key_violations += settings->m_key_violations < UINT16_MAX;
 	if (settings->m_key_lease && !lease->place)
-		timer_start(&port->node->subnet->timers, lease, settings->m_key_lease * 1000);
+		subnet_timer_start(&port->node->subnet->timers, lease,
+				   settings->m_key_lease * 1000);
 	return false;
 }
 

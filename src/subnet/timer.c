@@ -6,15 +6,15 @@ enum {
 
 static int compare(const void *left, const void *right, void *unused)
 {
-	const struct timer *a = left;
-	const struct timer *b = right;
+	const struct subnet_timer *a = left;
+	const struct subnet_timer *b = right;
 
 	if (a->when != b->when)
 		return a->when < b->when ? -1 : 1;
 	return (a->order > b->order) - (a->order < b->order);
 }
 
-static struct timer *first(GSequence *sequence)
+static struct subnet_timer *first(GSequence *sequence)
 {
 	if (g_sequence_is_empty(sequence))
 		return NULL;
@@ -35,12 +35,12 @@ void timers_clear(struct timers *timers)
 
 void timers_begin_run(struct timers *timers, uint64_t now)
 {
-	struct timer *timer;
+	struct subnet_timer *timer;
 
 	timers->now = now;
 	timers->now_is_valid = true;
 	while ((timer = first(timers->waiting)))
-		timer_start(timers, timer, timer->when);
+		subnet_timer_start(timers, timer, timer->when);
 }
 
 void timers_end_run(struct timers *timers)
@@ -50,11 +50,11 @@ void timers_end_run(struct timers *timers)
 
 bool timers_fire_one(struct timers *timers)
 {
-	struct timer *timer = first(timers->running);
+	struct subnet_timer *timer = first(timers->running);
 
 	if (!timer || timer->when > timers->now)
 		return false;
-	timer_stop(timer);
+	subnet_timer_stop(timer);
 	timer->fire(timer->context);
 	return true;
 }
@@ -63,14 +63,14 @@ uint64_t timers_deadline(const struct timers *timers)
 {
 	if (!g_sequence_is_empty(timers->waiting))
 		return 0;
-	const struct timer *timer = first(timers->running);
+	const struct subnet_timer *timer = first(timers->running);
 
 	return timer ? timer->when : UINT64_MAX;
 }
 
-void timer_start(struct timers *timers, struct timer *timer, uint64_t delay_ms)
+void subnet_timer_start(struct timers *timers, struct subnet_timer *timer, uint64_t delay_ms)
 {
-	timer_stop(timer);
+	subnet_timer_stop(timer);
 	timer->order = timers->next_order++;
 	if (timers->now_is_valid) {
 		timer->when = timers->now + delay_ms * NS_PER_MS;
@@ -81,7 +81,7 @@ void timer_start(struct timers *timers, struct timer *timer, uint64_t delay_ms)
 	}
 }
 
-void timer_stop(struct timer *timer)
+void subnet_timer_stop(struct subnet_timer *timer)
 {
 	g_clear_pointer(&timer->place, g_sequence_remove);
 }

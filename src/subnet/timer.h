@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct timer {
+struct subnet_timer {
 	void (*fire)(void *context);
 	void *context;
 
@@ -31,5 +31,5 @@ bool timers_fire_one(struct timers *timers);
 uint64_t timers_deadline(const struct timers *timers);
 
 /* Starts or restarts it. Between runs, the delay counts from the next run. */
-void timer_start(struct timers *timers, struct timer *timer, uint64_t delay_ms);
-void timer_stop(struct timer *timer);
+void subnet_timer_start(struct timers *timers, struct subnet_timer *timer, uint64_t delay_ms);
+void subnet_timer_stop(struct subnet_timer *timer);

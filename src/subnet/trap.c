@@ -50,7 +50,7 @@ static void trap_send(void *context)
 			   port->sm_lid);
 	delivery_send(port, &packet);
 	if (--trap->tries_left)
-		timer_start(&port->node->subnet->timers, &trap->timer, TRAP_INTERVAL_MS);
+		subnet_timer_start(&port->node->subnet->timers, &trap->timer, TRAP_INTERVAL_MS);
 }
 
 void trap_init(struct trap *trap, struct subnet_port *port, uint16_t number)
@@ -66,13 +66,13 @@ void trap_raise(struct trap *trap)
 		return;
 	trap->tid = ++subnet->last_trap_tid;
 	trap->tries_left = TRAP_TRIES;
-	timer_start(&subnet->timers, &trap->timer, 0);
+	subnet_timer_start(&subnet->timers, &trap->timer, 0);
 }
 
 void trap_repress(struct subnet_port *port, uint64_t tid)
 {
 	if (port->private->link_trap.tid == tid)
-		timer_stop(&port->private->link_trap.timer);
+		subnet_timer_stop(&port->private->link_trap.timer);
 	if (port->private->local_trap.tid == tid)
-		timer_stop(&port->private->local_trap.timer);
+		subnet_timer_stop(&port->private->local_trap.timer);
 }

@@ -58,7 +58,7 @@ static void stand_by(struct sm *sm)
 		subnet_log(sm->port->node, "sm", "the embedded SM stands by for the SM at LID %u",
 			   sm->rival.lid);
 	sm->state = SM_STANDBY;
-	timer_start(sm_timers(sm), &sm->poll_timer, POLL_INTERVAL_MS);
+	subnet_timer_start(sm_timers(sm), &sm->poll_timer, POLL_INTERVAL_MS);
 }
 
 uint16_t election_serve(struct sm *sm, struct umad_smp *smp)
@@ -109,7 +109,7 @@ static void conclude(struct sm *sm, bool others_claim_is_sm)
 	} else if (rival >= SM_STANDBY) {
 		hand_over(sm);
 	} else if (others_claim_is_sm) {
-		timer_start(sm_timers(sm), &sm->poll_timer, POLL_INTERVAL_MS);
+		subnet_timer_start(sm_timers(sm), &sm->poll_timer, POLL_INTERVAL_MS);
 	}
 }
 
@@ -168,7 +168,7 @@ static void handed_over(struct sm *sm, bool accepted)
 		sweep_abandon(sm);
 		stand_by(sm);
 	} else {
-		timer_start(sm_timers(sm), &sm->poll_timer, POLL_INTERVAL_MS);
+		subnet_timer_start(sm_timers(sm), &sm->poll_timer, POLL_INTERVAL_MS);
 	}
 }
 
@@ -207,12 +207,12 @@ static void poll(void *context)
 
 void election_init(struct sm *sm)
 {
-	sm->poll_timer = (struct timer){ poll, sm };
+	sm->poll_timer = (struct subnet_timer){ poll, sm };
 }
 
 void election_cancel(struct sm *sm)
 {
-	timer_stop(&sm->poll_timer);
+	subnet_timer_stop(&sm->poll_timer);
 	mad_agent_cancel(sm->directed, sm);
 	mad_agent_cancel(sm->lid_routed, sm);
 	sm->polls_outstanding = 0;

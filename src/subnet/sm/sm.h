@@ -88,10 +88,10 @@ struct sm {
 	bool sweep_wanted;
 	bool sweep_failed;
 	bool taking_over;
-	struct timer sweep_timer;
+	struct subnet_timer sweep_timer;
 
 	/* election.c */
-	struct timer poll_timer;
+	struct subnet_timer poll_timer;
 	unsigned int polls_outstanding;
 	struct sm_rival {
 		uint64_t guid; /* 0 for none */

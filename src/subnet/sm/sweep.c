@@ -34,7 +34,8 @@ static void advance(struct sm *sm)
 	if (sm->queries.length || sm->next_view)
 		return;
 	if (sm->sweep_wanted || sm->sweep_failed)
-		timer_start(sm_timers(sm), &sm->sweep_timer, sm->sweep_wanted ? 0 : RETRY_SWEEP_MS);
+		subnet_timer_start(sm_timers(sm), &sm->sweep_timer,
+				   sm->sweep_wanted ? 0 : RETRY_SWEEP_MS);
 }
 
 void sweep_answered(struct sm *sm, void *token, const struct umad_smp *smp)
@@ -278,14 +279,14 @@ static void start(void *context)
 
 void sweep_init(struct sm *sm)
 {
-	sm->sweep_timer = (struct timer){ start, sm };
+	sm->sweep_timer = (struct subnet_timer){ start, sm };
 }
 
 void sweep_request(struct sm *sm)
 {
 	sm->sweep_wanted = true;
 	if (!sm->next_view)
-		timer_start(sm_timers(sm), &sm->sweep_timer, 0);
+		subnet_timer_start(sm_timers(sm), &sm->sweep_timer, 0);
 }
 
 void sweep_abandon(struct sm *sm)
@@ -298,5 +299,5 @@ void sweep_abandon(struct sm *sm)
 	}
 	drop_next_view(sm);
 	sm->sweep_wanted = sm->sweep_failed = false;
-	timer_stop(&sm->sweep_timer);
+	subnet_timer_stop(&sm->sweep_timer);
 }
