@@ -18,6 +18,8 @@ static const struct {
 	[CAUSE_LOCAL_OPERATION_FAILED] = { "local_operation_failed",
 					   "the bind or invalidation was refused" },
 	[CAUSE_ACK_TIMEOUT] = { "ack_timeout", "no answer came within the ACK timeout" },
+	[CAUSE_ANSWER_OVERDUE] = { "answer_overdue",
+				   "the answer is taking much longer than usual" },
 	[CAUSE_RESPONSE_LOST] = { "response_lost",
 				  "the response to a READ or an atomic was lost, for a later answer came first" },
 	[CAUSE_BAD_RESPONSE] = { "bad_response", "the response does not fit the request" },

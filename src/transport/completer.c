@@ -5,6 +5,8 @@ enum {
 	TIMEOUT_UNIT_NS = 4096,
 	RNR_RETRY_FOREVER = 7,
 	LEAST_WINDOW = 4,
+	LEAST_PROBE_NS = 8 * 1000 * 1000,
+	MOST_PROBES = 6,
 	/* The delays of weak ordering are not to be taken for losses. */
 	WEAK_TIMEOUT_FLOOR = 12,
 };
@@ -48,9 +50,13 @@ void completer_progress(struct transport *transport, uint64_t position, uint64_t
 	struct requester *requester = &transport->requester;
 
 	requester->acked = position;
-	requester->timeout_start = now;
-	requester->retries = requester->rnr_retries = 0;
-	requester->retrying = requester->gap_handled = false;
+	/* A wait that needed a real retry says nothing about the path. */
+	if (now > requester->timeout_start && !requester->retries)
+		requester->usual_wait +=
+			(int64_t)(now - requester->timeout_start - requester->usual_wait) / 8;
+	requester->timeout_start = requester->probe_start = now;
+	requester->retries = requester->rnr_retries = requester->probes = 0;
+	requester->retrying = requester->gap_handled = requester->probed = false;
 	requester->ready |= requester->stalled;
 	if (position == requester->head + wqe_psns(transport, oldest(transport))) {
 		requester->head = position;
@@ -71,6 +77,9 @@ static void go_back(struct transport *transport, enum transport_cause cause,
 
 	note(transport, NOTE_RETRANSMIT, cause, packet);
 	requester->retrying = requester->ready = true;
+	requester->probed = cause == CAUSE_ANSWER_OVERDUE;
+	if (cause != CAUSE_NO_RECEIVE && requester->window / 2 >= LEAST_WINDOW)
+		requester->window /= 2;
 	requester_rewind(requester);
 }
 
@@ -84,8 +93,6 @@ static void retry_after_loss(struct transport *transport, enum transport_cause c
 		return;
 	}
 	requester->retries++;
-	if (requester->window / 2 >= LEAST_WINDOW)
-		requester->window /= 2;
 	go_back(transport, cause, packet);
 }
 
@@ -111,7 +118,7 @@ static void handle_rnr(struct transport *transport, const struct packet *packet,
 		completer_fail(transport, IBV_WC_RNR_RETRY_EXC_ERR, CAUSE_NO_RECEIVE);
 		return;
 	}
-	requester->retries = 0;
+	requester->retries = requester->probes = 0;
 	requester->paused_until = now + rnr_delay(packet->syndrome & AETH_VALUE_MASK);
 	go_back(transport, CAUSE_NO_RECEIVE, packet);
 }
@@ -217,7 +224,7 @@ void completer_input(struct transport *transport, const struct packet *packet, u
 		handle_nak(transport, packet, now);
 }
 
-uint64_t completer_deadline(const struct transport *transport)
+static uint64_t timeout_deadline(const struct transport *transport)
 {
 	const struct requester *requester = &transport->requester;
 	unsigned int timeout = transport->attr.timeout;
@@ -231,8 +238,32 @@ uint64_t completer_deadline(const struct transport *transport)
 	return requester->timeout_start + ((uint64_t)TIMEOUT_UNIT_NS << timeout);
 }
 
-void completer_time_out(struct transport *transport)
+/* Nothing follows a lost last packet to reveal the loss, and an ACK timeout may last seconds. */
+static uint64_t probe_deadline(const struct requester *requester)
 {
-	transport->requester.gap_handled = false;
-	retry_after_loss(transport, CAUSE_ACK_TIMEOUT, NULL);
+	if (!requester->probing_allowed || requester->probes == MOST_PROBES)
+		return TRANSPORT_NEVER;
+	return requester->probe_start +
+	       ((LEAST_PROBE_NS + 2 * requester->usual_wait) << requester->probes);
+}
+
+uint64_t completer_deadline(const struct transport *transport)
+{
+	uint64_t timeout = timeout_deadline(transport);
+
+	return timeout == TRANSPORT_NEVER ? timeout
+					  : smaller(timeout, probe_deadline(&transport->requester));
+}
+
+void completer_time_out(struct transport *transport, uint64_t now)
+{
+	struct requester *requester = &transport->requester;
+
+	if (timeout_deadline(transport) <= now) {
+		requester->gap_handled = false;
+		retry_after_loss(transport, CAUSE_ACK_TIMEOUT, NULL);
+	} else {
+		requester->probes++;
+		go_back(transport, CAUSE_ANSWER_OVERDUE, NULL);
+	}
 }

@@ -84,7 +84,7 @@ void completer_fail(struct transport *transport, enum ibv_wc_status status,
 		    enum transport_cause cause);
 void completer_check_drained(struct transport *transport);
 uint64_t completer_deadline(const struct transport *transport);
-void completer_time_out(struct transport *transport);
+void completer_time_out(struct transport *transport, uint64_t now);
 
 /* responder.c */
 

@@ -34,6 +34,7 @@ void transport_set_window(struct transport *transport, uint32_t packets)
 
 	requester->window = requester->window_limit = packets;
 	requester->read_part = (packets + 1) / 2;
+	requester->probing_allowed = true;
 }
 
 void requester_rewind(struct requester *requester)
@@ -48,7 +49,7 @@ void requester_start(struct requester *requester, uint64_t position)
 {
 	requester->head = requester->acked = requester->unsent = position;
 	requester->paused_until = 0;
-	requester->retrying = false;
+	requester->retrying = requester->probed = false;
 	requester_rewind(requester);
 }
 
@@ -79,8 +80,11 @@ static void advance(struct transport *transport, const struct turn *turn, uint64
 {
 	struct requester *requester = &transport->requester;
 
-	if (requester->next == requester->acked)
-		requester->timeout_start = turn->now;
+	if (requester->next == requester->acked) {
+		requester->probe_start = turn->now;
+		if (!requester->probed)
+			requester->timeout_start = turn->now;
+	}
 	requester->next += positions;
 	if (requester->next > requester->unsent)
 		requester->unsent = requester->next;

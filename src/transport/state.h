@@ -28,6 +28,13 @@ struct requester {
 	bool retrying;
 	bool gap_handled; /* further signs of the same loss are to be ignored */
 
+	/* Early retransmission, which spends no retry and leaves the ACK timeout running. */
+	bool probing_allowed;
+	bool probed;	      /* the last rewind was such a one */
+	uint8_t probes;	      /* since the last progress */
+	uint64_t probe_start; /* of the present wait */
+	uint64_t usual_wait;  /* for an answer: a moving average */
+
 	uint32_t window;
 	uint32_t window_limit;
 	uint32_t read_part; /* the most responses that one READ request asks for */

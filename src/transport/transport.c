@@ -159,7 +159,7 @@ bool transport_run(struct transport *transport, uint64_t now, uint32_t budget)
 	int64_t left = budget;
 
 	if (completer_deadline(transport) <= now)
-		completer_time_out(transport);
+		completer_time_out(transport, now);
 	if (responder->paused_until <= now)
 		responder->paused_until = 0;
 	if (responder_ready(responder)) {

@@ -178,8 +178,10 @@ void transport_set_timeout_floor(struct transport *transport, uint8_t timeout);
 /* Starts a running ACK timeout afresh: for when the answer is only waiting its turn. */
 void transport_restart_timeout(struct transport *transport, uint64_t now);
 /*
- * Allows at most `packets` unacknowledged, fewer for a while after a loss, and asks for a long READ
- * in parts. Call it while the requester is idle; a move to RESET undoes it.
+ * For a path that loses packets. Allows at most `packets` unacknowledged, fewer for a while after a
+ * loss; asks for a long READ in parts; and sends again when an answer is overdue, ahead of the ACK
+ * timeout and without spending a retry. Call it while the requester is idle; a move to RESET undoes
+ * it.
  */
 void transport_set_window(struct transport *transport, uint32_t packets);
 

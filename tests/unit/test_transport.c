@@ -218,6 +218,26 @@ static void the_window_bounds_what_is_sent_and_halves_on_loss(void **state)
 	assert_true(transport_retrying(&rig->a.transport));
 }
 
+static void a_lossy_path_retransmits_early_and_still_fails_on_time(void **state)
+{
+	struct rig *rig = connected(state);
+
+	transport_set_window(&rig->a.transport, 16);
+	rig->drop_nth = 1;
+	rig_post(&rig->a, IBV_WR_RDMA_WRITE, 0, 8, 0);
+	rig_settle(rig);
+	assert_int_equal(rig->a.sends_done, 1);
+	assert_true(rig->now < TIMEOUT(12));
+
+	uint64_t start = rig->now;
+
+	rig->drop = 100;
+	rig_post(&rig->a, IBV_WR_RDMA_WRITE, 0, 8, 0);
+	rig_settle(rig);
+	assert_int_equal(rig->a.sent[1].status, IBV_WC_RETRY_EXC_ERR);
+	assert_int_equal(rig->now - start, 8 * TIMEOUT(14));
+}
+
 static void empty_requests_check_no_key(void **state)
 {
 	struct rig *rig = connected(state);
@@ -362,6 +382,7 @@ int main(void)
 		TEST(a_stray_copy_of_a_read_does_not_end_the_qp),
 		TEST(memory_is_read_a_burst_at_a_time),
 		TEST(the_window_bounds_what_is_sent_and_halves_on_loss),
+		TEST(a_lossy_path_retransmits_early_and_still_fails_on_time),
 		TEST(empty_requests_check_no_key),
 		TEST(sqd_finishes_what_has_started_and_holds_the_rest),
 		TEST(a_qp_in_rtr_answers_and_raises_comm_est_once),
