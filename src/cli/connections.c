@@ -30,7 +30,7 @@ static void add_row(struct table *table, const char *host, json_t *item)
 		  number_in(item, "timeout"), number_in(item, "retry_cnt"), failure);
 }
 
-static void print_connections(json_t *status)
+static void print_connections(json_t *status, GString *out)
 {
 	struct table *table = table_new(
 		"HOST\tPID\tTYPE\tCM STATE\tLOCAL\tREMOTE\tQP\tTIMEOUT\tRETRIES\tFAILS AFTER");
@@ -42,7 +42,7 @@ static void print_connections(json_t *status)
 	json_array_foreach(json_object_get(status, "hosts"), i, host)
 		json_array_foreach(json_object_get(host, "connections"), j, item)
 			add_row(table, text_in(host, "name"), item);
-	table_print(table);
+	table_finish(table, out);
 }
 
 STATUS_SECTION(connections, 30, print_connections);

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/reach.h"
 
 enum {
 	EXIT_CANNOT_RUN = 126,
@@ -61,6 +62,16 @@ static void put_weft_on_path(void)
 
 	if (g_strcmp0(found, self))
 		g_setenv("PATH", path, true);
+}
+
+/* It is run all the same: it may be a launcher, whose children the library does reach. */
+static void warn_if_out_of_reach(const char *program)
+{
+	g_autofree char *path = g_find_program_in_path(program);
+	g_autofree char *obstacle = path ? reach_obstacle(path) : NULL;
+
+	if (obstacle)
+		warn_user("%s", obstacle);
 }
 
 static _Noreturn void become(char **argv, int inherited, pid_t parent)
@@ -157,6 +168,7 @@ int program_run(char **argv, int inherited, const struct program_watch *watch)
 	sigset_t original;
 
 	put_weft_on_path();
+	warn_if_out_of_reach(argv[0]);
 	fflush(NULL);
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, &original);

@@ -31,7 +31,7 @@ void status_register(int order, status_printer *print)
 	sections = g_list_insert_sorted(sections, g_memdup2(&section, sizeof(section)), by_order);
 }
 
-static void print_summary(json_t *status)
+void status_describe_fabric(json_t *status, GString *out)
 {
 	json_t *settings = json_object_get(status, "options");
 	bool roce = g_str_equal(text_in(settings, "link"), "roce");
@@ -53,10 +53,16 @@ static void print_summary(json_t *status)
 
 	g_autofree char *safe = printable(line->str);
 
-	puts(safe);
+	g_string_append_printf(out, "%s\n", safe);
 }
 
-static void print_hosts(json_t *status)
+void status_describe_sections(json_t *status, GString *out)
+{
+	for (GList *link = sections; link; link = link->next)
+		((struct section *)link->data)->print(status, out);
+}
+
+static void describe_hosts(json_t *status, GString *out)
 {
 	struct table *ports = table_new("HOST\tADDRESS\tSTATE\tPORT\tLINK\tLID\tCABLED TO");
 	struct table *processes = table_new("HOST\tPID\tCOMMAND");
@@ -75,27 +81,28 @@ static void print_hosts(json_t *status)
 			table_add(processes, "%s\t%lld\t%s", text_in(host, "name"),
 				  number_in(item, "pid"), text_in(item, "command"));
 	}
-	table_print(ports);
-	table_print(processes);
+	table_finish(ports, out);
+	table_finish(processes, out);
 }
 
 static void print_text(json_t *status, GStrv running)
 {
 	const char *name = place_selected()->name;
 	struct table *others = table_new("OTHER FABRICS");
+	g_autoptr(GString) out = g_string_new(NULL);
 
 	if (json_object_get(status, "hosts")) {
-		print_summary(status);
-		print_hosts(status);
-		for (GList *link = sections; link; link = link->next)
-			((struct section *)link->data)->print(status);
+		status_describe_fabric(status, out);
+		describe_hosts(status, out);
+		status_describe_sections(status, out);
 	} else {
-		printf("fabric %s is not running\n", name);
+		g_string_printf(out, "fabric %s is not running\n", name);
 	}
 	for (; *running; running++)
 		if (!g_str_equal(*running, name))
 			table_add(others, "%s", *running);
-	table_print(others);
+	table_finish(others, out);
+	fputs(out->str, stdout);
 }
 
 static int run(int count, char **operands)

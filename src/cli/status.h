@@ -1,5 +1,5 @@
 /*
- * `weft status` prints the hosts, and then sections that register themselves:
+ * `weft status` and `weft top` show the hosts, and then sections that register themselves:
  *
  *	STATUS_SECTION(faults, 50, print_faults);
  */
@@ -9,10 +9,14 @@
 
 #include "cli/table.h"
 
-/* Gets the whole of what --json prints. Sections come by rising order. */
-typedef void status_printer(json_t *status);
+/* Gets the whole of what --json prints, and appends text. Sections come by rising order. */
+typedef void status_printer(json_t *status, GString *out);
 
 void status_register(int order, status_printer *print);
+
+/* Append the line that describes the fabric, and every section. */
+void status_describe_fabric(json_t *status, GString *out);
+void status_describe_sections(json_t *status, GString *out);
 
 #define STATUS_SECTION(name, order, print)                                                         \
 	__attribute__((constructor)) static void register_##name##_section(void)                   \

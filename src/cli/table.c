@@ -1,7 +1,5 @@
 #include "cli/table.h"
 
-#include <stdio.h>
-
 #include "cli/command.h"
 
 /* Stands for the format's tabs; no UTF-8 text has it. */
@@ -68,12 +66,4 @@ void table_finish(struct table *table, GString *out)
 	g_ptr_array_unref(table->rows);
 	g_free(table->widths);
 	g_free(table);
-}
-
-void table_print(struct table *table)
-{
-	g_autoptr(GString) text = g_string_new(NULL);
-
-	table_finish(table, text);
-	fputs(text->str, stdout);
 }

@@ -11,5 +11,3 @@ void table_add(struct table *table, const char *format, ...) G_GNUC_PRINTF(2, 3)
 
 /* Frees the table. If it has rows, appends a blank line and the table to `out`. */
 void table_finish(struct table *table, GString *out);
-/* The same, to standard output. */
-void table_print(struct table *table);

@@ -1,0 +1,172 @@
+/* `weft doctor` tries each thing that weft needs, and says how to mend what fails. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/pidfd.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cli/command.h"
+#include "cli/reach.h"
+#include "ipc/advice.h"
+#include "ipc/message.h"
+
+enum {
+	ENOUGH_DESCRIPTORS = 1024
+};
+
+/* Returns NULL if all is well, or else the advice. */
+typedef char *check_function(void);
+
+static char *check_kernel(void)
+{
+	void *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	int process = pidfd_open(getpid(), 0);
+	const char *missing = NULL;
+
+	if (process < 0)
+		missing = "pidfd_open";
+	else if (madvise(page, 1, MADV_WIPEONFORK))
+		missing = "MADV_WIPEONFORK";
+	close(process);
+	munmap(page, 1);
+	return missing ? g_strdup_printf("%s fails; weft needs Linux 5.3 or later, and a seccomp "
+					 "profile that allows it",
+					 missing)
+		       : NULL;
+}
+
+/* As a peer does: another process seeks and writes. Returns 0 or a negative errno. */
+static int write_from_a_child(int memory, volatile char *target)
+{
+	pid_t child = fork();
+	int status;
+
+	if (!child) {
+		bool done = lseek(memory, (uintptr_t)target, SEEK_SET) >= 0 &&
+			    write(memory, "w", 1) == 1;
+
+		_exit(done ? 0 : errno);
+	}
+	if (child < 0 || waitpid(child, &status, 0) < 0)
+		return -errno;
+	return *target == 'w' ? 0 : -(WEXITSTATUS(status) ?: EIO);
+}
+
+static char *check_memory_handle(void)
+{
+	static volatile char target;
+	int memory = open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC);
+	int err = memory < 0 ? -errno : write_from_a_child(memory, &target);
+
+	close(memory);
+	return err ? g_strdup_printf("cannot use /proc/thread-self/mem (%s): %s", g_strerror(-err),
+				     advice_on_memory_handle(err))
+		   : NULL;
+}
+
+static char *check_libibverbs(void)
+{
+	if (dlopen("libibverbs.so.1", RTLD_LAZY))
+		return NULL;
+	return g_strdup_printf("%s; programs link against it, so install rdma-core's (on Debian: "
+			       "apt-get install libibverbs1)",
+			       dlerror());
+}
+
+static char *check_descriptors(void)
+{
+	struct rlimit limit;
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	if (limit.rlim_max >= ENOUGH_DESCRIPTORS)
+		return NULL;
+	return g_strdup_printf("the hard limit is %lu, and the daemon needs several for each "
+			       "process; raise `ulimit -Hn` to %d or more",
+			       limit.rlim_max, ENOUGH_DESCRIPTORS);
+}
+
+static char *check_file_size(void)
+{
+	struct rlimit limit;
+
+	getrlimit(RLIMIT_FSIZE, &limit);
+	if (limit.rlim_cur == RLIM_INFINITY)
+		return NULL;
+	return g_strdup_printf("it is %lu KiB, and bounds the shared memory that holds the queues; "
+			       "run `ulimit -f unlimited`",
+			       limit.rlim_cur >> 10);
+}
+
+static char *check_fabric(void)
+{
+	g_autofree char *self = installed_path("bin/weft");
+	char *command[] = { self, "run", "--private",
+			    "--", "cat", "/sys/class/infiniband/" DEVICE_NAME "/ports/1/state",
+			    NULL };
+	g_autoptr(GError) error = NULL;
+	g_autofree char *output = NULL;
+	g_autofree char *errors = NULL;
+
+	if (!g_spawn_sync(NULL, command, NULL, 0, NULL, NULL, &output, &errors, NULL, &error))
+		return g_strdup(error->message);
+	if (strstr(output, "ACTIVE"))
+		return NULL;
+	g_strchomp(errors);
+	if (!*errors)
+		return g_strdup("its port did not come up; `weft run -- weft events` may say why");
+	return g_strdup(errors + (g_str_has_prefix(errors, "weft: ") ? strlen("weft: ") : 0));
+}
+
+static char *check_program(const char *name)
+{
+	g_autofree char *path = g_find_program_in_path(name);
+
+	return path ? reach_obstacle(path) : g_strdup("there is no such program on the PATH");
+}
+
+/* Takes over the advice. */
+static bool report(const char *subject, char *advice)
+{
+	g_autofree char *line = g_strjoin(": ", subject, advice, NULL);
+	g_autofree char *safe = printable(line);
+	bool well = !advice;
+
+	printf("%-6s  %s\n", well ? "ok" : "FAILED", safe);
+	g_free(advice);
+	return well;
+}
+
+static int run(int count, char **programs)
+{
+	static const struct {
+		const char *subject;
+		check_function *check;
+	} checks[] = {
+		{ "the kernel", check_kernel },
+		{ "the memory handle", check_memory_handle },
+		{ "libibverbs", check_libibverbs },
+		{ "the limit on descriptors", check_descriptors },
+		{ "the limit on file size", check_file_size },
+		{ "a private fabric", check_fabric },
+	};
+	bool well = true;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(checks); i++)
+		well &= report(checks[i].subject, checks[i].check());
+	for (; *programs; programs++)
+		well &= report(*programs, check_program(*programs));
+	return well ? 0 : EXIT_FAILURE;
+}
+
+COMMAND(doctor, .order = 100, .usage = "[PROGRAM...]",
+	.summary = "check that this machine can run weft, and say how to mend it",
+	.details =
+		"Each PROGRAM is checked for what would keep weft's library out of it: static\n"
+		"linking, setuid, setgid and file capabilities. The status is 1 if a check fails.",
+	.examples = "weft doctor\n"
+		    "weft doctor ./my-test ib_send_lat\n",
+	.takes_operands = true, .run = run);
