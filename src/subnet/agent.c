@@ -106,6 +106,11 @@ uint32_t mad_agent_id(const struct mad_agent *agent)
 	return agent->id;
 }
 
+unsigned int mad_agent_outstanding(const struct mad_agent *agent)
+{
+	return g_hash_table_size(agent->sends);
+}
+
 void agent_transmit(struct mad_agent *agent, const struct mad_peer *peer, const void *mad)
 {
 	struct subnet_port *port = agent->port;
@@ -242,7 +247,8 @@ static int start_send(struct mad_agent *agent, const struct mad_message *message
 	bool response = mad_is_response(header);
 	bool rmpp = mad_rmpp_is_active(data);
 
-	if (message->timeout_ms && !response)
+	/* RMPP's ACKs find their way back by TID, as responses do. */
+	if ((message->timeout_ms || rmpp) && !response)
 		header->tid = htobe64((uint64_t)agent->id << 32 | (uint32_t)be64toh(header->tid));
 
 	bool outstanding = agent_find_send(agent, header, response, message->peer.lid);

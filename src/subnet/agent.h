@@ -72,6 +72,8 @@ void mad_agent_unregister(struct mad_agent *agent);
 
 /* The upper 32 bits of the TIDs whose responses come to this agent. */
 uint32_t mad_agent_id(const struct mad_agent *agent);
+/* How many of its messages await a response or an ACK. */
+unsigned int mad_agent_outstanding(const struct mad_agent *agent);
 
 /*
  * Copies the message and queues it. -EINVAL if it is malformed, is longer than MAD_SIZE without

@@ -318,7 +318,7 @@ static bool read_default(struct reader *reader, char key)
 	return apply_mask(reader, key, &reader->default_rate);
 }
 
-/* A title, a prompt or a tool's warning, unless it looks like a statement gone wrong. */
+/* ibnetdiscover prints headings with --grouping, and its warnings often end up in the file. */
 static bool read_other(struct reader *reader)
 {
 	const char *line = reader->at;
@@ -330,17 +330,34 @@ static bool read_other(struct reader *reader)
 	    take(reader, "ibwarn:") || take(reader, "pdebug") || strstr(line, "libibnetdisc/") ||
 	    g_str_has_prefix(line, "src/"))
 		return true;
-	if (!reader->node &&
-	    !g_regex_match_simple("^[a-z]+ *(= *0x|[0-9]+ +\")", line, G_REGEX_CASELESS, 0))
-		return true;
 	return expected(reader, "Switch, Ca, a port in brackets, or a setting such as caguid=");
+}
+
+static bool has_node_header(struct reader reader)
+{
+	return (take(&reader, "Switch") || take(&reader, "Ca") || take(&reader, "Hca")) &&
+	       take_number(&reader, 10, &(uint64_t){ 0 });
+}
+
+/* Before the first node, any line that has not the shape of a statement is a title or a prompt. */
+static bool is_title(const struct reader *reader)
+{
+	const char *rest = reader->at + strspn(reader->at, G_CSET_a_2_z G_CSET_A_2_Z);
+
+	if (reader->node || *rest == '[')
+		return false;
+	rest += strspn(rest, " ");
+	if (*rest == '=')
+		return rest == reader->at;
+	rest += strspn(rest, G_CSET_DIGITS " ");
+	return *rest != '"' && !has_node_header(*reader);
 }
 
 static bool read_line(struct reader *reader)
 {
 	struct preamble *next = &reader->next;
 
-	if (at_comment(reader))
+	if (at_comment(reader) || is_title(reader))
 		return true;
 	if (*reader->at == '[')
 		return read_port(reader);
