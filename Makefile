@@ -15,7 +15,7 @@ export CMAKE_C_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 export CCACHE_BASEDIR := $(CURDIR)
 export WEFT_BUILD := $(abspath $(BUILD))
 
-.PHONY: all test-programs demo test lint bench clean
+.PHONY: all test-programs demo test fuzzers lint bench clean
 .NOTPARALLEL:
 
 all: $(BUILD)/build.ninja
@@ -33,6 +33,11 @@ test-programs: $(BUILD)/build.ninja
 
 test: packages-test test-programs
 	@$(PYTHON) -m pytest -n $(JOBS) $(TESTS)
+
+# libFuzzer comes with clang, so the fuzzers have a build of their own.
+fuzzers:
+	@CC=clang $(MAKE) --no-print-directory BUILD=build-fuzz TARGETS=fuzzers \
+		SANITIZE=fuzzer-no-link,address,undefined
 
 lint: packages-lint $(BUILD)/build.ninja
 	@ninja -C $(BUILD) build.ninja >/dev/null

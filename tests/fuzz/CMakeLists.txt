@@ -1,0 +1,18 @@
+# libFuzzer targets. `make fuzzers` builds them, with clang, in a directory of their own.
+if(NOT WEFT_SANITIZE MATCHES "fuzzer-no-link")
+	return()
+endif()
+
+add_custom_target(fuzzers)
+
+# Makes fuzz_`name`.c a fuzzer, together with the sources that follow.
+function(weft_fuzzer name)
+	add_executable(fuzz_${name} EXCLUDE_FROM_ALL fuzz_${name}.c ${ARGN})
+	target_include_directories(fuzz_${name} PRIVATE ../unit)
+	target_link_libraries(fuzz_${name} weft_engines cmocka -fsanitize=fuzzer)
+	add_dependencies(fuzzers fuzz_${name})
+endfunction()
+
+weft_fuzzer(packet ../unit/support/transport_rig.c)
+weft_fuzzer(mad ../unit/support/cm_network.c ../unit/support/subnet_rig.c)
+weft_fuzzer(topology)
