@@ -14,5 +14,6 @@ function(weft_fuzzer name)
 endfunction()
 
 weft_fuzzer(packet ../unit/support/transport_rig.c)
+target_compile_definitions(fuzz_packet PRIVATE RIG_MEMORY=8192 RIG_DEPTH=8)
 weft_fuzzer(mad ../unit/support/cm_network.c ../unit/support/subnet_rig.c)
 weft_fuzzer(topology)

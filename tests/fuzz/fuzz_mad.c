@@ -1,6 +1,7 @@
 /*
  * The input is a series of MADs. Its first byte sends them to the connection manager, in the middle
- * of real handshakes, or into a subnet: to its SMAs, PMAs, SM, SA and an agent that reassembles RMPP.
+ * of real handshakes, or into a subnet: to its SMAs, PMAs, SM, SA and an agent that reassembles
+ * RMPP.
  */
 #include "input.h"
 #include "support/cm_network.h"
@@ -26,7 +27,8 @@ static void alter(struct input *input, uint8_t mad[MAD_SIZE])
 static void fuzz_cm(struct input *input, unsigned int choice)
 {
 	struct cm_network *network = cm_network_create(choice & 2, 1);
-	struct cm_user *active = cm_user_connect(&network->nodes[0], choice & 4 ? IBV_QPT_UD : IBV_QPT_RC);
+	struct cm_user *active =
+		cm_user_connect(&network->nodes[0], choice & 4 ? IBV_QPT_UD : IBV_QPT_RC);
 	struct cm_packet last = cm_network_take(network, 0);
 
 	for (int i = 0; i < MOST_MADS && input->left; i++) {
@@ -58,15 +60,21 @@ static void fuzz_subnet(struct input *input)
 {
 	struct subnet_rig *rig = subnet_rig_new(topology_default(HOSTS), SUBNET_INFINIBAND, true);
 	struct subnet_port *source = subnet_rig_port(rig, "h1", 1);
-	struct subnet_client *client = subnet_client_new(
-		rig, subnet_rig_port(rig, "h2", 1),
-		(struct mad_agent_config){ .qpn = 1, .mgmt_class = VENDOR_CLASS, .class_version = 1, .oui = 1, .methods = { UINT64_MAX }, .rmpp = true });
+	struct subnet_client *client =
+		subnet_client_new(rig, subnet_rig_port(rig, "h2", 1),
+				  (struct mad_agent_config){ .qpn = 1,
+							     .mgmt_class = VENDOR_CLASS,
+							     .class_version = 1,
+							     .oui = 1,
+							     .methods = { UINT64_MAX },
+							     .rmpp = true });
 	uint16_t lid = source->lid;
 
 	for (int i = 0; i < MOST_MADS && input->left; i++) {
 		unsigned int action = input_number(input, 1);
 		struct mad_packet packet = {
-			.address = { .slid = lid, .dlid = action & 4 ? LID_PERMISSIVE : action & 3 },
+			.address = { .slid = lid,
+				     .dlid = action & 4 ? LID_PERMISSIVE : action & 3 },
 			.pkey = PKEY_DEFAULT,
 			.qkey = UMAD_QKEY,
 			.data = { UMAD_BASE_VERSION },

@@ -18,7 +18,8 @@ static void decode_frame(const uint8_t *bytes, size_t size, bool roce)
 	struct packet packet, again;
 	uint8_t frame[FRAME_MAX];
 
-	if (frame_decode(bytes, size, roce, &packet) || (roce && (bytes[0] >> 4 == 4) != grh_is_ipv4(&packet.address)))
+	if (frame_decode(bytes, size, roce, &packet) ||
+	    (roce && (bytes[0] >> 4 == 4) != grh_is_ipv4(&packet.address)))
 		return;
 	require(packet.payload >= bytes && packet.payload + packet.length <= bytes + size);
 	require(!frame_decode(frame, frame_encode(&packet, roce, frame), roce, &again));
@@ -42,19 +43,22 @@ static void feed_datagram(struct rig *rig, struct input *input)
 	field_store(header + GRH_BYTES, 2, ROCE_UDP_PORT);
 	field_store(header + GRH_BYTES + 2, 2, ROCE_UDP_PORT);
 	field_store(header + GRH_BYTES + 4, 2, UDP_BYTES + size + ICRC_BYTES);
-	field_store(datagram + size, ICRC_BYTES, __builtin_bswap32(icrc_compute(NETWORK_IPV6_UDP, header, datagram, size)));
+	field_store(datagram + size, ICRC_BYTES,
+		    __builtin_bswap32(icrc_compute(NETWORK_IPV6_UDP, header, datagram, size)));
 
 	enum frame_fault fault = datagram_decode(datagram, size + ICRC_BYTES, &packet);
 
 	require(fault != FRAME_BAD_ICRC);
 	if (!fault)
-		transport_input(packet.destination_qp & 1 ? &rig->b.transport : &rig->a.transport, &packet, rig->now);
+		transport_input(packet.destination_qp & 1 ? &rig->b.transport : &rig->a.transport,
+				&packet, rig->now);
 	free(datagram);
 }
 
 static struct rig *busy_rig(struct input *input)
 {
-	static const enum ibv_qp_type types[] = { IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_XRC_SEND };
+	static const enum ibv_qp_type types[] = { IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD,
+						  IBV_QPT_XRC_SEND };
 	unsigned int choice = input_number(input, 1);
 	struct rig *rig = rig_create(types[choice & 3]);
 	struct ibv_qp_attr attr = rig_attributes();

@@ -4,9 +4,13 @@
 
 #include "transport/transport.h"
 
+/* The fuzzer makes a rig for each input, and so a smaller one. */
+#ifndef RIG_MEMORY
+#define RIG_MEMORY (1 << 21)
+#define RIG_DEPTH 512 /* of every queue; none wraps */
+#endif
+
 enum {
-	RIG_MEMORY = 1 << 21,
-	RIG_DEPTH = 512, /* of every queue; none wraps */
 	RIG_LINK = 4096,
 	RIG_QKEY = 0x1234,
 	RIG_SRQN = 77,

@@ -1,0 +1,54 @@
+"""A short run of each fuzzer from a fixed seed. WEFT_FUZZ_SECONDS asks for a long, random one."""
+
+import fcntl
+import os
+import struct
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT
+
+BUILD = ROOT / "build-fuzz"
+SECONDS = os.environ.get("WEFT_FUZZ_SECONDS")
+RUNS = {"packet": 20000, "mad": 5000, "topology": 30000}
+
+PCAP_HEADER, RECORD_HEADER, ETHERNET_HEADER = 24, 16, 14
+
+
+def captured_frames():
+    for path in sorted((ROOT / "tests/data/soft-roce").glob("*.pcap")):
+        rest = path.read_bytes()[PCAP_HEADER:]
+        while rest:
+            end = RECORD_HEADER + struct.unpack_from("<I", rest, 8)[0]
+            yield rest[RECORD_HEADER + ETHERNET_HEADER:end]
+            rest = rest[end:]
+
+
+def seeds(name):
+    if name == "packet":
+        return captured_frames()
+    return (path.read_bytes() for path in sorted(Path(__file__).parent.glob(f"seeds/{name}/*")))
+
+
+@pytest.fixture(scope="session")
+def fuzzers():
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        subprocess.run(["make", "fuzzers"], cwd=ROOT, check=True, stdout=subprocess.DEVNULL,
+                       env=os.environ | {"MAKEFLAGS": ""})
+    return BUILD / "tests/fuzz"
+
+
+@pytest.mark.timeout(int(SECONDS or 0) + 600)
+@pytest.mark.parametrize("name", RUNS)
+def test_fuzzer(fuzzers, name, tmp_path):
+    for number, seed in enumerate(seeds(name)):
+        (tmp_path / str(number)).write_bytes(seed)
+    length = [f"-max_total_time={SECONDS}"] if SECONDS else ["-seed=1", f"-runs={RUNS[name]}"]
+    result = subprocess.run([fuzzers / f"fuzz_{name}", *length, "-len_control=10", "-timeout=60",
+                             f"-artifact_prefix={BUILD}/{name}-", tmp_path],
+                            stderr=subprocess.PIPE, text=True, errors="replace")
+    assert result.returncode == 0, result.stderr[-8000:]
+    assert "DONE" in result.stderr
