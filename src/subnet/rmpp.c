@@ -122,9 +122,9 @@ static void receive_ack(struct mad_send *send, const struct mad_peer *peer,
 	if (segment < send->acknowledged || window_end < send->window_end ||
 	    (segment == send->acknowledged && window_end == send->window_end))
 		return;
-	/* Progress earns new retries, but not the last ACK: a request may be sent all over again.
-	 */
-	if (segment > send->acknowledged && send->transaction.response)
+	/* Progress earns new retries, except for a request, which may be sent all over again. */
+	if (segment > send->acknowledged &&
+	    (send->transaction.response || !send->message.timeout_ms))
 		send->retries_left = send->message.retries;
 	send->acknowledged = segment;
 	send->sent = MAX(send->sent, segment);
