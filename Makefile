@@ -2,7 +2,10 @@
 # make demo                                run perftest between two hosts
 # make test [TESTS='tests/e2e/test_x.py']  run the tests; TESTS is passed to pytest
 # make lint [FILES='a.c b.py']             check format, style and layering
-# make bench [ROWS=regex]                  measure weft beside its peers
+# make bench [ROWS=regex] [ROUNDS=5]       measure weft beside its peers
+# make plot [ROUNDS=5]                     measure and draw docs/performance.svg
+# make install [PREFIX=/usr/local]         install it
+# make deb                                 make a Debian package in build/
 # SANITIZE=address,undefined or SANITIZE=thread builds and tests in a directory of its own.
 # Each target first installs the Debian packages that it lacks, and says which.
 
@@ -10,12 +13,14 @@ comma := ,
 BUILD ?= build$(if $(SANITIZE),-$(subst $(comma),-,$(SANITIZE)))
 PYTHON := /usr/bin/python3
 JOBS ?= $(if $(TESTS),0,2)
+ROUNDS ?= 5
+PREFIX ?= /usr/local
 
 export CMAKE_C_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 export CCACHE_BASEDIR := $(CURDIR)
 export WEFT_BUILD := $(abspath $(BUILD))
 
-.PHONY: all test-programs demo test fuzzers lint bench clean
+.PHONY: all test-programs demo test fuzzers lint bench plot install deb clean
 .NOTPARALLEL:
 
 all: $(BUILD)/build.ninja
@@ -31,6 +36,9 @@ packages-%:
 test-programs: $(BUILD)/build.ninja
 	@ninja -C $(BUILD) all test-programs
 
+demo: packages-demo test-programs
+	@$(BUILD)/bin/weft run --private -- scripts/demo
+
 test: packages-test test-programs
 	@$(PYTHON) -m pytest -n $(JOBS) $(TESTS)
 
@@ -42,6 +50,18 @@ fuzzers:
 lint: packages-lint $(BUILD)/build.ninja
 	@ninja -C $(BUILD) build.ninja >/dev/null
 	@$(PYTHON) scripts/lint.py $(FILES)
+
+bench: packages-bench test-programs
+	@$(PYTHON) bench/run.py --rounds $(ROUNDS) --rows '$(ROWS)'
+
+plot: packages-bench packages-plot test-programs
+	@$(PYTHON) bench/plot.py --rounds $(ROUNDS) docs/performance.svg
+
+install: packages-install all
+	@cmake --install $(BUILD) --prefix '$(PREFIX)'
+
+deb: packages-install all
+	@cd $(BUILD) && cpack
 
 clean:
 	rm -rf build build-*

@@ -104,9 +104,8 @@ static char *check_file_size(void)
 static char *check_fabric(void)
 {
 	g_autofree char *self = installed_path("bin/weft");
-	char *command[] = { self, "run", "--private",
-			    "--", "cat", "/sys/class/infiniband/" DEVICE_NAME "/ports/1/state",
-			    NULL };
+	char *state = "/sys/class/infiniband/" DEVICE_NAME "/ports/1/state";
+	char *command[] = { self, "run", "--private", "--", "cat", state, NULL };
 	g_autoptr(GError) error = NULL;
 	g_autofree char *output = NULL;
 	g_autofree char *errors = NULL;

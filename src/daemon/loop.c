@@ -236,7 +236,7 @@ int loop_init(void)
 
 void loop_run(void)
 {
-	while (!quitting) {
+	for (quitting = false; !quitting;) {
 		ev_run(EV_DEFAULT, prepare_to_sleep() ? EVRUN_ONCE : EVRUN_NOWAIT);
 		run_tasks();
 

@@ -80,8 +80,8 @@ def test_runs_nest(sandbox):
 
 
 def test_the_users_own_preload_and_sanitizer_options_are_kept(sandbox):
-    result = sandbox.run(*RUN, "printenv", "LD_PRELOAD", "ASAN_OPTIONS",
-                         env={"LD_PRELOAD": "libm.so.6", "ASAN_OPTIONS": "verify_asan_link_order=0:x=1"})
+    own = {"LD_PRELOAD": "libm.so.6", "ASAN_OPTIONS": "verify_asan_link_order=0:x=1"}
+    result = sandbox.run(*RUN, "printenv", *own, env=own)
     preload, options = result.output.split()
     assert "libm.so.6" in preload.split(":") and options.endswith(":x=1")
 

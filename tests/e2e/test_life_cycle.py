@@ -30,7 +30,8 @@ def leftovers(sandbox):
 
 @pytest.mark.parametrize("options", [[], ["--private"], ["--link", "roce"]], ids=str)
 def test_run_is_silent_and_leaves_nothing(sandbox, options):
-    result = sandbox.run("weft", "run", *options, "--", "cat", "/sys/class/infiniband/weft0/node_type")
+    result = sandbox.run("weft", "run", *options, "--",
+                         "cat", "/sys/class/infiniband/weft0/node_type")
     assert (result.output, result.errors) == ("1: CA\n", "")
     assert leftovers(sandbox) == []
 

@@ -12,7 +12,7 @@ from harness import ROOT
 
 BUILD = ROOT / "build-fuzz"
 SECONDS = os.environ.get("WEFT_FUZZ_SECONDS")
-RUNS = {"packet": 20000, "mad": 5000, "topology": 30000}
+RUNS = {"packet": 20000, "mad": 5000, "topology": 30000, "control": 2000}
 
 PCAP_HEADER, RECORD_HEADER, ETHERNET_HEADER = 24, 16, 14
 
@@ -26,7 +26,26 @@ def captured_frames():
             rest = rest[end:]
 
 
+def control_sessions():
+    def record(connection, kind, body):
+        return struct.pack("<BHHHi", connection, 8 + len(body), kind, 0, 0) + body
+
+    def device(operation, length, data):
+        return record(0x82, 6, struct.pack("<IiQQ", operation, -1, 0, length) + data)
+
+    for request in ["status", "events", "topology", "leave"]:
+        yield record(1, 2, b'{"request":"%s","follow":true}' % request.encode())
+    yield record(1, 2, b'{"request":"join","host":"h2","options":{"hosts":4,"link":"ib"}}')
+    yield record(1, 3, b"h1".ljust(68, b"\0"))
+    for number in range(32):
+        yield b"".join(record(2, 5, struct.pack("<I", n).ljust(512, b"\0")) for n in [0, 1, number])
+        yield device(0, 0, b"rdma_cm") + device(3, 64, struct.pack("<IHH56x", number, 56, 512))
+    yield device(0, 0, b"umad0") + device(3, 320, bytes(320)) + device(2, 320, b"")
+
+
 def seeds(name):
+    if name == "control":
+        return control_sessions()
     if name == "packet":
         return captured_frames()
     return (path.read_bytes() for path in sorted(Path(__file__).parent.glob(f"seeds/{name}/*")))

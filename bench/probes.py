@@ -1,0 +1,81 @@
+"""The stock benchmarks, and the floor. Latencies are means in us, and bandwidths in MiB/s."""
+
+from functools import cache
+
+from framework import BUILD, Command, Probe, fabric, free_port, pinned, program, run, serving
+
+MIB = 1 << 20
+
+
+def size_name(size: int) -> str:
+    for unit, name in [(MIB, "MiB"), (1024, "KiB")]:
+        if size >= unit:
+            return f"{size // unit} {name}"
+    return f"{size} B"
+
+
+def iterations(size: int, small: int) -> int:
+    """`small` for a small message, and for a large one enough to move 1 GiB."""
+    return min(small, 1024 * MIB // size)
+
+
+@cache
+def perftest(tool: str, size: int, output: str, flags: str = "", options: str = "",
+             idle_qps: int = 0) -> Probe:
+    """`output` is latency, bandwidth or message_rate; `options` are the fabric's."""
+    count = iterations(size, 100_000 if "send" not in tool else 400_000)
+    count *= 8 if output == "message_rate" and "send" in tool else 1
+    command: Command = [tool, "-F", "-s", size, "-n", count // 32 * 32, f"--output={output}",
+                        *(["-N"] if tool.endswith("bw") else []), *flags.split()]
+    if idle_qps:
+        shim = f"IDLE_QPS={idle_qps} LD_PRELOAD={BUILD}/bench/libidle-qps.so:$LD_PRELOAD"
+        command = ["sh", "-c", f'{shim} exec "$@"', "sh", *command]
+
+    def measure() -> float:
+        port = free_port()
+        with fabric(*options.split()) as net, serving(net.on("h1", [*command, "-p", port]), port):
+            return float(run(pinned(1, net.on("h2", [*command, "-p", port, "h1"]))).split()[-1])
+
+    notes = [size_name(size), options, f"{idle_qps:,} idle QPs" if idle_qps else ""]
+    return Probe(", ".join(filter(None, [f"{tool} {flags}".strip(), *notes])), measure)
+
+
+@cache
+def ucx(test: str, size: int, output: str) -> Probe:
+    column, scale = {"latency": (3, 1), "bandwidth": (5, 1), "message_rate": (7, 1e-6)}[output]
+    count = iterations(size, 3_200_000 if output == "message_rate" else 400_000)
+
+    def measure() -> float:
+        port = free_port()
+        command = ["env", "UCX_TLS=sm", "ucx_perftest", "-p", port]
+        with serving(command, port):
+            text = run(pinned(1, [*command, "127.0.0.1", "-t", test, "-s", size, "-n", count,
+                                  "-w", min(count // 10, 10000), "-f"]))
+        return float(text.splitlines()[-1].split()[column]) * scale
+
+    return Probe(f"UCX sm {test}", measure)
+
+
+@cache
+def tcp(size: int, output: str) -> Probe:
+    test, scale = {"latency": ("tcp_lat", 1e-3), "bandwidth": ("tcp_bw", 1 / MIB)}[output]
+
+    def measure() -> float:
+        port = free_port()
+        with serving(["qperf", "-lp", port], port):
+            text = run(pinned(1, ["qperf", "-lp", port, "127.0.0.1", "-t", 1, "-m", size, "-uu",
+                                  test]))
+        return float(text.split()[-2]) * scale
+
+    return Probe(f"qperf {test}", measure)
+
+
+@cache
+def handle(operation: str, size: int, output: str) -> Probe:
+    def measure() -> float:
+        micros = float(run(pinned(1, [program("handle"), operation, size,
+                                      iterations(size, 100_000)])))
+        return {"latency": micros, "bandwidth": size / MIB / micros * 1e6,
+                "message_rate": 1 / micros}[output]
+
+    return Probe(f"bare seek and {operation}", measure)

@@ -1,0 +1,35 @@
+"""What a fabric costs when it does nothing."""
+
+import json
+import time
+from pathlib import Path
+
+from framework import WEFT, Probe, Row, fabric, run
+
+
+def start_up(*options: str) -> Probe:
+    command = ["run", "--private", *options, "--", "true"]
+
+    def measure() -> float:
+        start = time.perf_counter()
+        run([WEFT, *command])
+        return (time.perf_counter() - start) * 1000
+
+    return Probe(" ".join(["weft", *command]), measure)
+
+
+def idle_cpu() -> float:
+    with fabric() as net:
+        daemon = json.loads(run([WEFT, "status", "--json", "--fabric", net.name]))["pid"]
+        used = []
+        for pause in [0.1, 1]:
+            time.sleep(pause)
+            used.append(int(Path(f"/proc/{daemon}/schedstat").read_text().split()[0]))
+    return (used[1] - used[0]) / 1e7
+
+
+ROWS = [
+    Row(start_up(), "ms", at_most=50),
+    Row(start_up("--hosts", "256"), "ms", at_most=2000),
+    Row(Probe("idle daemon", idle_cpu), "% CPU", at_most=0.01),
+]

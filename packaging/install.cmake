@@ -1,0 +1,23 @@
+# What `cmake --install` and CPack put in place. The parts find each other by relative paths.
+install(TARGETS weft RUNTIME DESTINATION ${WEFT_BIN})
+install(TARGETS weftd RUNTIME DESTINATION ${WEFT_LIBEXEC})
+install(TARGETS weft-preload LIBRARY DESTINATION ${WEFT_LIB})
+install(FILES packaging/completion.bash DESTINATION share/bash-completion/completions RENAME weft)
+install(FILES README.md DESTINATION share/doc/weft)
+install(DIRECTORY docs DESTINATION share/doc/weft)
+
+install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND
+	\"${PROJECT_SOURCE_DIR}/packaging/make-man-pages\" \"$<TARGET_FILE:weft>\"
+	\"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/share/man/man1\")")
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The weft project")
+set(CPACK_PACKAGE_DESCRIPTION
+	"Runs unmodified RDMA programs with no adapter, root or kernel module, and makes\nhosts and links fail on command, as they do on hardware.")
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION net)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS libibverbs1)
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "ibverbs-utils, infiniband-diags, perftest, rdmacm-utils")
+set(CPACK_STRIP_FILES ON)
+include(CPack)

@@ -1,0 +1,86 @@
+"""An installation works by itself, wherever it is put."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from harness import BUILD, ROOT, free_port
+
+
+@pytest.fixture(scope="module")
+def installed(build_copy):
+    """A prefix that has been moved since it was installed, to a path with a space."""
+    subprocess.run(["cmake", "--install", BUILD, "--prefix", build_copy / "first"], check=True)
+    return shutil.move(build_copy / "first", build_copy / "moved here")
+
+
+def run_the_main_job(sandbox, prefix):
+    env = {"PATH": f"{prefix}/bin:/usr/bin:/bin"}
+    port = free_port()
+    server = sandbox.start("weft", "run", "--", "ib_send_lat", "-p", port, env=env)
+    server.wait_listening(port)
+    mapped = open(f"/proc/{server.pid}/maps").read()
+    assert f"{prefix}/lib/weft/libweft-preload.so" in mapped and str(ROOT) not in mapped
+    client = sandbox.run("weft", "run", "--host", "h2", "--", "ib_send_lat", "-p", port, "h1",
+                         env=env)
+    assert re.search(r"^ 2 +1000 ", client.output, re.M)
+    server.finish()
+    assert list(sandbox.runtime.iterdir()) == []
+
+
+def test_a_moved_installation_runs_the_main_job(sandbox, installed):
+    run_the_main_job(sandbox, installed)
+
+
+def test_the_debian_package_runs_the_main_job(sandbox):
+    subprocess.run(["cpack", "--config", BUILD / "CPackConfig.cmake", "-B", sandbox.directory],
+                   check=True)
+    [package] = sandbox.directory.glob("weft_*.deb")
+    depends = sandbox.run("dpkg-deb", "--field", package, "Depends").output
+    assert "libev4" in depends and "libibverbs1" in depends
+    root = sandbox.directory / "root"
+    sandbox.run("mkdir", "-p", root / "var/lib/dpkg")
+    sandbox.run("dpkg", f"--root={root}", "--log=/dev/null", "--force-not-root", "--force-depends",
+                "--install", package)
+    assert list((root / "usr/share/man/man1").glob("weft-run.1*"))
+    run_the_main_job(sandbox, root / "usr")
+
+
+def test_each_command_has_a_man_page_with_its_options(sandbox, installed):
+    def page(name):
+        result = sandbox.run("man", "--warnings", "-M", installed / "share/man", name,
+                             env={"MANWIDTH": 200})
+        assert not result.errors
+        return result.output
+
+    overview = page("weft")
+    assert "WEFT_RUNTIME_DIR" in overview
+    for command in re.findall(r"^  ([a-z]+)  ", sandbox.run("weft", "--help").output, re.M):
+        assert f"weft-{command}(1)" in overview
+        text = page(f"weft-{command}")
+        options = re.findall(r"^  (--\S+)", sandbox.run("weft", command, "--help").output, re.M)
+        assert options and all(option in text for option in options)
+
+
+@pytest.mark.parametrize("line, offers", [
+    ("weft do", "down doctor"),
+    ("weft run --ho", "--host --hosts"),
+    ("weft run --link ", "ib roce"),
+    ("weft run --private --ord", "--ordering"),
+    ("weft run --host ", "h1 h2 h3 h4"),
+    ("weft run --fabric f1 --host ", "h1 h2"),
+    ("weft down --fabric ", "f1"),
+    ("weft run -- ibv_devin", "ibv_devinfo"),
+])
+def test_bash_completion(sandbox, line, offers):
+    sandbox.fabric("--hosts", 2)
+    result = sandbox.run("bash", "-c", """
+        . /usr/share/bash-completion/bash_completion; . "$1"
+        COMP_LINE=$2 COMP_POINT=${#2}; read -ra COMP_WORDS <<<"$2"
+        [[ $2 == *' ' ]] && COMP_WORDS+=('')
+        COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+        _weft weft "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[*]}"
+    """, "bash", sandbox.write("weft.bash", (ROOT / "packaging/completion.bash").read_text()), line)
+    assert set(result.output.split()) == set(offers.split())
