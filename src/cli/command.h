@@ -39,6 +39,9 @@ struct command {
 	int (*run)(int count, char **operands);
 };
 
+/* The arguments that weft was started with, ended by NULL. */
+extern char **command_line;
+
 void command_register(const struct command *command);
 
 #define COMMAND(identifier, ...)                                                                   \

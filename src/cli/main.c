@@ -174,8 +174,12 @@ static int dispatch(int argc, char **argv)
 	return current->run(argc - optind, argv + optind);
 }
 
+char **command_line;
+
 int main(int argc, char **argv)
 {
+	command_line = g_strdupv(argv);
+
 	int status = dispatch(argc, argv);
 
 	if (fflush(stdout) || ferror(stdout))

@@ -74,14 +74,8 @@ static void warn_if_out_of_reach(const char *program)
 		warn_user("%s", obstacle);
 }
 
-static _Noreturn void become(char **argv, int inherited, pid_t parent)
+static _Noreturn void execute(char **argv)
 {
-	/* SIGKILL cannot be passed on in any other way. */
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	if (getppid() != parent)
-		_exit(EXIT_WEFT);
-	if (inherited >= 0)
-		fcntl(inherited, F_DUPFD, MIN(HIGH_FD, sysconf(_SC_OPEN_MAX) / 2));
 	execvp(argv[0], argv);
 
 	int cause = errno;
@@ -90,6 +84,23 @@ static _Noreturn void become(char **argv, int inherited, pid_t parent)
 		  cause == ENOENT && !strchr(argv[0], '/') ? "command not found"
 							   : g_strerror(cause));
 	_exit(cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+}
+
+void program_become(char **argv)
+{
+	warn_if_out_of_reach(argv[0]);
+	execute(argv);
+}
+
+static _Noreturn void become(char **argv, int inherited, pid_t parent)
+{
+	/* SIGKILL cannot be passed on in any other way. */
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	if (getppid() != parent)
+		_exit(EXIT_WEFT);
+	if (inherited >= 0)
+		fcntl(inherited, F_DUPFD, MIN(HIGH_FD, sysconf(_SC_OPEN_MAX) / 2));
+	execute(argv);
 }
 
 static bool asks_to_end(int number)

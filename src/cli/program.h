@@ -18,5 +18,8 @@ struct program_watch {
  */
 int program_run(char **argv, int inherited, const struct program_watch *watch);
 
+/* Runs the program in place of this process. */
+_Noreturn void program_become(char **argv);
+
 /* Returns the program's exit status, or dies of the signal that it died of. */
 int program_exit_status(int wait_status);

@@ -1,0 +1,105 @@
+/* One process's hold on a TCP connection that may use RDMA, and the steps between its phases. */
+#pragma once
+
+#include <poll.h>
+#include <sys/queue.h>
+
+#include "sockets/address.h"
+#include "sockets/process.h"
+#include "sockets/stream.h"
+
+/* What a connection fails with when --require-rdma finds it on TCP. */
+#define ERROR_NOT_RDMA EPROTONOSUPPORT
+
+enum {
+	EVERY_EVENT = POLLIN | POLLOUT | POLLRDHUP | POLLHUP | POLLERR
+};
+
+struct connection {
+	LIST_ENTRY(connection) entry;
+	uint64_t serial;
+	int fd;		      /* a descriptor of the anchor */
+	unsigned descriptors; /* how many the program has */
+	union address peer;
+	struct stream *stream; /* NULL until it connects */
+	enum phase seen_phase;
+	LIST_HEAD(, epoll_item) epoll_items;
+
+	bool owner;
+	struct rdma_cm_id *listener;
+	struct rdma_cm_id *id;
+	struct link *link;
+
+	bool connecting;   /* connect() has yet to return */
+	bool monitored;	   /* the service thread watches the anchor */
+	bool stirred;	   /* the anchor may have something for us */
+	bool anchor_lost;  /* it ended without a record */
+	bool disconnected; /* by the peer's CM */
+	bool starved;	   /* a writer has found no room */
+	bool needs_kernel; /* the program is about to use it in a way that we cannot follow */
+
+	bool closing;
+	bool abortive; /* SO_LINGER with no time */
+	bool closed;   /* nothing is left for this process to do */
+
+	/* Each is 0 until its wait begins. */
+	uint64_t phase_deadline;
+	uint64_t closing_deadline;
+	uint64_t suspicion_deadline;
+	int suspicion; /* the errno, unless something better explains the trouble in time */
+
+	uint64_t wake_at;
+	LIST_ENTRY(connection) timed_entry;
+	bool unswept;
+	SLIST_ENTRY(connection) unswept_entry;
+};
+
+extern LIST_HEAD(connections, connection) connections;
+/* Grows whenever any connection may have become ready. */
+extern uint64_t readiness_changes;
+
+/* connection.c: phases. Past connection_lock(), these also need the stream's lock. */
+
+void connection_lock(struct connection *connection);
+void connection_unlock(struct connection *connection);
+/* Does all that can be done now. */
+void connection_advance(struct connection *connection);
+/* Locks, advances and unlocks. */
+void connection_attend(struct connection *connection);
+/* The program wants I/O or readiness: this process becomes the owner, or takes it back to TCP. */
+void connection_use(struct connection *connection);
+void connection_move(struct connection *connection, enum phase phase);
+/* The handshake has come to nothing. */
+void connection_stay_on_tcp(struct connection *connection, const char *reason);
+void connection_leave_rdma(struct connection *connection, const char *reason);
+/* Keeps the first error, and resets the anchor. */
+void connection_fail(struct connection *connection, int error);
+/* Fails after `grace`, unless the cause shows itself or a record arrives before that. */
+void connection_suspect(struct connection *connection, int error, uint64_t grace);
+/* Wakes whatever waits for these poll events. */
+void connection_notify(struct connection *connection, int events);
+void complain_of_tcp(const union address *peer, const char *reason);
+
+/* lifetime.c: from socket() to close(), fork(), exec() and exit(). */
+
+struct connection *connection_create(int fd);
+/* Gives an unconnected one its stream. */
+int connection_start(struct connection *connection, enum phase phase);
+/* Ends an unconnected one, leaving its descriptors as KIND_TCP or the like. */
+void connection_abandon(struct connection *connection, const char *reason);
+void connection_release(struct connection *connection, int fd, bool still_open);
+/* Waits until the kernel's socket alone carries the streams of `fd`, if it is one of ours. */
+void connection_hand_back(int fd, const char *reason);
+/* Another program is about to inherit whatever is not close-on-exec. */
+void connections_before_spawn(void);
+void connections_before_daemon(void);
+void connections_before_exec(void);
+void connections_after_failed_exec(void);
+void connections_before_exit(void);
+void connections_before_fork(void);
+void connections_after_fork(void);
+
+/* Asks for the next sweep to look at it. */
+void connection_mark(struct connection *connection);
+/* Frees what marked connections no longer need, which may be themselves. Unlocking does this. */
+void connections_sweep(void);

@@ -1,0 +1,95 @@
+#include "sockets/descriptors.h"
+
+#include <errno.h>
+#include <sys/resource.h>
+
+#include "sockets/connection.h"
+#include "sockets/epoll.h"
+#include "sockets/libc.h"
+
+struct descriptor descriptors[MAX_DESCRIPTORS];
+atomic_int descriptors_end;
+
+void descriptor_set(int fd, enum kind kind, const void *object)
+{
+	if ((unsigned)fd >= MAX_DESCRIPTORS)
+		return;
+	descriptors[fd].reason = object;
+	descriptors[fd].kind = kind;
+	if (fd >= descriptors_end)
+		descriptors_end = fd + 1;
+}
+
+int descriptor_find(const void *object, int start)
+{
+	for (int fd = start; fd < descriptors_end; fd++)
+		if (descriptors[fd].reason == object && kind_of(fd) != KIND_PRIVATE)
+			return fd;
+	return -1;
+}
+
+void descriptor_release(int fd, bool still_open)
+{
+	enum kind kind = kind_of(fd);
+
+	if (kind == KIND_FOREIGN)
+		return;
+	struct descriptor old = { .reason = descriptors[fd].reason };
+
+	descriptor_set(fd, KIND_FOREIGN, NULL);
+	if (kind == KIND_EPOLL)
+		epoll_set_release(old.set, fd);
+	else if (kind == KIND_UNCONNECTED || kind == KIND_SWITCHED)
+		connection_release(old.connection, fd, still_open);
+}
+
+void descriptor_copy(int fd, int copy)
+{
+	enum kind kind = kind_of(fd);
+
+	descriptor_release(copy, false);
+	if (kind == KIND_FOREIGN || kind == KIND_PRIVATE)
+		return;
+	if (copy < MAX_DESCRIPTORS) {
+		descriptor_set(copy, kind, descriptors[fd].reason);
+		if (kind == KIND_EPOLL)
+			epoll_set_hold(descriptors[fd].set);
+		else if (kind == KIND_UNCONNECTED || kind == KIND_SWITCHED)
+			descriptors[fd].connection->descriptors++;
+	}
+	if (copy <= STDERR_FILENO || copy >= MAX_DESCRIPTORS)
+		connection_hand_back(fd, "it became a standard stream");
+}
+
+int private_dup(int fd)
+{
+	struct rlimit limit;
+	int copy;
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	copy = fcntl(fd, F_DUPFD_CLOEXEC, limit.rlim_cur > 2048 ? 1024 : (int)limit.rlim_cur / 2);
+	if (copy < 0)
+		copy = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	if (copy < 0)
+		return -errno;
+	descriptor_set(copy, KIND_PRIVATE, NULL);
+	return copy;
+}
+
+int private_adopt(int fd)
+{
+	if (fd < 0)
+		return -errno;
+	int copy = private_dup(fd);
+
+	close(fd);
+	return copy;
+}
+
+void private_close(int fd)
+{
+	if (fd < 0)
+		return;
+	descriptor_set(fd, KIND_FOREIGN, NULL);
+	close(fd);
+}

@@ -1,0 +1,369 @@
+/* Making, controlling, duplicating and closing sockets. */
+#include <errno.h>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <stdarg.h>
+#include <sys/syscall.h>
+
+#include "sockets/handshake.h"
+#include "sockets/io.h"
+#include "sockets/libc.h"
+#include "sockets/transfer.h"
+#include "sockets/wait.h"
+
+static const char no_memory[] = "memory ran out";
+
+/* A number that the kernel has just handed out may have been closed where we could not see it. */
+static void forget_stale(int fd)
+{
+	struct call call;
+
+	if (hooked_kind(fd) == KIND_FOREIGN)
+		return;
+	call_begin(&call);
+	descriptor_release(fd, false);
+	call_end(&call);
+}
+
+static struct connection *follow(int fd)
+{
+	struct connection *connection = connection_create(fd);
+
+	if (!connection)
+		descriptor_set(fd, settings.require_rdma ? KIND_FORBIDDEN : KIND_TCP, no_memory);
+	return connection;
+}
+
+EXPORT int socket(int domain, int type, int protocol)
+{
+	int fd = NEXT(socket)(domain, type, protocol);
+	struct call call;
+
+	forget_stale(fd);
+	if (fd < 0 || inside || (domain != AF_INET && domain != AF_INET6) ||
+	    (type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) != SOCK_STREAM ||
+	    (protocol && protocol != IPPROTO_TCP))
+		return fd;
+	call_begin(&call);
+	follow(fd);
+	call_end(&call);
+	return fd;
+}
+
+EXPORT int listen(int fd, int backlog)
+{
+	int result = NEXT(listen)(fd, backlog);
+	struct call call;
+
+	if (result || hooked_kind(fd) != KIND_UNCONNECTED)
+		return result;
+	call_begin(&call);
+	if (kind_of(fd) == KIND_UNCONNECTED)
+		connection_abandon(descriptors[fd].connection, NULL);
+	call_end(&call);
+	return 0;
+}
+
+/* Accepting touches no RDMA, so the process that first uses the socket may be another. */
+static int follow_accepted(int fd)
+{
+	struct connection *connection;
+	struct call call;
+	int protocol = 0;
+
+	if (fd < 0 || inside)
+		return fd;
+	call_begin(&call);
+	descriptor_release(fd, false);
+	getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){ sizeof(protocol) });
+	if (protocol == IPPROTO_TCP && (connection = follow(fd))) {
+		address_of_peer(&connection->peer, fd);
+		if (connection_start(connection, PHASE_ACCEPTED))
+			connection_abandon(connection, no_memory);
+		else if (fd <= STDERR_FILENO)
+			connection_hand_back(fd, "it became a standard stream");
+	}
+	call_end(&call);
+	return fd;
+}
+
+EXPORT int accept(int listener, __SOCKADDR_ARG address, socklen_t *length)
+{
+	return follow_accepted(NEXT(accept)(listener, address, length));
+}
+
+EXPORT int accept4(int listener, __SOCKADDR_ARG address, socklen_t *length, int flags)
+{
+	return follow_accepted(NEXT(accept4)(listener, address, length, flags));
+}
+
+static int offer(int fd, const union address *server)
+{
+	const char *reason =
+		fd <= STDERR_FILENO ? "it became a standard stream" : handshake_offer(fd, server);
+
+	if (!reason) {
+		switched(fd)->connecting = true;
+		return 0;
+	}
+	if (kind_of(fd) == KIND_UNCONNECTED)
+		connection_abandon(descriptors[fd].connection, reason);
+	if (!settings.require_rdma)
+		return 0;
+	complain_of_tcp(server, reason);
+	return -ERROR_NOT_RDMA;
+}
+
+static void finish_connecting(int fd)
+{
+	struct connection *connection;
+	struct call call;
+
+	call_begin(&call);
+	connection = switched(fd);
+	if (connection) {
+		connection->connecting = false;
+		io_poll(connection);
+		connection_notify(connection, POLLOUT);
+	}
+	call_end(&call);
+}
+
+EXPORT int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
+{
+	const struct sockaddr *given = address.__sockaddr__;
+	union address server;
+	struct call call;
+	int result;
+
+	if (hooked_kind(fd) == KIND_SWITCHED && given && given->sa_family == AF_UNSPEC)
+		hand_back(fd, "it was dissolved");
+	if (hooked_kind(fd) != KIND_UNCONNECTED || !address_from(&server, given, length))
+		return NEXT(connect)(fd, address, length);
+	call_begin(&call);
+	if (call_return(&call, offer(fd, &server)))
+		return -1;
+	result = NEXT(connect)(fd, address, length);
+	finish_connecting(fd);
+	return result;
+}
+
+/* Begins a call on a switched socket and locks its stream, unless it is no longer one. */
+static struct connection *begin(struct call *call, int fd)
+{
+	struct connection *connection;
+
+	if (hooked_kind(fd) != KIND_SWITCHED)
+		return NULL;
+	call_begin(call);
+	wait_poll();
+	connection = switched(fd);
+	if (connection)
+		connection_lock(connection);
+	else
+		call_end(call);
+	return connection;
+}
+
+static int end(struct call *call, struct connection *connection, int result)
+{
+	connection_unlock(connection);
+	return call_return(call, result);
+}
+
+EXPORT int shutdown(int fd, int how)
+{
+	struct call call;
+	struct connection *connection = begin(&call, fd);
+
+	if (!connection)
+		return NEXT(shutdown)(fd, how);
+	connection_use(connection);
+	return end(&call, connection, io_shutdown(connection, how));
+}
+
+EXPORT int getsockopt(int fd, int level, int name, void *value, socklen_t *length)
+{
+	struct connection *connection = NULL;
+	struct call call;
+	int error = 0;
+
+	if (level == SOL_SOCKET && name == SO_ERROR && value && length)
+		connection = begin(&call, fd);
+	if (!connection)
+		return NEXT(getsockopt)(fd, level, name, value, length);
+	if (connection->stream->phase == PHASE_FAILED)
+		error = io_take_error(connection);
+	else if (connection->stream->phase == PHASE_RDMA)
+		error = 0; /* the anchor's troubles count only once they have been weighed */
+	else if (!getsockopt(fd, level, name, &error, &(socklen_t){ sizeof(error) }) && error &&
+		 connection->stream->phase > PHASE_RDMA) {
+		connection_fail(connection, error);
+		io_take_error(connection);
+	}
+	*length = MIN(*length, sizeof(error));
+	memcpy(value, &error, *length);
+	return end(&call, connection, 0);
+}
+
+/* Why an option needs the kernel to see the data, or NULL. */
+static const char *option_needs_kernel(int level, int name, const void *value, socklen_t length)
+{
+	int number = 0;
+
+	if (level == IPPROTO_TCP && name == TCP_ULP)
+		return "it uses kernel TLS";
+	if (level != SOL_SOCKET || !value || length < sizeof(number))
+		return NULL;
+	memcpy(&number, value, sizeof(number));
+	if (name == SO_RCVLOWAT && number != 0 && number != 1)
+		return "it has SO_RCVLOWAT";
+	if (name == SO_PEEK_OFF && number >= 0)
+		return "it has SO_PEEK_OFF";
+	return name == SO_ZEROCOPY && number ? "it has SO_ZEROCOPY" : NULL;
+}
+
+EXPORT int setsockopt(int fd, int level, int name, const void *value, socklen_t length)
+{
+	enum kind kind = hooked_kind(fd);
+	const char *reason;
+
+	if ((kind == KIND_SWITCHED || kind == KIND_UNCONNECTED) &&
+	    (reason = option_needs_kernel(level, name, value, length)))
+		hand_back(fd, reason);
+	return NEXT(setsockopt)(fd, level, name, value, length);
+}
+
+EXPORT int ioctl(int fd, unsigned long request, ...)
+{
+	struct connection *connection = NULL;
+	struct call call;
+	va_list arguments;
+	int *argument;
+
+	va_start(arguments, request);
+	argument = va_arg(arguments, void *);
+	va_end(arguments);
+	if (request == FIOASYNC && hooked_kind(fd) != KIND_FOREIGN && argument && *argument)
+		hand_back(fd, "it has O_ASYNC");
+	if ((request == SIOCINQ || request == SIOCOUTQ || request == SIOCOUTQNSD) && argument)
+		connection = begin(&call, fd);
+	if (!connection)
+		return NEXT(ioctl)(fd, request, argument);
+	connection_use(connection);
+	*argument = request == SIOCINQ ? io_unread(connection) : io_unsent(connection);
+	return end(&call, connection, 0);
+}
+
+static int follow_copy(int fd, int copy)
+{
+	struct call call;
+
+	if (copy < 0 || (hooked_kind(fd) == KIND_FOREIGN && hooked_kind(copy) == KIND_FOREIGN))
+		return copy;
+	call_begin(&call);
+	descriptor_copy(fd, copy);
+	call_end(&call);
+	return copy;
+}
+
+EXPORT int fcntl(int fd, int command, ...)
+{
+	va_list arguments;
+	void *argument;
+	int result;
+
+	va_start(arguments, command);
+	argument = va_arg(arguments, void *);
+	va_end(arguments);
+	if (command == F_SETFL && ((uintptr_t)argument & O_ASYNC))
+		hand_back(fd, "it has O_ASYNC");
+	result = NEXT(fcntl)(fd, command, argument);
+	return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? follow_copy(fd, result) : result;
+}
+ALIAS(fcntl64, fcntl);
+
+EXPORT int dup(int fd)
+{
+	return follow_copy(fd, NEXT(dup)(fd));
+}
+
+/* False if the descriptor is one of our own, which to the program does not exist. */
+static bool prepare_close(int fd)
+{
+	enum kind kind = hooked_kind(fd);
+	struct call call;
+
+	if (kind == KIND_FOREIGN || kind == KIND_PRIVATE)
+		return kind == KIND_FOREIGN;
+	call_begin(&call);
+	descriptor_release(fd, true);
+	call_end(&call);
+	return true;
+}
+
+EXPORT int dup3(int fd, int copy, int flags)
+{
+	if (fd == copy || (flags & ~O_CLOEXEC) ||
+	    (hooked_kind(copy) != KIND_FOREIGN && fcntl(fd, F_GETFD) < 0))
+		return NEXT(dup3)(fd, copy, flags);
+	if (!prepare_close(copy)) {
+		errno = EBUSY;
+		return -1;
+	}
+	return follow_copy(fd, NEXT(dup3)(fd, copy, flags));
+}
+
+EXPORT int dup2(int fd, int copy)
+{
+	return fd == copy ? NEXT(dup2)(fd, copy) : dup3(fd, copy, 0);
+}
+
+EXPORT int close(int fd)
+{
+	if (prepare_close(fd))
+		return NEXT(close)(fd);
+	errno = EBADF;
+	return -1;
+}
+
+EXPORT int close_range(unsigned first, unsigned last, int flags)
+{
+	if (inside || first > last || (flags & ~CLOSE_RANGE_UNSHARE))
+		return NEXT(close_range)(first, last, flags);
+	/* Closing a socket may make a descriptor of our own, so those are stepped over afterwards.
+	 */
+	for (unsigned fd = first; fd <= last && fd < (unsigned)descriptors_end; fd++)
+		prepare_close(fd);
+	for (unsigned fd = first; fd <= last && fd < (unsigned)descriptors_end; fd++) {
+		if (kind_of(fd) != KIND_PRIVATE)
+			continue;
+		if (fd > first && NEXT(close_range)(first, fd - 1, flags))
+			return -1;
+		first = fd + 1;
+	}
+	return first <= last ? NEXT(close_range)(first, last, flags) : 0;
+}
+
+EXPORT void closefrom(int first)
+{
+	if (close_range(MAX(first, 0), ~0U, 0))
+		NEXT(closefrom)(first);
+}
+
+/* libuv, for one, closes this way. */
+EXPORT long syscall(long number, ...)
+{
+	va_list arguments;
+	long given[6];
+
+	va_start(arguments, number);
+	for (int i = 0; i < 6; i++)
+		given[i] = va_arg(arguments, long);
+	va_end(arguments);
+	if (number == SYS_close && !prepare_close(given[0])) {
+		errno = EBADF;
+		return -1;
+	}
+	return NEXT(syscall)(number, given[0], given[1], given[2], given[3], given[4], given[5]);
+}

@@ -1,0 +1,374 @@
+#include <errno.h>
+#include <rdma/rdma_cma.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "sockets/connection.h"
+#include "sockets/descriptors.h"
+#include "sockets/device.h"
+#include "sockets/epoll.h"
+#include "sockets/libc.h"
+#include "sockets/link.h"
+#include "sockets/service.h"
+
+/* Past this, a connection that keeps exit, exec or a hand-back waiting is reset. */
+#define LAST_PATIENCE (12 * SECONDS)
+
+struct connections connections;
+static SLIST_HEAD(, connection) unswept;
+
+struct connection *connection_create(int fd)
+{
+	static uint64_t serial;
+	struct connection *connection =
+		fd < MAX_DESCRIPTORS ? calloc(1, sizeof(*connection)) : NULL;
+
+	if (!connection)
+		return NULL;
+	connection->serial = ++serial;
+	connection->fd = fd;
+	connection->descriptors = 1;
+	LIST_INSERT_HEAD(&connections, connection, entry);
+	descriptor_set(fd, KIND_UNCONNECTED, connection);
+	return connection;
+}
+
+static void relabel(struct connection *connection, enum kind kind, const void *object)
+{
+	int fd = connection->descriptors == 1 ? connection->fd - 1 : -1;
+
+	for (unsigned i = 0; i < connection->descriptors; i++) {
+		fd = descriptor_find(connection, fd + 1);
+		descriptor_set(fd, kind, object);
+	}
+}
+
+int connection_start(struct connection *connection, enum phase phase)
+{
+	connection->stream = stream_create(phase);
+	if (!connection->stream)
+		return -errno;
+	connection->seen_phase = phase;
+	relabel(connection, KIND_SWITCHED, connection);
+	epoll_take_from_kernel(connection);
+	return 0;
+}
+
+void connection_mark(struct connection *connection)
+{
+	if (!connection->unswept)
+		SLIST_INSERT_HEAD(&unswept, connection, unswept_entry);
+	connection->unswept = true;
+}
+
+static void drop_listener(struct connection *connection)
+{
+	if (connection->listener)
+		rdma_destroy_id(connection->listener);
+	connection->listener = NULL;
+}
+
+static void drop_rdma(struct connection *connection)
+{
+	drop_listener(connection);
+	if (connection->link)
+		link_destroy(connection->link);
+	if (connection->id)
+		rdma_destroy_id(connection->id);
+	connection->id = NULL;
+}
+
+static void destroy(struct connection *connection)
+{
+	drop_rdma(connection);
+	service_forget(connection);
+	if (kind_of(connection->fd) == KIND_PRIVATE &&
+	    descriptors[connection->fd].connection == connection)
+		private_close(connection->fd);
+	stream_unmap(connection->stream);
+	LIST_REMOVE(connection, entry);
+	free(connection);
+}
+
+static void leave_to_kernel(struct connection *connection, enum kind kind, const char *reason)
+{
+	epoll_give_to_kernel(connection);
+	relabel(connection, kind, reason);
+	destroy(connection);
+}
+
+void connection_abandon(struct connection *connection, const char *reason)
+{
+	if (!reason) {
+		leave_to_kernel(connection, KIND_FOREIGN, NULL);
+		return;
+	}
+	counters.tcp_connections++;
+	counters.tcp_reason = reason;
+	leave_to_kernel(connection, settings.require_rdma ? KIND_FORBIDDEN : KIND_TCP, reason);
+}
+
+static void sweep(struct connection *connection)
+{
+	const struct stream *stream = connection->stream;
+
+	if (connection->closed && !connection->descriptors) {
+		destroy(connection);
+		return;
+	}
+	if (connection->seen_phase == PHASE_TCP && connection->descriptors) {
+		bool forbidden = settings.require_rdma && !stream->over;
+
+		leave_to_kernel(connection, forbidden ? KIND_FORBIDDEN : KIND_TCP,
+				stream->tcp_reason);
+		return;
+	}
+	if (connection->seen_phase > PHASE_RDMA)
+		drop_rdma(connection);
+	else if (connection->seen_phase > PHASE_OFFERED)
+		drop_listener(connection);
+	connection->unswept = false;
+}
+
+void connections_sweep(void)
+{
+	struct connection *connection;
+
+	/* One stays marked while it is swept, so that its last completions cannot list it again. */
+	while ((connection = SLIST_FIRST(&unswept))) {
+		SLIST_REMOVE_HEAD(&unswept, unswept_entry);
+		sweep(connection);
+	}
+}
+
+static bool is_awaited(const struct connection *connection, uint64_t serial)
+{
+	if (serial && connection->serial != serial)
+		return false;
+	if (connection->closing)
+		return !connection->closed;
+	return connection->needs_kernel && connection->seen_phase < PHASE_TCP;
+}
+
+/* Drives the connection with this serial, or all for 0, until closed or handed back. */
+static bool await(uint64_t serial, uint64_t patience)
+{
+	uint64_t start = now();
+	struct connection *connection;
+
+	for (;;) {
+		bool waiting = false;
+
+		devices_poll();
+		LIST_FOREACH(connection, &connections, entry) {
+			if (!is_awaited(connection, serial))
+				continue;
+			connection->stirred = true;
+			connection_attend(connection);
+			waiting |= is_awaited(connection, serial);
+		}
+		uint64_t waited = now() - start;
+
+		if (!waiting || waited >= patience)
+			return !waiting;
+		process_unlock();
+		nanosleep(&(struct timespec){ 0, MIN(waited / 4, 10 * MILLISECONDS) }, NULL);
+		process_lock();
+	}
+}
+
+static void await_or_reset(uint64_t serial)
+{
+	struct connection *connection;
+
+	if (await(serial, LAST_PATIENCE))
+		return;
+	LIST_FOREACH(connection, &connections, entry) {
+		if (!is_awaited(connection, serial))
+			continue;
+		connection_lock(connection);
+		connection_fail(connection, ETIMEDOUT);
+		connection_advance(connection);
+		connection_unlock(connection);
+	}
+}
+
+static struct linger begin_closing(struct connection *connection)
+{
+	struct linger linger = { 0 };
+
+	getsockopt(connection->fd, SOL_SOCKET, SO_LINGER, &linger, &(socklen_t){ sizeof(linger) });
+	connection->closing = true;
+	connection->abortive = linger.l_onoff && !linger.l_linger;
+	connection_attend(connection);
+	return linger;
+}
+
+static void change_anchor(struct connection *connection, int fd)
+{
+	bool monitored = connection->monitored;
+
+	service_unmonitor(connection);
+	connection->fd = fd;
+	if (monitored || connection->closing)
+		service_monitor(connection);
+}
+
+/* The service thread finishes the work, with a descriptor of its own that keeps the anchor open. */
+static void close_in_background(struct connection *connection, struct linger linger)
+{
+	uint64_t serial = connection->serial;
+	int fd = private_dup(connection->fd);
+
+	if (fd >= 0) {
+		descriptor_set(fd, KIND_PRIVATE, connection);
+		if (linger.l_onoff && linger.l_linger)
+			setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 0 },
+				   sizeof(linger));
+		change_anchor(connection, fd);
+	}
+	if (fd < 0 || !connection->monitored)
+		await_or_reset(serial);
+	else if (linger.l_onoff && linger.l_linger)
+		await(serial, (unsigned)linger.l_linger * SECONDS);
+}
+
+void connection_release(struct connection *connection, int fd, bool still_open)
+{
+	if (--connection->descriptors) {
+		if (fd == connection->fd)
+			change_anchor(connection, descriptor_find(connection, 0));
+		return;
+	}
+	epoll_forget(connection);
+	if (!connection->stream) {
+		destroy(connection);
+		return;
+	}
+	connection_notify(connection, EVERY_EVENT);
+	connection_mark(connection);
+	if (!still_open) {
+		/* The number is another file's by now, and the peer will see a broken stream. */
+		connection->monitored = false;
+		connection->fd = -1;
+		connection->closing = connection->closed = true;
+		return;
+	}
+	devices_poll();
+	struct linger linger = begin_closing(connection);
+
+	if (!connection->closed)
+		close_in_background(connection, linger);
+	connections_sweep();
+}
+
+static void begin_hand_back(struct connection *connection, const char *reason)
+{
+	connection_lock(connection);
+	connection->needs_kernel = true;
+	connection_leave_rdma(connection, reason);
+	if (connection->stream->phase == PHASE_ACCEPTED)
+		connection_stay_on_tcp(connection, reason);
+	connection_unlock(connection);
+}
+
+void connection_hand_back(int fd, const char *reason)
+{
+	if (kind_of(fd) == KIND_UNCONNECTED) {
+		connection_abandon(descriptors[fd].connection, reason);
+	} else if (switched(fd)) {
+		begin_hand_back(switched(fd), reason);
+		await_or_reset(switched(fd)->serial);
+		connections_sweep();
+	}
+}
+
+/*
+ * Under --require-rdma an heir may not use the connection anyway, so one that inherits it by
+ * accident, as under system(), does it no harm.
+ */
+static void begin_bequests(void)
+{
+	for (int fd = 0; fd < descriptors_end && !settings.require_rdma; fd++)
+		if (switched(fd) && !fcntl(fd, F_GETFD))
+			begin_hand_back(switched(fd), "another program inherited it");
+}
+
+void connections_before_spawn(void)
+{
+	begin_bequests();
+	for (int fd = 0; fd < descriptors_end; fd++)
+		if (switched(fd) && switched(fd)->needs_kernel)
+			await_or_reset(switched(fd)->serial);
+}
+
+void connections_before_daemon(void)
+{
+	for (int fd = 0; fd < descriptors_end; fd++)
+		if (switched(fd) && switched(fd)->owner)
+			connection_hand_back(fd, "a second process used it");
+	await_or_reset(0);
+}
+
+void connections_before_exit(void)
+{
+	struct connection *connection;
+
+	devices_poll();
+	LIST_FOREACH(connection, &connections, entry)
+		if (connection->stream && !connection->closing)
+			begin_closing(connection);
+	await_or_reset(0);
+}
+
+void connections_before_exec(void)
+{
+	connections_before_spawn();
+	connections_before_exit();
+}
+
+void connections_after_failed_exec(void)
+{
+	struct connection *connection;
+
+	LIST_FOREACH(connection, &connections, entry) {
+		if (!connection->closed || !connection->descriptors)
+			continue;
+		connection_lock(connection);
+		connection->stream->holders++;
+		connection->closing = connection->closed = false;
+		connection_unlock(connection);
+	}
+}
+
+void connections_before_fork(void)
+{
+	struct connection *connection;
+
+	LIST_FOREACH(connection, &connections, entry) {
+		if (!connection->stream || connection->closing)
+			continue;
+		connection_lock(connection);
+		connection->stream->holders++;
+		connection_unlock(connection);
+	}
+}
+
+/* The ids and QPs are the parent's, so the child only forgets them. */
+void connections_after_fork(void)
+{
+	struct connection *connection;
+
+	LIST_FOREACH(connection, &connections, entry) {
+		free(connection->link);
+		connection->link = NULL;
+		connection->id = connection->listener = NULL;
+		connection->owner = connection->monitored = connection->connecting = false;
+		connection->suspicion = 0;
+		connection->wake_at = 0;
+		if (connection->closing) {
+			connection->closed = true;
+			connection_mark(connection);
+		}
+	}
+}

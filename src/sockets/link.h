@@ -1,0 +1,60 @@
+/* The RC queue pair of a connection, and the credits that keep its receive queue from running dry.
+ */
+#pragma once
+
+#include "sockets/connection.h"
+#include "sockets/device.h"
+
+enum {
+	SEND_DEPTH = 32,
+	LINK_COMPLETIONS = SEND_DEPTH + SLOTS,
+};
+
+/* How long an async event gets to explain a flushed request or a CQ that cannot be polled. */
+#define EXPLANATION_GRACE (100 * MILLISECONDS)
+
+struct link {
+	/* A work request's id is this address plus its slot, hence the alignment. */
+	_Alignas(128) struct connection *connection;
+	struct queue *queue;
+	struct ibv_qp *qp;
+	struct ibv_mr *mr;
+	unsigned max_inline;
+	bool watched;
+	bool broken;
+
+	bool owes_proof;
+	bool awaits_proof;
+	bool sent_fin;
+	unsigned credits;
+	unsigned in_flight;
+	unsigned owed_credits;
+	uint64_t reported; /* how much the peer knows that our program has read */
+	bool backlogged;
+};
+
+/* How many links have work that only a completion can move on. */
+extern unsigned backlogged_links;
+
+/* These need the stream's lock. */
+
+/* Gives the connection a link for its id. On failure there may be one for the sweep to destroy. */
+int link_create(struct connection *connection);
+/* Moves the QP to RTS, and has the peer's host watched. */
+int link_connect(struct link *link);
+/* Makes it the server's end. The inbox must know where RDMA starts. */
+void link_await_proof(struct link *link);
+uint32_t link_qp_number(const struct link *link);
+/* Posts all that there is credit for. */
+void link_transmit(struct link *link);
+/* The program has emptied these slots. */
+void link_recycle(struct link *link, slot_set slots);
+/* Whether the peer's adapter has yet to acknowledge something. */
+bool link_is_busy(const struct link *link);
+
+/* These take it. */
+
+void links_complete(const struct ibv_wc *completions, int count);
+/* Fails the connection, if it is still on this link; with a grace, as connection_suspect() does. */
+void link_break(struct link *link, int error, uint64_t grace);
+void link_destroy(struct link *link);

@@ -1,0 +1,205 @@
+#include "sockets/process.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <string.h>
+#include <time.h>
+
+#include "sockets/connection.h"
+#include "sockets/libc.h"
+#include "sockets/wait.h"
+#include "watch/weft-watch.h"
+
+#include <dlfcn.h>
+
+enum {
+	DEFAULT_TIMEOUT_MS = 2000,
+	EXIT_BAD_SETTING = 125,
+};
+
+struct settings settings = { .timeout_ms = DEFAULT_TIMEOUT_MS };
+struct counters counters;
+__thread bool inside;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_uint contenders;
+static sigset_t held;
+
+void *libc_find(void *_Atomic *cache, const char *name)
+{
+	return *cache = dlsym(RTLD_NEXT, name);
+}
+
+uint64_t now(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return time.tv_sec * SECONDS + time.tv_nsec;
+}
+
+void process_lock(void)
+{
+	inside = true;
+	if (!pthread_mutex_trylock(&lock))
+		return;
+	contenders++;
+	pthread_mutex_lock(&lock);
+	contenders--;
+}
+
+void process_unlock(void)
+{
+	connections_sweep();
+	pthread_mutex_unlock(&lock);
+	inside = false;
+}
+
+bool process_lock_is_wanted(void)
+{
+	return atomic_load_explicit(&contenders, memory_order_relaxed);
+}
+
+void process_after_fork(void)
+{
+	contenders = 0;
+	memset(&counters, 0, sizeof(counters));
+}
+
+static void choose_held_signals(void)
+{
+	static const int faults[] = { SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS };
+
+	sigfillset(&held);
+	for (size_t i = 0; i < sizeof(faults) / sizeof(*faults); i++)
+		sigdelset(&held, faults[i]);
+}
+
+const sigset_t *held_signals(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, choose_held_signals);
+	return &held;
+}
+
+void call_resume(struct call *call)
+{
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &call->cancel_state);
+	process_lock();
+}
+
+void call_pause(struct call *call)
+{
+	process_unlock();
+	pthread_setcancelstate(call->cancel_state, NULL);
+}
+
+void call_begin(struct call *call)
+{
+	call->saved_errno = errno;
+	pthread_sigmask(SIG_BLOCK, held_signals(), &call->mask);
+	call_resume(call);
+	waiter_interrupted();
+}
+
+void call_end(struct call *call)
+{
+	call_pause(call);
+	pthread_sigmask(SIG_SETMASK, &call->mask, NULL);
+	errno = call->saved_errno;
+}
+
+long call_return(struct call *call, long result)
+{
+	call_end(call);
+	if (result >= 0)
+		return result;
+	errno = -result;
+	return -1;
+}
+
+void warn(const char *format, ...)
+{
+	char text[256];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	dprintf(STDERR_FILENO, "weft sockets: %s\n", text);
+}
+
+/* Writes the program's name as the inside of a JSON string, cut to fit. */
+static void quote_program(char *text, size_t size)
+{
+	const unsigned char *name = (const unsigned char *)program_invocation_short_name;
+	size_t used = 0;
+
+	for (text[0] = 0; *name && used + sizeof("\\u0000") < size; name++) {
+		bool plain = *name >= ' ' && *name <= '~' && *name != '"' && *name != '\\';
+
+		used += snprintf(text + used, size - used, plain ? "%c" : "\\u%04x", *name);
+	}
+}
+
+void write_report(void)
+{
+	const struct counters *c = &counters;
+	char program[128];
+	int fd = STDERR_FILENO;
+
+	if (!settings.report ||
+	    !(c->rdma_connections || c->tcp_connections || c->failed_connections || c->tcp_sent ||
+	      c->tcp_received || c->rdma_received))
+		return;
+	if (strcmp(settings.report, "-"))
+		fd = open(settings.report, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+	if (fd < 0) {
+		warn("cannot write the report: %m");
+		return;
+	}
+	quote_program(program, sizeof(program));
+	dprintf(fd,
+		"{\"pid\": %d, \"program\": \"%s\", \"rdma_connections\": %" PRIu64
+		", \"tcp_connections\": %" PRIu64 ", \"returned_connections\": %" PRIu64
+		", \"failed_connections\": %" PRIu64 ", \"rdma_sent\": %" PRIu64
+		", \"rdma_received\": %" PRIu64 ", \"tcp_sent\": %" PRIu64
+		", \"tcp_received\": %" PRIu64 ", \"copies_sent\": %" PRIu64
+		", \"tcp_reason\": \"%s\"}\n",
+		getpid(), program, c->rdma_connections, c->tcp_connections, c->returned_connections,
+		c->failed_connections, c->rdma_sent, c->rdma_received, c->tcp_sent, c->tcp_received,
+		c->copies_sent, c->tcp_reason ?: "");
+	if (fd != STDERR_FILENO)
+		close(fd);
+	memset(&counters, 0, sizeof(counters));
+}
+
+static unsigned parse_timeout(const char *text)
+{
+	char *end;
+	unsigned long ms = strtoul(text, &end, 10);
+
+	if (end != text && !*end &&
+	    (!ms || (ms >= WEFT_WATCH_MIN_TIMEOUT_MS && ms <= WEFT_WATCH_MAX_TIMEOUT_MS)))
+		return ms;
+	warn("WEFT_SOCKETS_TIMEOUT_MS must be 0, or a number from %d to %d",
+	     WEFT_WATCH_MIN_TIMEOUT_MS, WEFT_WATCH_MAX_TIMEOUT_MS);
+	_exit(EXIT_BAD_SETTING);
+}
+
+__attribute__((constructor)) static void read_settings(void)
+{
+	const char *require = getenv("WEFT_SOCKETS_REQUIRE_RDMA");
+	const char *timeout = getenv("WEFT_SOCKETS_TIMEOUT_MS");
+	const char *report = getenv("WEFT_SOCKETS_REPORT");
+
+	settings.require_rdma = require && *require && strcmp(require, "0");
+	if (timeout)
+		settings.timeout_ms = parse_timeout(timeout);
+	/* A copy, because servers overwrite their environment with a process title. */
+	if (report && *report)
+		settings.report = strdup(report);
+}

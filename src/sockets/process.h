@@ -1,0 +1,71 @@
+/*
+ * What the whole process shares: settings, counters, and the one lock over everything in this
+ * library. Functions return a negative errno on failure, and need the lock unless they say not.
+ */
+#pragma once
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define MICROSECONDS UINT64_C(1000)
+#define MILLISECONDS UINT64_C(1000000)
+#define SECONDS UINT64_C(1000000000)
+#define NEVER UINT64_MAX
+
+struct settings {
+	bool require_rdma;
+	unsigned timeout_ms; /* for a silent host; 0 turns the watch off */
+	const char *report;  /* a path, "-" for standard error, or NULL */
+};
+
+/* These need no lock. Each byte that the program moves counts once, under RDMA or under TCP. */
+struct counters {
+	_Atomic uint64_t rdma_connections;
+	_Atomic uint64_t tcp_connections;
+	_Atomic uint64_t returned_connections;
+	_Atomic uint64_t failed_connections;
+	_Atomic uint64_t rdma_sent;
+	_Atomic uint64_t rdma_received;
+	_Atomic uint64_t tcp_sent;
+	_Atomic uint64_t tcp_received;
+	_Atomic uint64_t copies_sent; /* spare copies, on TCP, of bytes that RDMA carried */
+	const char *_Atomic tcp_reason;
+};
+
+extern struct settings settings;
+extern struct counters counters;
+
+/* True while this thread is in the library, whose own calls to libc then pass the hooks by. */
+extern __thread bool inside;
+
+/*
+ * A call from the program. Signals and cancellation are held off except where it sleeps, so a
+ * handler may use a socket, exit or longjmp without finding the lock held by its own thread.
+ */
+struct call {
+	sigset_t mask;
+	int cancel_state;
+	int saved_errno;
+};
+
+void call_begin(struct call *call);
+void call_end(struct call *call);
+/* Ends the call, and turns a negative errno into -1 and errno. */
+long call_return(struct call *call, long result);
+/* Around a sleep: gives up the lock and lets cancellation in. Signals stay blocked. */
+void call_pause(struct call *call);
+void call_resume(struct call *call);
+
+void process_lock(void);
+void process_unlock(void);
+bool process_lock_is_wanted(void);
+void process_after_fork(void);
+
+/* The signals that a call holds off: all but those of a fault. */
+const sigset_t *held_signals(void);
+
+uint64_t now(void);
+void warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void write_report(void);

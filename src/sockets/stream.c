@@ -1,0 +1,113 @@
+#include "sockets/stream.h"
+
+#include <assert.h>
+#include <sys/mman.h>
+
+static_assert(SLOTS <= 64 && DATA_SLOTS <= MESSAGE_CREDITS_MASK, "slots must fit their fields");
+static_assert(RING_BYTES <= MESSAGE_CONSUMED_MASK, "a whole ring must fit in one report");
+
+struct stream *stream_create(enum phase phase)
+{
+	struct stream *stream = mmap(NULL, sizeof(*stream), PROT_READ | PROT_WRITE,
+				     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	pthread_mutexattr_t shared;
+
+	if (stream == MAP_FAILED)
+		return NULL;
+	pthread_mutexattr_init(&shared);
+	pthread_mutexattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
+	pthread_mutexattr_setrobust(&shared, PTHREAD_MUTEX_ROBUST);
+	pthread_mutex_init(&stream->lock, &shared);
+	stream->phase = phase;
+	stream->holders = 1;
+	return stream;
+}
+
+void stream_unmap(struct stream *stream)
+{
+	if (stream)
+		munmap(stream, sizeof(*stream));
+}
+
+void outbox_write(struct stream *stream, struct cursor *from, size_t length)
+{
+	size_t at = stream->out.written % RING_BYTES;
+	size_t before_wrap = MIN(length, RING_BYTES - at);
+
+	cursor_gather(from, stream->ring + at, before_wrap);
+	cursor_gather(from, stream->ring, length - before_wrap);
+	stream->out.written += length;
+}
+
+struct iovec outbox_run(struct stream *stream, uint64_t position)
+{
+	size_t at = position % RING_BYTES;
+
+	return (struct iovec){ stream->ring + at,
+			       MIN(stream->out.written - position, RING_BYTES - at) };
+}
+
+slot_set inbox_add(struct stream *stream, unsigned slot, size_t length)
+{
+	struct inbox *in = &stream->in;
+	unsigned last = (in->first + in->count + SLOTS - 1) % SLOTS;
+	unsigned next = (last + 1) % SLOTS;
+
+	in->received += length;
+	/* Otherwise a few tiny messages would close the window on a reader that waits for more. */
+	if (in->count && in->held[last].length + length <= SLOT_BYTES) {
+		memcpy(stream->slots[in->held[last].slot] + in->held[last].length,
+		       stream->slots[slot], length);
+		in->held[last].length += length;
+		return (slot_set)1 << slot;
+	}
+	in->held[next].slot = slot;
+	in->held[next].length = length;
+	in->count++;
+	return 0;
+}
+
+size_t inbox_peek(const struct stream *stream, struct cursor *to)
+{
+	const struct inbox *in = &stream->in;
+	size_t offset = in->offset, done = 0;
+
+	for (unsigned i = 0; i < in->count && to->left; i++, offset = 0) {
+		unsigned at = (in->first + i) % SLOTS;
+		size_t length = MIN(to->left, in->held[at].length - offset);
+
+		cursor_scatter(to, stream->slots[in->held[at].slot] + offset, length);
+		done += length;
+	}
+	return done;
+}
+
+slot_set inbox_consume(struct stream *stream, size_t length)
+{
+	struct inbox *in = &stream->in;
+	slot_set emptied = 0;
+
+	in->consumed += length;
+	in->offset += length;
+	while (in->count && in->offset >= in->held[in->first].length) {
+		in->offset -= in->held[in->first].length;
+		emptied |= (slot_set)1 << in->held[in->first].slot;
+		in->first = (in->first + 1) % SLOTS;
+		in->count--;
+	}
+	return emptied;
+}
+
+size_t inbox_length(const struct stream *stream)
+{
+	const struct inbox *in = &stream->in;
+
+	return in->count && !inbox_is_early(stream) ? in->received - in->consumed : 0;
+}
+
+void inbox_drop(struct stream *stream)
+{
+	stream->in.count = 0;
+	stream->in.offset = 0;
+	stream->in.finished = false;
+}

@@ -1,0 +1,295 @@
+#include "sockets/transfer.h"
+
+#include <errno.h>
+#include <limits.h>
+
+#include "sockets/anchor.h"
+#include "sockets/io.h"
+#include "sockets/libc.h"
+#include "sockets/wait.h"
+
+enum {
+	MAX_TRANSFER = 0x7ffff000, /* as in the kernel */
+};
+
+struct transfer {
+	int fd;
+	int flags;
+	bool sending;
+	struct cursor cursor;
+	size_t done;
+	uint64_t serial;
+	bool has_waited;
+	struct wait wait;
+};
+
+void hand_back(int fd, const char *reason)
+{
+	enum kind kind = hooked_kind(fd);
+	struct call call;
+
+	if (kind != KIND_SWITCHED && kind != KIND_UNCONNECTED)
+		return;
+	call_begin(&call);
+	connection_hand_back(fd, reason);
+	call_end(&call);
+}
+
+static ssize_t refuse_tcp(int fd)
+{
+	union address peer = { 0 };
+	struct call call;
+
+	call_begin(&call);
+	address_of_peer(&peer, fd);
+	if (kind_of(fd) == KIND_FORBIDDEN)
+		complain_of_tcp(&peer, descriptors[fd].reason);
+	anchor_abort(fd);
+	counters.failed_connections++;
+	return call_return(&call, -ERROR_NOT_RDMA);
+}
+
+bool transfer_may_send(int fd)
+{
+	union address peer;
+
+	/* Without a peer, the kernel has a better error to give. */
+	return kind_of(fd) != KIND_FORBIDDEN || !address_of_peer(&peer, fd) || !refuse_tcp(fd);
+}
+
+ssize_t transfer_count_sent(int fd, ssize_t result)
+{
+	if (result > 0 && is_transferred(fd))
+		counters.tcp_sent += result;
+	return result;
+}
+
+ssize_t transfer_count_received(int fd, ssize_t result)
+{
+	if (result <= 0 || !is_transferred(fd))
+		return result;
+	if (kind_of(fd) == KIND_FORBIDDEN)
+		return refuse_tcp(fd);
+	counters.tcp_received += result;
+	return result;
+}
+
+static ssize_t receive_in_kernel(int fd, struct msghdr *message, int flags)
+{
+	ssize_t result = NEXT(recvmsg)(fd, message, flags);
+
+	if ((flags & MSG_ERRQUEUE) || ((flags & MSG_PEEK) && kind_of(fd) != KIND_FORBIDDEN))
+		return result;
+	return transfer_count_received(fd, result);
+}
+
+static ssize_t send_in_kernel(int fd, const struct msghdr *message, int flags)
+{
+	if (!transfer_may_send(fd))
+		return -1;
+	return transfer_count_sent(fd, NEXT(sendmsg)(fd, message, flags));
+}
+
+static int start_cursor(struct cursor *cursor, const struct msghdr *message)
+{
+	*cursor = (struct cursor){ message->msg_iov };
+	if (message->msg_iovlen > IOV_MAX)
+		return -EMSGSIZE;
+	for (size_t i = 0; i < message->msg_iovlen; i++) {
+		if (message->msg_iov[i].iov_len > SSIZE_MAX)
+			return -EINVAL;
+		cursor->left = MIN(cursor->left + message->msg_iov[i].iov_len, MAX_TRANSFER);
+	}
+	return 0;
+}
+
+static bool has_null_part(const struct msghdr *message)
+{
+	for (size_t i = 0; i < message->msg_iovlen; i++)
+		if (!message->msg_iov[i].iov_base && message->msg_iov[i].iov_len)
+			return true;
+	return false;
+}
+
+/* Every call that was waiting gets the error; of later calls, only the first. */
+static int failure(struct transfer *transfer, struct connection *connection)
+{
+	int error;
+
+	if (transfer->done)
+		return 0;
+	error = io_take_error(connection);
+	if (transfer->has_waited)
+		error = connection->stream->error;
+	return -(error ?: transfer->sending ? EPIPE : ENOTCONN);
+}
+
+static ssize_t peek(struct transfer *transfer, struct connection *connection)
+{
+	struct cursor cursor = transfer->cursor;
+	ssize_t result = io_receive(connection, &cursor, transfer->flags);
+
+	if (result <= 0)
+		return result;
+	transfer->done = result;
+	return cursor.left && (transfer->flags & MSG_WAITALL) && io_may_grow(connection) ? -EAGAIN
+											 : 0;
+}
+
+/* Moves what can be moved now. Returns 0 if that is all there is to do. */
+static ssize_t move(struct transfer *transfer, struct connection *connection)
+{
+	ssize_t result;
+
+	if (!transfer->sending && (transfer->flags & MSG_PEEK))
+		return peek(transfer, connection);
+	do {
+		result = transfer->sending
+				 ? io_send(connection, &transfer->cursor, transfer->flags)
+				 : io_receive(connection, &transfer->cursor, transfer->flags);
+		transfer->done += MAX(result, 0);
+	} while (result > 0 && transfer->cursor.left);
+	return MIN(result, 0);
+}
+
+static int attempt(struct transfer *transfer)
+{
+	struct connection *connection = switched(transfer->fd);
+	ssize_t result;
+
+	if (!connection)
+		return kind_of(transfer->fd) > KIND_SWITCHED || !transfer->serial ? IO_IN_KERNEL
+										  : -EBADF;
+	if (transfer->serial && transfer->serial != connection->serial)
+		return -EBADF;
+	transfer->serial = connection->serial;
+	transfer->wait.interest = interest_in(connection);
+	connection_lock(connection);
+	connection_use(connection);
+	result = move(transfer, connection);
+	if (result == IO_FAILED)
+		result = failure(transfer, connection);
+	connection_unlock(connection);
+	return result;
+}
+
+static bool wants_more(const struct transfer *transfer)
+{
+	return !transfer->done || transfer->sending || (transfer->flags & MSG_WAITALL);
+}
+
+/* The kernel keeps O_NONBLOCK and the timeouts for us, and is asked only when they matter. */
+static uint64_t find_deadline(const struct transfer *transfer)
+{
+	struct timeval timeout = { 0 };
+
+	if ((transfer->flags & MSG_DONTWAIT) || (fcntl(transfer->fd, F_GETFL) & O_NONBLOCK))
+		return 0;
+	getsockopt(transfer->fd, SOL_SOCKET, transfer->sending ? SO_SNDTIMEO : SO_RCVTIMEO,
+		   &timeout, &(socklen_t){ sizeof(timeout) });
+	if (!timeout.tv_sec && !timeout.tv_usec)
+		return NEVER;
+	return deadline_after(&(struct timespec){ timeout.tv_sec, timeout.tv_usec * 1000 });
+}
+
+static int run(struct transfer *transfer)
+{
+	int result;
+
+	/* A reader looks first, for all that has come; a writer afterwards, to lose no time. */
+	if (!transfer->sending)
+		wait_poll();
+	result = attempt(transfer);
+	if (transfer->sending) {
+		wait_poll();
+		if (result == -EAGAIN)
+			result = attempt(transfer);
+	}
+	if (result != -EAGAIN || !wants_more(transfer))
+		return result;
+	transfer->wait.deadline = find_deadline(transfer);
+	transfer->has_waited = true;
+	while (result == -EAGAIN && wants_more(transfer) && !wait_is_over(&transfer->wait)) {
+		size_t before = transfer->done;
+
+		if (!wait_spin(&transfer->wait) && wait_sleep(&transfer->wait))
+			return -EINTR;
+		result = attempt(transfer);
+		if (transfer->done != before && !wait_is_interrupted(&transfer->wait))
+			transfer->wait.spin_until = 0;
+	}
+	return result;
+}
+
+/* The connection went to TCP in the middle of a call. */
+static ssize_t finish_in_kernel(struct transfer *transfer)
+{
+	while (transfer->cursor.left && wants_more(transfer) && !(transfer->flags & MSG_PEEK)) {
+		struct iovec part = cursor_run(&transfer->cursor, transfer->cursor.left);
+		struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1 };
+		ssize_t length = transfer->sending ? send_in_kernel(transfer->fd, &message,
+								    transfer->flags | MSG_NOSIGNAL)
+						   : receive_in_kernel(transfer->fd, &message,
+								       transfer->flags);
+
+		transfer->done += MAX(length, 0);
+		if (length != (ssize_t)part.iov_len)
+			break;
+		cursor_skip(&transfer->cursor, length);
+	}
+	return transfer->done;
+}
+
+/* Returns a count, a negative errno, or IO_IN_KERNEL. */
+static ssize_t perform(int fd, const struct msghdr *message, int flags, bool sending)
+{
+	struct call call;
+	struct transfer transfer = { fd, flags, sending, .wait = { &call } };
+	int result = start_cursor(&transfer.cursor, message);
+
+	if (result || (!sending && !transfer.cursor.left))
+		return result;
+	if ((sending || !(flags & MSG_TRUNC)) && has_null_part(message))
+		return -EFAULT;
+	pthread_testcancel();
+	call_begin(&call);
+	result = run(&transfer);
+	call_end(&call);
+	if (!transfer.done)
+		return result;
+	return result == IO_IN_KERNEL ? finish_in_kernel(&transfer) : (ssize_t)transfer.done;
+}
+
+ssize_t transfer_receive(int fd, struct msghdr *message, int flags)
+{
+	ssize_t result = IO_IN_KERNEL;
+
+	if (kind_of(fd) == KIND_SWITCHED && !(flags & (MSG_ERRQUEUE | MSG_OOB)))
+		result = perform(fd, message, flags, false);
+	if (result == IO_IN_KERNEL)
+		return receive_in_kernel(fd, message, flags);
+	if (result < 0) {
+		errno = -result;
+		return -1;
+	}
+	message->msg_namelen = message->msg_controllen = message->msg_flags = 0;
+	return result;
+}
+
+ssize_t transfer_send(int fd, const struct msghdr *message, int flags)
+{
+	ssize_t result = IO_IN_KERNEL;
+
+	if (flags & MSG_OOB)
+		hand_back(fd, "it carries urgent data");
+	if (kind_of(fd) == KIND_SWITCHED)
+		result = perform(fd, message, flags, true);
+	if (result == IO_IN_KERNEL)
+		return send_in_kernel(fd, message, flags);
+	if (result >= 0)
+		return result;
+	if (result == -EPIPE && !(flags & MSG_NOSIGNAL))
+		raise(SIGPIPE);
+	errno = -result;
+	return -1;
+}

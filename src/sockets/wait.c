@@ -1,0 +1,281 @@
+#include "sockets/wait.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <sys/eventfd.h>
+
+#include "sockets/descriptors.h"
+#include "sockets/device.h"
+#include "sockets/libc.h"
+
+/* Longer than a peer takes to wake up, so that two which have both slept find back to spinning. */
+#define SPIN_TIME (100 * MICROSECONDS)
+#define SPIN_SLICE (3 * MICROSECONDS)
+/* A yield that takes this long has met a busy core, where a sleeper is served sooner. */
+#define CROWDED_YIELD (1 * MILLISECONDS)
+#define CROWDED_REST (20 * MILLISECONDS)
+
+enum bed {
+	BED_NONE,
+	BED_SEMAPHORE,
+	BED_POLL,
+	BED_EPOLL,
+};
+
+struct waiter {
+	LIST_ENTRY(waiter) entry;
+	enum bed bed;
+	uint64_t interest;
+	const struct epoll_set *set;
+	bool prepared;
+	sem_t semaphore;
+	int bell; /* an eventfd, for BED_POLL */
+};
+
+uint64_t program_polls_made;
+
+static LIST_HEAD(, waiter) sleepers;
+static __thread struct waiter self;
+static pthread_key_t thread_end;
+static uint64_t crowded_until;
+
+uint64_t deadline_after(const struct timespec *timeout)
+{
+	if (!timeout || timeout->tv_sec > INT_MAX)
+		return NEVER;
+	if (!timeout->tv_sec && !timeout->tv_nsec)
+		return 0;
+	return now() + timeout->tv_sec * SECONDS + timeout->tv_nsec;
+}
+
+bool wait_is_over(const struct wait *wait)
+{
+	return !wait->deadline || (wait->deadline != NEVER && now() >= wait->deadline);
+}
+
+void wait_poll(void)
+{
+	program_polls_made++;
+	devices_poll();
+}
+
+static void give_way(void)
+{
+	uint64_t start = now();
+
+	process_unlock();
+	sched_yield();
+	process_lock();
+	if (now() - start > CROWDED_YIELD)
+		crowded_until = now() + CROWDED_REST;
+}
+
+bool wait_spin(struct wait *wait)
+{
+	uint64_t changes = readiness_changes, time = now();
+
+	if (!wait->spin_until)
+		wait->spin_until = time + (time < crowded_until ? SPIN_SLICE : SPIN_TIME);
+	if (time >= wait->spin_until || !devices_have_links())
+		return false;
+	do {
+		wait_poll();
+		if (changes != readiness_changes)
+			return true;
+	} while (!process_lock_is_wanted() && now() < time + SPIN_SLICE);
+	if (time >= crowded_until)
+		give_way();
+	return true;
+}
+
+static void get_up(struct waiter *waiter)
+{
+	if (waiter->bed != BED_NONE)
+		LIST_REMOVE(waiter, entry);
+	waiter->bed = BED_NONE;
+}
+
+static void wake(struct waiter *waiter)
+{
+	if (waiter->bed == BED_SEMAPHORE)
+		sem_post(&waiter->semaphore);
+	else if (waiter->bed == BED_POLL)
+		eventfd_write(waiter->bell, 1);
+	get_up(waiter);
+}
+
+void waiters_wake(const struct connection *connection)
+{
+	for (struct waiter *waiter = LIST_FIRST(&sleepers), *next; waiter; waiter = next) {
+		next = LIST_NEXT(waiter, entry);
+		if (waiter->interest & interest_in(connection))
+			wake(waiter);
+	}
+}
+
+bool waiters_sleep_in(const struct epoll_set *set)
+{
+	const struct waiter *waiter;
+
+	LIST_FOREACH(waiter, &sleepers, entry)
+		if (waiter->set == set)
+			return true;
+	return false;
+}
+
+bool waiters_need_events(void)
+{
+	return !LIST_EMPTY(&sleepers);
+}
+
+void waiter_interrupted(void)
+{
+	wake(&self);
+}
+
+static void end_thread(void *waiter)
+{
+	struct call call;
+
+	call_begin(&call);
+	private_close(self.bell);
+	self.prepared = false;
+	call_end(&call);
+}
+
+static void create_key(void)
+{
+	pthread_key_create(&thread_end, end_thread);
+}
+
+static void prepare_thread(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	if (self.prepared)
+		return;
+	pthread_once(&once, create_key);
+	pthread_setspecific(thread_end, &self);
+	sem_init(&self.semaphore, 0, 0);
+	self.bell = -1;
+	self.prepared = true;
+}
+
+/* Gives up the lock, unless something has changed since the caller looked. */
+static bool lie_down(struct wait *wait, enum bed bed, const struct epoll_set *set)
+{
+	uint64_t changes = readiness_changes;
+
+	devices_arm();
+	connections_sweep();
+	if (changes != readiness_changes)
+		return false;
+	self.bed = bed;
+	self.interest = wait->interest;
+	self.set = set;
+	LIST_INSERT_HEAD(&sleepers, &self, entry);
+	call_pause(wait->call);
+	return true;
+}
+
+/* Returns the result of the call that slept, with its errno made negative. */
+static int rise(struct wait *wait, int result)
+{
+	if (result < 0)
+		result = -errno;
+	call_resume(wait->call);
+	get_up(&self);
+	return result;
+}
+
+static struct timespec timespec_of(uint64_t time)
+{
+	return (struct timespec){ time / SECONDS, time % SECONDS };
+}
+
+static uint64_t time_left(const struct wait *wait)
+{
+	uint64_t time = now();
+
+	return wait->deadline > time ? wait->deadline - time : 0;
+}
+
+bool wait_is_interrupted(const struct wait *wait)
+{
+	struct sigaction action;
+	sigset_t pending;
+
+	sigpending(&pending);
+	for (int number = 1; number < NSIG && !sigisemptyset(&pending); number++) {
+		if (!sigismember(&pending, number) || sigismember(&wait->call->mask, number) ||
+		    sigaction(number, NULL, &action))
+			continue;
+		if (action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN &&
+		    (!(action.sa_flags & SA_RESTART) || wait->deadline != NEVER))
+			return true;
+	}
+	return false;
+}
+
+/* The kernel restarts a wait for a semaphore by the same rules as one for a socket. */
+int wait_sleep(struct wait *wait)
+{
+	struct timespec deadline = timespec_of(wait->deadline);
+	int result;
+
+	prepare_thread();
+	if (!lie_down(wait, BED_SEMAPHORE, NULL))
+		return 0;
+	if (wait_is_interrupted(wait)) {
+		errno = EINTR;
+		return rise(wait, -1);
+	}
+	pthread_sigmask(SIG_SETMASK, &wait->call->mask, NULL);
+	result = wait->deadline == NEVER
+			 ? sem_wait(&self.semaphore)
+			 : sem_clockwait(&self.semaphore, CLOCK_MONOTONIC, &deadline);
+	pthread_sigmask(SIG_BLOCK, held_signals(), NULL);
+	return rise(wait, result) == -EINTR ? -EINTR : 0;
+}
+
+int wait_sleep_in_poll(struct wait *wait, struct pollfd *fds, nfds_t count, const sigset_t *mask)
+{
+	struct timespec left = timespec_of(time_left(wait));
+	eventfd_t rings;
+	int result;
+
+	prepare_thread();
+	if (self.bell < 0 && (self.bell = private_adopt(eventfd(0, EFD_NONBLOCK))) < 0)
+		return -ENOMEM;
+	if (!lie_down(wait, BED_POLL, NULL))
+		return 0;
+	fds[count] = (struct pollfd){ self.bell, POLLIN };
+	result = rise(wait, NEXT(ppoll)(fds, count + 1, wait->deadline == NEVER ? NULL : &left,
+					mask ?: &wait->call->mask));
+	if (fds[count].revents)
+		eventfd_read(self.bell, &rings);
+	return MIN(result, 0);
+}
+
+int wait_sleep_in_epoll(struct wait *wait, struct epoll_set *set, int fd,
+			struct epoll_event *events, int count, const sigset_t *mask)
+{
+	int timeout = -1;
+
+	if (wait->deadline != NEVER)
+		timeout = MIN((time_left(wait) + MILLISECONDS - 1) / MILLISECONDS, INT_MAX);
+	prepare_thread();
+	if (!lie_down(wait, BED_EPOLL, set))
+		return 0;
+	return rise(wait, NEXT(epoll_pwait)(fd, events, count, timeout, mask ?: &wait->call->mask));
+}
+
+void waiters_after_fork(void)
+{
+	LIST_INIT(&sleepers);
+	if (self.prepared)
+		private_close(self.bell);
+	self = (struct waiter){ 0 };
+}

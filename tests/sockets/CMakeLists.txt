@@ -1,0 +1,7 @@
+# Ordinary socket programs: they know nothing of RDMA.
+file(GLOB scenarios CONFIGURE_DEPENDS scenario*.c)
+add_executable(socket_scenarios EXCLUDE_FROM_ALL ${scenarios} common.c)
+add_executable(socket_random EXCLUDE_FROM_ALL random.c common.c)
+set_target_properties(socket_scenarios socket_random PROPERTIES
+	RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests/programs)
+add_dependencies(test-programs socket_scenarios socket_random)
