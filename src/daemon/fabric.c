@@ -36,6 +36,11 @@ static void observe_smp(void *context, struct subnet_port *source, const struct 
 	MODULES_CALL(observe_smp, source, packet);
 }
 
+static void unrouted_mad(void *context, struct subnet_port *source, const struct mad_packet *packet)
+{
+	MODULES_CALL(unrouted_mad, source, packet);
+}
+
 static void log_line(void *context, const struct subnet_node *node, const char *kind,
 		     const char *text)
 {
@@ -54,6 +59,7 @@ static void create_subnet(struct topology *topology)
 			.harvest_counters = harvest_counters,
 			.intercept_mad = intercept_mad,
 			.observe_smp = observe_smp,
+			.unrouted_mad = unrouted_mad,
 			.log = log_line,
 		},
 	};

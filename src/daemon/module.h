@@ -49,6 +49,7 @@ struct module {
 	void (*harvest_counters)(void);
 	bool (*intercept_mad)(struct subnet_port *source, const struct mad_packet *packet);
 	void (*observe_smp)(struct subnet_port *source, const struct mad_packet *packet);
+	void (*unrouted_mad)(struct subnet_port *source, const struct mad_packet *packet);
 
 	/* The loop has nothing left to do. Scheduling a task here keeps it awake. */
 	void (*before_sleep)(void);

@@ -24,7 +24,9 @@ static bool is(json_t *given, const char *name, const char *value)
 static struct topology *topology_of(json_t *given, GString *error)
 {
 	json_t *hosts = json_object_get(given, "hosts");
-	json_int_t count = hosts ? json_integer_value(hosts) : DEFAULT_HOSTS;
+	json_int_t count = hosts		    ? json_integer_value(hosts)
+			   : text_of(given, "wire") ? 1
+						    : DEFAULT_HOSTS;
 	const char *encoded = text_of(given, "topology");
 
 	if (encoded) {
@@ -46,9 +48,11 @@ static struct topology *topology_of(json_t *given, GString *error)
 struct topology *settings_adopt(json_t *given, GString *error)
 {
 	const char *seed = text_of(given, "seed");
+	bool roce =
+		is(given, "link", "roce") || (text_of(given, "wire") && !text_of(given, "link"));
 
 	fabric.options = (struct fabric_options){
-		.link = is(given, "link", "roce") ? SUBNET_ROCE : SUBNET_INFINIBAND,
+		.link = roce ? SUBNET_ROCE : SUBNET_INFINIBAND,
 		.embedded_sm = !is(given, "sm", "none"),
 		.weak_ordering = is(given, "ordering", "weak"),
 		.no_shortcut = json_is_true(json_object_get(given, "no-shortcut")),

@@ -66,7 +66,7 @@ static void reset(struct subnet_port *port)
 	struct port_private *private = port->private;
 
 	port->rate = cable_rate(port);
-	port->mtu = IBV_MTU_4096;
+	port->mtu = private->ethernet_mtu ?: IBV_MTU_4096;
 	port->lid = port->lmc = port->sm_lid = port->sm_sl = 0;
 	port->subnet_timeout = is_roce(port) ? 0 : SUBNET_TIMEOUT_DEFAULT;
 	port->gids[0] = gid_make(GID_PREFIX_DEFAULT, port->guid);
@@ -332,6 +332,14 @@ void subnet_port_leave(struct subnet_port *port, const struct gid *group)
 			return;
 		}
 	}
+}
+
+void subnet_port_set_mtu(struct subnet_port *port, enum ibv_mtu mtu)
+{
+	struct subnet_port before = *port;
+
+	port->mtu = port->private->ethernet_mtu = mtu;
+	port_report(port, &before, 0);
 }
 
 void subnet_port_set_address(struct subnet_port *port, const struct gid *gid)

@@ -48,6 +48,7 @@ struct port_settings {
 };
 
 struct port_private {
+	enum ibv_mtu ethernet_mtu; /* 0 unless subnet_port_set_mtu() gave one */
 	bool cut;
 	struct port_settings settings;
 	uint64_t *sl_to_vl; /* by input port; NULL until set */

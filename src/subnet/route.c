@@ -52,6 +52,11 @@ static void count_received(const struct walk *walk, struct subnet_port *port)
 				       : COUNTER_UNICAST_RCV_PACKETS] += walk->traffic.packets;
 }
 
+void subnet_port_count_outside(struct subnet_port *port, bool sent, uint64_t bytes)
+{
+	(sent ? count_sent : count_received)(&(struct walk){ .traffic = { 1, bytes } }, port);
+}
+
 static enum drop_cause state_fault(const struct walk *walk, const struct subnet_port *port)
 {
 	if (port->state == IBV_PORT_DOWN)

@@ -149,6 +149,9 @@ struct subnet_callbacks {
 	/* A directed SMP is leaving the port that made it. */
 	void (*observe_smp)(void *context, struct subnet_port *source,
 			    const struct mad_packet *packet);
+	/* RoCE: a MAD is for a GID that no host has, and is lost unless this takes it further. */
+	void (*unrouted_mad)(void *context, struct subnet_port *source,
+			     const struct mad_packet *packet);
 	/* A line for the event log. `kind` is one word, such as "link", "sm" or "trap". */
 	void (*log)(void *context, const struct subnet_node *node, const char *kind,
 		    const char *text);
@@ -218,6 +221,10 @@ void subnet_port_leave(struct subnet_port *port, const struct gid *group);
 
 /* RoCE: replaces GID 1, which starts as the host's IPv4-mapped address. */
 void subnet_port_set_address(struct subnet_port *port, const struct gid *gid);
+/* RoCE: sets the active MTU, which then outlasts power cycles. */
+void subnet_port_set_mtu(struct subnet_port *port, enum ibv_mtu mtu);
+/* Counts a packet that the port sent to, or received from, somewhere outside the fabric. */
+void subnet_port_count_outside(struct subnet_port *port, bool sent, uint64_t bytes);
 
 /* Pulls or plugs the cable at this port; either end names the same cable. */
 void subnet_set_link(struct subnet_port *port, bool up);

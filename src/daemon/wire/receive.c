@@ -1,0 +1,137 @@
+/* Reads a bounded batch of datagrams in each turn, and passes on those that are sound. */
+#include <netinet/udp.h>
+
+#include "daemon/capture.h"
+#include "daemon/loop.h"
+#include "daemon/wire/private.h"
+#include "proto/frame.h"
+#include "subnet/agent.h"
+
+enum {
+	BATCH = 32,
+	BUFFER_BYTES = 1 << 16, /* the kernel may join the datagrams of a flow into one this long */
+	ASSUMED_HOP_LIMIT = 64,
+};
+
+struct buffer {
+	union wire_address peer;
+	struct iovec vector;
+	_Alignas(struct cmsghdr) uint8_t control[2 * CMSG_SPACE(sizeof(int))];
+	uint8_t bytes[BUFFER_BYTES];
+};
+
+static struct buffer *buffers;
+static struct mmsghdr messages[BATCH];
+static ev_io readable;
+static uint32_t overflows_seen;
+
+static void deliver(const struct packet *packet)
+{
+	struct mad_packet mad = { packet->address, packet->pkey, packet->source_qp, 1,
+				  packet->qkey };
+
+	if (packet->destination_qp != 1 || packet->opcode != OPCODE_UD_SEND ||
+	    packet->length != MAD_SIZE)
+		return;
+	memcpy(mad.data, packet->payload, MAD_SIZE);
+	mad_packet_deliver(wire.port, &mad);
+}
+
+static void accept_datagram(const uint8_t *datagram, size_t size, const union wire_address *peer)
+{
+	static const enum wire_drop drops[FRAME_FAULTS] = {
+		[FRAME_TRUNCATED] = WIRE_TRUNCATED,
+		[FRAME_BAD_HEADER] = WIRE_BAD_HEADER,
+		[FRAME_BAD_LENGTH] = WIRE_BAD_LENGTH,
+		[FRAME_BAD_ICRC] = WIRE_BAD_ICRC,
+	};
+	struct packet packet = {
+		.address = { .global = true,
+			     .hop_limit = ASSUMED_HOP_LIMIT,
+			     .sgid = wire_gid(peer),
+			     .dgid = wire.gid },
+		.udp_port = ntohs(peer->in.sin_port),
+	};
+	enum frame_fault fault = datagram_decode(datagram, size, &packet);
+
+	if (fault) {
+		wire_drop(drops[fault], 1, peer, NULL);
+		return;
+	}
+	capture_packet(&packet);
+	if (subnet_find_gid(fabric.subnet, &packet.address.sgid)) {
+		wire_drop(WIRE_BAD_SOURCE, 1, peer, NULL);
+	} else if (wire.port->state != IBV_PORT_ACTIVE) {
+		wire_drop(WIRE_PORT_DOWN, 1, peer, NULL);
+	} else {
+		subnet_port_count_outside(wire.port, false, frame_size(&packet, true));
+		deliver(&packet);
+	}
+}
+
+/* Returns the size of each datagram that the message joins, and notes what the kernel dropped. */
+static size_t read_control(struct msghdr *message, size_t size)
+{
+	for (struct cmsghdr *header = CMSG_FIRSTHDR(message); header;
+	     header = CMSG_NXTHDR(message, header)) {
+		uint32_t value;
+
+		memcpy(&value, CMSG_DATA(header), sizeof(value));
+		if (header->cmsg_level == SOL_UDP && value) {
+			size = value;
+		} else if (header->cmsg_level == SOL_SOCKET &&
+			   (int32_t)(value - overflows_seen) > 0) {
+			wire_drop(WIRE_RECEIVE_OVERFLOW, value - overflows_seen, NULL, NULL);
+			overflows_seen = value;
+		}
+	}
+	return size;
+}
+
+static void prepare(unsigned int index)
+{
+	struct buffer *buffer = &buffers[index];
+
+	buffer->vector = (struct iovec){ buffer->bytes, sizeof(buffer->bytes) };
+	messages[index].msg_hdr = (struct msghdr){
+		.msg_name = &buffer->peer,
+		.msg_namelen = sizeof(buffer->peer),
+		.msg_iov = &buffer->vector,
+		.msg_iovlen = 1,
+		.msg_control = buffer->control,
+		.msg_controllen = sizeof(buffer->control),
+	};
+}
+
+static void receive(struct ev_loop *loop, ev_io *watcher, int events)
+{
+	int count = recvmmsg(wire.fd, messages, BATCH, 0, NULL);
+
+	for (int i = 0; i < count; i++) {
+		size_t total = messages[i].msg_len;
+		size_t each = read_control(&messages[i].msg_hdr, total);
+		size_t offset = 0;
+
+		do {
+			accept_datagram(buffers[i].bytes + offset, MIN(each, total - offset),
+					&buffers[i].peer);
+			offset += each;
+		} while (offset < total);
+		prepare(i);
+	}
+}
+
+void wire_receive_start(void)
+{
+	buffers = g_new(struct buffer, BATCH);
+	for (unsigned int i = 0; i < BATCH; i++)
+		prepare(i);
+	ev_io_init(&readable, receive, wire.fd, EV_READ);
+	ev_io_start(EV_DEFAULT, &readable);
+}
+
+void wire_receive_stop(void)
+{
+	ev_io_stop(EV_DEFAULT, &readable);
+	g_clear_pointer(&buffers, g_free);
+}
