@@ -1,14 +1,18 @@
 #include "cli/command.h"
+#include "cli/faults.h"
 #include "cli/membership.h"
 #include "cli/places.h"
 #include "cli/program.h"
 #include "ipc/message.h"
 
 static const char *host;
+static GPtrArray *faults;
 
 static const struct command_option options[] = {
 	{ "host", "H", "the host to run on (default: the one we are on, or the first)",
 	  .value = &host },
+	{ "fault", "SPEC", "a fault, as for `weft fault`, while CMD runs; may be repeated",
+	  .values = &faults },
 	{ NULL },
 };
 
@@ -23,13 +27,20 @@ static int run(int count, char **program)
 		host = g_getenv(ENV_HOST);
 
 	struct membership membership = membership_join(host, false);
+	struct given_faults given;
+	g_autofree char *refusal = faults_give(&given, faults);
 
+	if (refusal) {
+		membership_leave(&membership);
+		fail("--fault: %s", refusal);
+	}
 	g_setenv(ENV_FABRIC, place->name, true);
 	g_setenv(ENV_FABRIC_DIR, place->directory, true);
 	g_setenv(ENV_HOST, membership.host, true);
 
 	int status = program_run(program, membership.hold, NULL);
 
+	faults_withdraw(&given);
 	membership_leave(&membership);
 	return program_exit_status(status);
 }

@@ -1,0 +1,116 @@
+#include "cli/faults.h"
+
+#include <unistd.h>
+
+#include "cli/command.h"
+#include "cli/control.h"
+#include "cli/fabric_options.h"
+#include "cli/places.h"
+#include "cli/status.h"
+
+static json_t *fault_request(char *const *specs, unsigned int count, bool hold)
+{
+	json_t *texts = json_array();
+
+	for (unsigned int i = 0; i < count; i++) {
+		g_autofree char *valid = g_utf8_make_valid(specs[i], -1);
+
+		json_array_append_new(texts, json_string(valid));
+	}
+	return json_pack("{ss so sb}", "request", "fault", "specs", texts, "hold", hold);
+}
+
+char *faults_give(struct given_faults *given, const GPtrArray *specs)
+{
+	given->socket = specs ? control_try(place_selected()->directory) : -1;
+	if (!specs)
+		return NULL;
+
+	json_auto_t *options = options_to_json();
+	json_auto_t *answer =
+		control_send(given->socket, fault_request((char **)specs->pdata, specs->len, true))
+			? control_receive(given->socket)
+			: NULL;
+
+	if (!answer || json_object_get(answer, "error")) {
+		close(given->socket);
+		return g_strdup(answer ? text_in(answer, "error") : "the fabric has ended");
+	}
+	given->owner = number_in(answer, "owner");
+	if (json_object_get(answer, "seed") && !json_object_get(options, "seed"))
+		warn_user("random faults follow --seed %s", text_in(answer, "seed"));
+	return NULL;
+}
+
+void faults_withdraw(struct given_faults *given)
+{
+	if (given->socket < 0)
+		return;
+
+	int socket = control_try(place_selected()->directory);
+	json_t *request = json_pack("{ss sI}", "request", "withdraw_faults", "owner", given->owner);
+	json_auto_t *answer = control_send(socket, request) ? control_receive(socket) : NULL;
+	json_t *fault;
+	size_t i;
+
+	json_array_foreach(json_object_get(answer, "faults"), i, fault)
+		if (!number_in(fault, "fired"))
+			warn_user("--fault '%s' never fired", text_in(fault, "spec"));
+	close(socket);
+	close(given->socket);
+}
+
+static void print_faults(json_t *status, GString *out)
+{
+	struct table *table = table_new("FAULT\tSTATE\tFIRED\tPACKETS");
+	json_t *fault;
+	size_t i;
+
+	json_array_foreach(json_object_get(status, "faults"), i, fault) {
+		g_autoptr(GString) packets = g_string_new(NULL);
+		const char *effect;
+		json_t *count;
+
+		json_object_foreach(json_object_get(fault, "packets"), effect, count)
+			if (json_integer_value(count))
+				g_string_append_printf(packets, "%s%lld %s",
+						       packets->len ? ", " : "",
+						       json_integer_value(count), effect);
+		table_add(table, "%s\t%s\t%lld\t%s", text_in(fault, "spec"),
+			  text_in(fault, "state"), number_in(fault, "fired"), packets->str);
+	}
+	table_finish(table, out);
+}
+
+STATUS_SECTION(faults, 50, print_faults);
+
+static int run(int count, char **operands)
+{
+	g_autofree char *spec = g_strjoinv(" ", operands);
+
+	if (!count)
+		fail_usage("name a fault, such as `weft fault crash h1`");
+	json_decref(control_call(control_connect(), fault_request(&spec, 1, false)));
+	return 0;
+}
+
+COMMAND(fault, .order = 70, .usage = "[OPTIONS] SPEC",
+	.summary = "make a host, a link or an adapter fail, or mend it",
+	.details =
+		"SPEC is one of these, where H is a host and S a switch:\n"
+		"  crash H | resume H             stop the CPU while the adapter lives; go on\n"
+		"  reboot H | power-off H | power-on H\n"
+		"  link-down H|S:PORT | link-up H|S:PORT\n"
+		"  partition H,H... H,H...        silently drop all between two groups\n"
+		"  lossy H [drop=1%] [delay=5ms] [jitter=1ms] [duplicate=1%] [reorder=1%] [corrupt=1%]\n"
+		"  drop H opcode=NAME [nth=N]     such as ACK, WRITE_FIRST, SEND or REP\n"
+		"  qp-error H [qp=N] | cq-overrun H [cq=N]\n"
+		"  device-fatal H | device-remove H\n"
+		"  fail H call=ibv_reg_mr [nth=N] [errno=ENOMEM]\n"
+		"  clear                          end every fault of links, packets, calls and devices\n"
+		"Any may be followed by after=2s or after=1000msgs. `weft status` shows how often each\n"
+		"has fired.",
+	.examples = "weft fault crash h2\n"
+		    "weft fault link-down s1:3 after=2s\n"
+		    "weft fault lossy h1 drop=2% reorder=1%\n",
+	.takes_operands = true, .run = run);

@@ -1,0 +1,123 @@
+/* The faults that happen at one moment: to hosts, cables and adapters. */
+#include "daemon/adapter/faults.h"
+#include "daemon/fault/registry.h"
+
+char *fault_objection(const struct fault_spec *spec)
+{
+	const struct host *host = spec->host;
+	enum fault_kind kind = spec->kind;
+	bool needs_power = kind == FAULT_CRASH || kind == FAULT_RESUME ||
+			   (kind >= FAULT_QP_ERROR && kind <= FAULT_DEVICE_REMOVE);
+
+	if (spec->after_time || spec->after_messages)
+		return NULL;
+	if (needs_power && host->state == HOST_OFF)
+		return g_strdup_printf("%s is off; `power-on %s` starts it", host->name,
+				       host->name);
+	if (kind == FAULT_POWER_ON && host->state == HOST_CRASHED)
+		return g_strdup_printf(
+			"%s has power, but has crashed; use `resume %s` or `reboot %s`", host->name,
+			host->name, host->name);
+	if (kind != FAULT_QP_ERROR && kind != FAULT_CQ_OVERRUN)
+		return NULL;
+
+	const char *noun = kind == FAULT_QP_ERROR ? "QP" : "CQ";
+	g_autoptr(GArray) numbers =
+		kind == FAULT_QP_ERROR ? adapter_list_qps(host) : adapter_list_cqs(host);
+	uint64_t nearest = 0;
+
+	for (unsigned int i = 0; i < numbers->len; i++) {
+		uint32_t number = g_array_index(numbers, uint32_t, i);
+
+		if (!nearest || llabs((long long)(number - spec->object)) <
+					llabs((long long)(nearest - spec->object)))
+			nearest = number;
+	}
+	if (!numbers->len)
+		return g_strdup_printf("%s has no %s", host->name, noun);
+	if (!spec->object || nearest == spec->object)
+		return NULL;
+	return g_strdup_printf("%s has no %s %" G_GUINT64_FORMAT
+			       "; did you mean `%s %s %s=%" G_GUINT64_FORMAT "`?",
+			       host->name, noun, spec->object,
+			       kind == FAULT_QP_ERROR ? "qp-error" : "cq-overrun", host->name,
+			       kind == FAULT_QP_ERROR ? "qp" : "cq", nearest);
+}
+
+static unsigned int move_host(struct host *host, enum host_state from, enum host_state to)
+{
+	if (host->state != from)
+		return 0;
+	host_set_state(host, to);
+	return 1;
+}
+
+static unsigned int power_off(struct host *host)
+{
+	return host->state != HOST_OFF && move_host(host, host->state, HOST_OFF);
+}
+
+static unsigned int set_link(struct subnet_port *port, bool up)
+{
+	if (!port->peer || subnet_link_is_cut(port) != up)
+		return 0;
+	subnet_set_link(port, up);
+	return 1;
+}
+
+static unsigned int set_links(const struct subnet_node *node, bool up)
+{
+	unsigned int count = 0;
+
+	for (unsigned int p = 1; p <= node->info->port_count; p++)
+		count += set_link(&node->ports[p], up);
+	return count;
+}
+
+static void mend_links_and_devices(void)
+{
+	for (unsigned int i = 0; i < subnet_topology(fabric.subnet)->node_count; i++)
+		set_links(subnet_node(fabric.subnet, i), true);
+	for (unsigned int i = 0; i < fabric.host_count; i++)
+		adapter_set_health(&fabric.hosts[i], ADAPTER_WORKING);
+}
+
+static unsigned int set_health(struct host *host, enum adapter_health health)
+{
+	return host->state != HOST_OFF && adapter_set_health(host, health);
+}
+
+unsigned int fault_strike(const struct fault_spec *spec)
+{
+	bool up = spec->kind == FAULT_LINK_UP;
+
+	switch (spec->kind) {
+	case FAULT_CRASH:
+		return move_host(spec->host, HOST_RUNNING, HOST_CRASHED);
+	case FAULT_RESUME:
+		return move_host(spec->host, HOST_CRASHED, HOST_RUNNING);
+	case FAULT_REBOOT:
+		power_off(spec->host);
+		return 1;
+	case FAULT_POWER_OFF:
+		return power_off(spec->host);
+	case FAULT_POWER_ON:
+		return move_host(spec->host, HOST_OFF, HOST_RUNNING);
+	case FAULT_LINK_DOWN:
+	case FAULT_LINK_UP:
+		return spec->port ? set_link(spec->port, up) : set_links(spec->host->node, up);
+	case FAULT_CLEAR:
+		mend_links_and_devices();
+		return 1;
+	case FAULT_QP_ERROR:
+		return adapter_fail_qps(spec->host, spec->object);
+	case FAULT_CQ_OVERRUN:
+		return adapter_overrun_cqs(spec->host, spec->object);
+	case FAULT_DEVICE_FATAL:
+		return set_health(spec->host, ADAPTER_FAILED);
+	case FAULT_DEVICE_REMOVE:
+		return set_health(spec->host, ADAPTER_REMOVED);
+	default:
+		return 0;
+	}
+}

@@ -1,0 +1,140 @@
+/* `weft fault` and `weft run --fault`. */
+#include <inttypes.h>
+
+#include "daemon/fault/registry.h"
+#include "daemon/request.h"
+
+enum {
+	MOST_LIVE_FAULTS = 10000,
+};
+
+/* A request that has added its faults. That of a `weft run` lasts, and its faults with it. */
+struct owner {
+	struct request *request;
+	bool holds;
+	bool random;
+	json_int_t number;
+	struct timer timer;
+};
+
+static GList *owners;
+static json_int_t last_number;
+
+static void owner_free(void *context)
+{
+	struct owner *owner = context;
+
+	faults_disown(owner);
+	timer_stop(&owner->timer);
+	owners = g_list_remove(owners, owner);
+	g_free(owner);
+}
+
+/* Timers run after the subnet, so the embedded SM has acted by the time of the answer. */
+static void answer(struct timer *timer)
+{
+	struct owner *owner = container_of(timer, struct owner, timer);
+
+	if (faults_rebooting() || !subnet_deadline(fabric.subnet)) {
+		timer_start(timer, clock_now() + MILLISECOND);
+		return;
+	}
+
+	json_t *reply =
+		json_pack("{sI so*}", "owner", owner->number, "seed",
+			  owner->random ? json_sprintf("%" PRIu64, fabric.options.seed) : NULL);
+
+	if (owner->holds) {
+		request_stream(owner->request, reply);
+	} else {
+		request_reply(owner->request, reply);
+		owner_free(owner);
+	}
+}
+
+static bool is_random(const struct fault_spec *spec)
+{
+	for (enum chance chance = 0; chance < CHANCES; chance++)
+		if (spec->chances[chance] > 0)
+			return true;
+	return spec->jitter;
+}
+
+static void clear_spec(void *spec)
+{
+	fault_spec_clear(spec);
+}
+
+/* Every spec is checked before any is used. */
+static bool parse_all(json_t *texts, GArray *specs, GString *error)
+{
+	size_t count = json_array_size(texts);
+	json_t *text;
+	size_t i;
+
+	LIVE_FAULTS_FOREACH(fault)
+		count++;
+	json_array_foreach(texts, i, text) {
+		struct fault_spec spec;
+
+		if (!fault_spec_parse(&spec, json_string_value(text) ?: "", error))
+			return false;
+		g_array_append_val(specs, spec);
+
+		g_autofree char *objection = i ? NULL : fault_objection(&spec);
+
+		if (objection)
+			g_string_assign(error, objection);
+		else if (count > MOST_LIVE_FAULTS && spec.kind != FAULT_CLEAR)
+			g_string_printf(
+				error, "at most %d faults can wait or be active; `clear` ends them",
+				MOST_LIVE_FAULTS);
+		if (error->len)
+			return false;
+	}
+	return true;
+}
+
+static void handle_fault(struct request *request, json_t *arguments)
+{
+	g_autoptr(GArray) specs = g_array_new(false, false, sizeof(struct fault_spec));
+	g_autoptr(GString) error = g_string_new(NULL);
+
+	if (!parse_all(json_object_get(arguments, "specs"), specs, error)) {
+		g_array_set_clear_func(specs, clear_spec);
+		request_fail(request, "%s", error->str);
+		return;
+	}
+
+	struct owner *owner = g_new(struct owner, 1);
+
+	*owner = (struct owner){ request, json_is_true(json_object_get(arguments, "hold")),
+				 .number = ++last_number, .timer.fire = answer };
+	owners = g_list_prepend(owners, owner);
+	for (unsigned int i = 0; i < specs->len; i++) {
+		struct fault_spec *spec = &g_array_index(specs, struct fault_spec, i);
+
+		owner->random |= is_random(spec);
+		fault_add(spec, owner->holds ? owner : NULL);
+	}
+	request_on_cancel(request, owner_free, owner);
+	timer_start(&owner->timer, clock_now());
+}
+
+/* Ends the faults of a `weft run`, and says how they did. */
+static void handle_withdraw(struct request *request, json_t *arguments)
+{
+	for (const GList *link = owners; link; link = link->next) {
+		struct owner *owner = link->data;
+
+		if (owner->number == json_integer_value(json_object_get(arguments, "owner"))) {
+			request_reply(request, json_pack("{so}", "faults", faults_to_json(owner)));
+			faults_disown(owner);
+			return;
+		}
+	}
+	request_reply(request, NULL);
+}
+
+REQUEST(fault, handle_fault);
+REQUEST(withdraw_faults, handle_withdraw);
