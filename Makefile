@@ -4,6 +4,7 @@
 # make lint [FILES='a.c b.py']             check format, style and layering
 # make bench [ROWS=regex] [ROUNDS=5]       measure weft beside its peers
 # make plot [ROUNDS=5]                     measure and draw docs/performance.svg
+# make soak [MINUTES=30] [SEED=N]          run checked traffic under random faults
 # make install [PREFIX=/usr/local]         install it
 # make deb                                 make a Debian package in build/
 # SANITIZE=address,undefined or SANITIZE=thread builds and tests in a directory of its own.
@@ -14,13 +15,14 @@ BUILD ?= build$(if $(SANITIZE),-$(subst $(comma),-,$(SANITIZE)))
 PYTHON := /usr/bin/python3
 JOBS ?= $(if $(TESTS),0,2)
 ROUNDS ?= 5
+MINUTES ?= 30
 PREFIX ?= /usr/local
 
 export CMAKE_C_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 export CCACHE_BASEDIR := $(CURDIR)
 export WEFT_BUILD := $(abspath $(BUILD))
 
-.PHONY: all test-programs demo test fuzzers lint bench plot install deb clean
+.PHONY: all test-programs demo test fuzzers lint bench plot soak install deb clean
 .NOTPARALLEL:
 
 all: $(BUILD)/build.ninja
@@ -56,6 +58,10 @@ bench: packages-bench test-programs
 
 plot: packages-bench packages-plot test-programs
 	@$(PYTHON) bench/plot.py --rounds $(ROUNDS) docs/performance.svg
+
+soak: packages-test test-programs
+	@WEFT_SOAK_MINUTES=$(MINUTES) WEFT_SOAK_SEED=$(SEED) \
+		$(PYTHON) -m pytest -n 2 -rP tests/e2e/test_soak.py
 
 install: packages-install all
 	@cmake --install $(BUILD) --prefix '$(PREFIX)'

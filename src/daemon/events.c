@@ -204,11 +204,16 @@ static void unfollow(void *request)
 	followers = g_list_remove(followers, request);
 }
 
-/* Streams the log, then either {"end": true} or, with "follow", each new entry. */
+/* Streams the log or its "last" entries; then {"end": true} or, with "follow", each new entry. */
 static void handle_events(struct request *request, json_t *arguments)
 {
+	json_int_t last = json_integer_value(json_object_get(arguments, "last"));
+
 	sum_up_storms();
-	for (GList *link = entries.head; link; link = link->next)
+
+	unsigned int first = last > 0 && last < entries.length ? entries.length - last : 0;
+
+	for (GList *link = g_queue_peek_nth_link(&entries, first); link; link = link->next)
 		request_stream(request, event_to_json(link->data));
 	if (json_is_true(json_object_get(arguments, "follow"))) {
 		followers = g_list_prepend(followers, request);

@@ -87,6 +87,8 @@ class Process:
     @property
     def status(self):
         """None while it runs; minus the signal's number if one ended it."""
+        if self.popen.returncode is not None:
+            return self.popen.returncode
         # It is not reaped before destroy(), so that its id cannot come to mean another group.
         end = os.waitid(os.P_PID, self.popen.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         return end and (end.si_status if end.si_code == os.CLD_EXITED else -end.si_status)

@@ -1,5 +1,6 @@
 """A test's own directory, user and fabrics."""
 
+import itertools
 import json
 import os
 import shutil
@@ -42,6 +43,7 @@ class Sandbox:
         self.daemon_log = self._base / "daemon.log"
         self.user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if not os.getuid() else {}
         self.processes = []
+        self._numbers = itertools.count()
         self.fabrics = []
         for path in [self._base, self.directory, self.runtime]:
             path.mkdir(mode=0o755, exist_ok=True)
@@ -75,7 +77,7 @@ class Sandbox:
         variables = {name: str(value) for name, value in (self.environment | (env or {})).items()
                      if value is not None}
         options.setdefault("wrapped", command[:2] == ("weft", "run"))
-        process = Process(command, self._base / str(len(self.processes)), env=variables,
+        process = Process(command, self._base / str(next(self._numbers)), env=variables,
                           cwd=self.directory, **({} if root else self.user) | options)
         self.processes.append(process)
         return process
@@ -83,6 +85,12 @@ class Sandbox:
     def run(self, *command, status=0, timeout=PATIENCE, **options):
         """Runs a command to its end, and checks its status unless that is None."""
         return self.start(*command, **options).finish(status, timeout)
+
+    def forget_ended(self):
+        """For a long test: releases the processes that have ended."""
+        for process in [p for p in self.processes if p.status is not None]:
+            self.processes.remove(process)
+            process.destroy()
 
     def fabric(self, *options):
         """Brings up a fabric with these FABRIC OPTIONS, until the test ends."""
