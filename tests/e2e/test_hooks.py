@@ -63,6 +63,21 @@ print(found[0], ctypes.cast(found[1], ctypes.POINTER(ctypes.c_char_p))[0].decode
 """) == f"/sys/devices/pcifff0:00/fff0:00:01.0\n1 {DEVICE}/ports/1\n"
 
 
+@pytest.mark.parametrize("script", [
+    "cat {port}/counters/port_xmit_packets",
+    "cd {port}; cat counters/port_xmit_packets",
+    "cd {port}/counters; cat port_xmit_packets",
+    "cd {port}; cd counters; read count <port_xmit_packets; echo $count",
+    "grep -rh --include=port_xmit_packets . {port}",
+])
+def test_counters_are_fresh_however_they_are_named(ib, script):
+    *moves, reading = script.format(port=f"{DEVICE}/ports/1").split("; ", script.count("cd "))
+    shell = ib.start("h1", "sh", "-c", "; ".join([*moves, reading, "read line", reading]))
+    before = int(shell.wait_for(r"\A(\d+)\n")[1])
+    ib.run_pair("ibv_rc_pingpong", "-n", 50, "-s", 1)
+    assert int(shell.finish().output.split()[1]) >= before + 50
+
+
 def test_looking_at_sysfs_does_not_attach(ib):
     ib.run("h1", "grep", "-r", ".", f"{DEVICE}/ports")
     assert ib.events(kind="process") == []

@@ -11,7 +11,7 @@ class Fabric:
     def __init__(self, sandbox, name, options):
         self.sandbox = sandbox
         self.name = name
-        self.weft("up", *options)
+        self.weft("up", *options, env={"ASAN_OPTIONS": "detect_leaks=1"})
         status = self.status()
         self.pid = status["pid"]
         self.link = status["options"]["link"]

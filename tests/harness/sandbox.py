@@ -3,9 +3,11 @@
 import itertools
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
 
 from harness.fabric import Fabric
@@ -13,7 +15,7 @@ from harness.process import PATIENCE, Process, release_ports
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("WEFT_BUILD", ROOT / "build"))
-SANITIZED = "WEFT_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").read_text()
+SANITIZED = re.search("^WEFT_SANITIZE:STRING=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
 NOBODY = 65534
 PROGRAM_DIRECTORIES = ["bin", "tests/programs", "examples", "bench/programs"]
 
@@ -27,6 +29,18 @@ def copy_build(destination):
             if path.is_file() and os.access(path, os.X_OK) and "unit" not in relative.parts:
                 (destination / relative).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(path, destination / relative)
+
+
+@cache
+def sanitizer_environment():
+    """A sanitized library needs its runtime loaded first, in stock programs too. Those leak."""
+    if not SANITIZED:
+        return {}
+    needed = subprocess.check_output(["ldd", BUILD / "bin/weft"], text=True)
+    return {"LD_PRELOAD": ":".join(re.findall(r"=> (\S*lib[at]san\S*)", needed)),
+            "ASAN_OPTIONS": "detect_leaks=0",
+            "UBSAN_OPTIONS": "print_stacktrace=1",
+            "TSAN_OPTIONS": "ignore_noninstrumented_modules=1:report_thread_leaks=0"}
 
 
 class Sandbox:
@@ -58,7 +72,7 @@ class Sandbox:
             "LANG": "C.UTF-8",
             "WEFT_RUNTIME_DIR": str(self.runtime),
             "WEFT_DAEMON_LOG": str(self.daemon_log),
-        }
+        } | sanitizer_environment()
 
     def give(self, path):
         """Makes a file the sandbox user's."""

@@ -160,7 +160,11 @@ EXPORT int faccessat(int directory, const char *path, int mode, int flags)
 
 EXPORT int chdir(const char *path)
 {
-	return NEXT(chdir)(IN_TREE(path));
+	int result = NEXT(chdir)(IN_TREE(path));
+
+	if (!result)
+		tree_note_directory(path);
+	return result;
 }
 
 EXPORT ssize_t readlink(const char *path, char *target, size_t size)

@@ -11,6 +11,9 @@ static const char *const roots[] = {
 	"/sys/class/misc/rdma_cm", ("/sys/devices/" DEVICE_PCI_BUS), "/dev/infiniband",
 };
 
+static atomic_bool visited;	   /* so relative paths may lead into the tree */
+static atomic_bool among_counters; /* the working directory is one of counters */
+
 static const char *skip_separators(const char *path)
 {
 	while (path[0] == '/' || (path[0] == '.' && path[1] == '/'))
@@ -76,35 +79,35 @@ static size_t write_prefix(char buffer[static TREE_PATH_SIZE])
 
 static bool names_counters(const char *path)
 {
-	return strstr(path, "counters/");
+	return strstr(path, "counters");
 }
 
-/* A script may change into the tree, and from then on use relative paths. */
-static bool is_counter_here(const char *path, char buffer[static TREE_PATH_SIZE])
+void tree_note_directory(const char *path)
 {
-	const char *shell = getenv("PWD");
-	char here[TREE_PATH_SIZE];
+	if (is_ours(path))
+		visited = true;
+	among_counters = visited && names_counters(path);
+}
 
-	if (!names_counters(path) && !(shell && is_ours(shell) && strstr(shell, "counters")))
-		return false;
-	return session_configured() && syscall(SYS_getcwd, here, sizeof(here)) > 0 &&
-	       !strncmp(here, buffer, write_prefix(buffer));
+/* A shell may have changed into the tree before it started this process. */
+__attribute__((constructor)) static void note_working_directory(void)
+{
+	const char *directory = getenv("PWD");
+
+	if (directory)
+		tree_note_directory(directory);
 }
 
 const char *tree_path(const char *path, char buffer[static TREE_PATH_SIZE])
 {
 	if (!path)
 		return path;
-	if (path[0] != '/') {
-		int cause = errno;
-
-		if (is_counter_here(path, buffer))
-			ask_daemon(true);
-		errno = cause;
-		return path;
-	}
+	/* Where a relative path starts is not worth finding out: a needless update does no harm. */
+	if (path[0] != '/' && visited && (among_counters || names_counters(path)))
+		ask_daemon(true);
 	if (!is_ours(path))
 		return path;
+	visited = true;
 	ask_daemon(names_counters(path));
 
 	size_t length = write_prefix(buffer);

@@ -11,6 +11,9 @@ enum {
 const char *tree_path(const char *path, char buffer[static TREE_PATH_SIZE]);
 #define IN_TREE(path) tree_path(path, (char[TREE_PATH_SIZE]){ 0 })
 
+/* Says that this has become the working directory. */
+void tree_note_directory(const char *path);
+
 /* The reverse, in place, for a path that libc has made. Takes NULL. */
 char *tree_hide(char *path);
 
