@@ -60,7 +60,7 @@ static struct sockaddr *address(struct sockaddr_storage *storage, const char *na
 	if (!strncmp(name, "ib:", 3) && inet_pton(AF_INET6, name + 3, &ib->sib_addr)) {
 		ib->sib_family = AF_IB;
 		ib->sib_pkey = 0xffff;
-		ib->sib_sid = htobe64(RDMA_IB_IP_PS_TCP | port);
+		ib->sib_sid = htobe64(number("service_space", RDMA_PS_TCP) << 16 | port);
 		ib->sib_sid_mask = UINT64_MAX;
 	} else if (inet_pton(AF_INET, name, &in->sin_addr)) {
 		in->sin_family = AF_INET;
