@@ -9,7 +9,6 @@
 enum {
 	IPV4_OFFSET = 12,
 	HOSTS_NETWORK = 0x7f01, /* the upper half of 127.1.0.0 */
-	ROCE_ADDRESS_GID = 1,
 };
 
 static const struct gid mapped_zero = { .raw = { [10] = 0xff, [11] = 0xff } };
@@ -157,7 +156,7 @@ struct subnet_port *ucma_default_port(const struct host *host)
 struct gid ucma_port_address(const struct subnet_port *port)
 {
 	if (fabric.options.link == SUBNET_ROCE)
-		return port->gids[ROCE_ADDRESS_GID];
+		return port->gids[port->gid_count - 1];
 	return map_ipv4(host_of_port(port)->address);
 }
 

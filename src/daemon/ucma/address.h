@@ -50,7 +50,7 @@ bool ucma_address_equal(const union ucma_address *a, const union ucma_address *b
 struct subnet_port *ucma_address_owner(const union ucma_address *address);
 /* The port that has the host's IPv4 address. */
 struct subnet_port *ucma_default_port(const struct host *host);
-/* The port's IPv4 address, or the address that --wire has given it. */
+/* The port's IPv4 address, or the one that --wire gave it; GID 0 on RoCE if it has neither. */
 struct gid ucma_port_address(const struct subnet_port *port);
 
 struct ucma_address_text ucma_address_format(const union ucma_address *address);
