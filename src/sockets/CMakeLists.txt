@@ -6,3 +6,4 @@ target_link_options(weft-sockets PRIVATE -Wl,-z,now)
 set_target_properties(weft-sockets PROPERTIES
 	LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/${WEFT_LIB}
 	BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/..)
+install(TARGETS weft-sockets LIBRARY DESTINATION ${WEFT_LIB})

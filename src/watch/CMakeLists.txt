@@ -11,3 +11,8 @@ target_link_libraries(weft-watch-command weft-watch)
 set_target_properties(weft-watch-command PROPERTIES OUTPUT_NAME weft-watch
 	RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/${WEFT_LIBEXEC}
 	BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/../../lib)
+
+install(TARGETS weft-watch LIBRARY DESTINATION lib)
+install(TARGETS weft-watch-command RUNTIME DESTINATION ${WEFT_LIBEXEC})
+install(FILES weft-watch.h DESTINATION include)
+install(FILES ${CMAKE_BINARY_DIR}/lib/pkgconfig/weft-watch.pc DESTINATION lib/pkgconfig)

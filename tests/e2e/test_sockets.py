@@ -1,0 +1,157 @@
+"""`weft sockets` does what the kernel's TCP does, on RDMA when both ends can."""
+
+import json
+import os
+import socket
+
+import pytest
+
+from harness import free_port
+from harness.sockets import PYTHON, Switch, script
+
+STRICT = "--require-rdma"
+SEEDS = range(1, 1 + int(os.environ.get("WEFT_SOCKETS_SEEDS", 1)))
+
+
+def scenarios(which):
+    return ["socket_scenarios", "127.1.0.1", which]
+
+
+def test_scenarios_give_the_kernels_results(each_path, sandbox):
+    switch = Switch(each_path, "h1")
+    assert switch.run(*scenarios("all")).output == sandbox.run(*scenarios("all")).output
+    assert switch.totals()["rdma_received"] > 40e6
+
+
+@pytest.mark.parametrize("options", [["--link", "roce"], ["--no-shortcut"]], ids=" ".join)
+def test_scenarios_give_the_same_with_rdma_required(sandbox, options):
+    switch = Switch(sandbox.fabric(*options), "h1", STRICT)
+    ours = switch.run(*scenarios("rdma"))
+    assert ours.output == sandbox.run(*scenarios("rdma")).output
+    assert ours.errors == ""
+    # Only exit_does_not_need_the_reader leaves a tail to the kernel.
+    assert switch.totals()["tcp_received"] < 128 << 10 < 40e6 < switch.totals()["rdma_received"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("use", ["owning", "sharing"])
+def test_random_calls_lose_and_repeat_nothing(each_path, use, seed):
+    options = [STRICT] if use == "owning" else []
+    servers, clients = Switch(each_path, "h1", *options), Switch(each_path, "h2", *options)
+    plan = ["127.1.0.1", seed, 25, use]
+    server = servers.start("socket_random", "serve", *plan)
+    client = clients.run("socket_random", server.wait_for(r"port (\d+)")[1], *plan)
+    for switch, process in [(clients, client), (servers, server.finish())]:
+        sent, received = map(int, process.wait_for(r"sent (\d+) received (\d+)").groups())
+        totals = switch.totals()
+        assert totals["rdma_received"] + totals["tcp_received"] == received
+        if use == "owning":
+            switch.assert_all_on_rdma(sent, received)
+        else:
+            assert totals["rdma_received"] and totals["returned_connections"]
+
+
+def start_peer(start, sandbox):
+    port = free_port()
+    return start(*script(sandbox, "peer.py"), port).wait_listening(port), port
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "localhost", "0.0.0.0", "::ffff:127.1.0.1", "h1"])
+def test_every_name_of_this_host_reaches_rdma(ib, sandbox, address):
+    _, port = start_peer(Switch(ib, "h1").start, sandbox)
+    clients = Switch(ib, "h1", STRICT)
+    clients.run(*script(sandbox, "echo.py"), address, port, 1, 1000)
+    clients.assert_all_on_rdma(1000, 1000)
+
+
+def test_the_ports_counters_agree_with_the_report(each_link, sandbox):
+    _, port = start_peer(Switch(each_link, "h1").start, sandbox)
+    clients = Switch(each_link, "h2")
+    clients.run(*script(sandbox, "echo.py"), "h1", port, 1, 1 << 22)
+    clients.assert_all_on_rdma(1 << 22, 1 << 22)
+    assert each_link.counters("h2")["port_xmit_data"] * 4 > 1 << 22
+
+
+@pytest.mark.parametrize("switched", ["client", "server"])
+def test_a_plain_peer_sees_no_extra_byte(ib, sandbox, switched):
+    switch = Switch(ib, "h2")
+    server, port = start_peer(switch.start if switched == "server" else sandbox.start, sandbox)
+    run = switch.run if switched == "client" else sandbox.run
+    run(*script(sandbox, "echo.py"), "127.1.0.2", port, 3, 500000)
+    if switched == "client":
+        [report] = switch.reports()
+        assert report["tcp_sent"] == report["tcp_received"] == 3 * 500001
+        assert (report["tcp_connections"], report["rdma_connections"]) == (3, 0)
+        assert report["tcp_reason"] == "the server did not ask for RDMA"
+
+
+def test_an_address_off_the_fabric_stays_on_tcp(ib, sandbox):
+    _, port = start_peer(Switch(ib, "h1").start, sandbox)
+    echo = [*script(sandbox, "echo.py"), "127.9.9.9", port, 1, 1000]
+    Switch(ib, "h2").run(*echo)
+    refused = Switch(ib, "h2", STRICT).run(*echo, status=1)
+    assert f"127.9.9.9:{port} must use RDMA, but RDMA has no route" in refused.errors
+
+
+def test_required_rdma_sends_nothing_to_a_plain_server(ib, sandbox):
+    with socket.create_server(("127.1.0.1", 0)) as listener:
+        listener.settimeout(30)
+        client = Switch(ib, "h2", STRICT).start(*script(sandbox, "echo.py"), "h1",
+                                                listener.getsockname()[1], 1, 10)
+        with listener.accept()[0] as connection:
+            connection.sendall(b"e")
+            assert "Protocol not supported" in client.finish(1).errors
+            with pytest.raises(ConnectionResetError):
+                connection.recv(1)
+    assert "the server did not ask for RDMA" in client.errors
+
+
+def test_required_rdma_takes_nothing_from_a_plain_client(ib, sandbox):
+    server, port = start_peer(Switch(ib, "h1", STRICT).start, sandbox)
+    sandbox.run(*script(sandbox, "echo.py"), "127.1.0.1", port, 1, 10, status=1)
+    server.wait_for("the client did not offer RDMA")
+    server.wait_for("Protocol not supported")
+
+
+@pytest.mark.parametrize("name", ["parent_and_child_take_turns", "stdio_on_a_socket"])
+def test_required_rdma_refuses_a_return_to_tcp(ib, name):
+    assert "must use RDMA, but" in Switch(ib, "h1", STRICT).run(*scenarios(name), status=1).errors
+
+
+BYPASS = """
+import ctypes, socket
+listener = socket.create_server(("127.1.0.1", 0))
+client = socket.create_connection(listener.getsockname())
+server = listener.accept()[0]
+server.send(b"a"), client.recv(1)
+ctypes.CDLL("libc.so.6").write(client.fileno(), b"behind its back", 15)
+server.recv(1)
+"""
+
+
+def test_a_write_that_bypasses_the_switch_is_an_error(ib):
+    assert "Protocol error" in Switch(ib, "h1").run(PYTHON, "-c", BYPASS, status=1).errors
+
+
+def test_a_connection_that_has_been_busy_keeps_under_256_kib(ib, sandbox):
+    _, port = start_peer(Switch(ib, "h1").start, sandbox)
+    client = Switch(ib, "h2", STRICT).run(*script(sandbox, "echo.py"), "h1", port, 200, 1 << 18)
+    assert int(client.wait_for(r"(\d+) KiB each")[1]) <= 256
+
+
+def test_it_brings_up_a_fabric_when_there_is_none(sandbox):
+    result = sandbox.run("weft", "sockets", "--fabric", "mine", STRICT, "--report", "-", "--",
+                         *scenarios("half_close"))
+    assert json.loads(result.errors)["rdma_connections"] == 2
+    assert sandbox.running_fabrics() == []
+
+
+@pytest.mark.parametrize("arguments, status, complaint", [
+    ([], 125, "give the program"),
+    (["--timeout", "5", "true"], 125, "with its unit"),
+    (["--timeout", "1ms", "true"], 125, "from 10ms"),
+    (["--report", "/nonexistent/file", "true"], 125, "No such file"),
+    (["--", "nonexistent"], 127, "command not found"),
+])
+def test_bad_command_lines(sandbox, arguments, status, complaint):
+    assert complaint in sandbox.run("weft", "sockets", *arguments, status=status).errors

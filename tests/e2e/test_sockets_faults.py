@@ -1,0 +1,137 @@
+"""Each failure reaches a socket's user as the errno that docs/sockets.md gives, and only those."""
+
+import json
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import free_port
+from harness.process import process_state
+from harness.sockets import Switch, script
+
+TIMEOUT = 0.4
+OPTIONS = ["--require-rdma", "--timeout", f"{TIMEOUT}s"]
+WAITERS = ["reader", "second reader", "writer", "epoll", "idle"]
+
+
+def start_victim(fabric, options=OPTIONS):
+    """The victim is on h1 and its peer on h2. Returns them once every thread has blocked."""
+    port = free_port()
+    peer = Switch(fabric, "h2", *options).start(*script(fabric.sandbox, "peer.py"), port)
+    peer.wait_listening(port).port = port
+    victim = Switch(fabric, "h1", *options).start(*script(fabric.sandbox, "victim.py"), "h2", port)
+    victim.wait_for("connected")
+    threads = list(Path(f"/proc/{victim.pid}/task").iterdir())
+    for _ in range(3):
+        victim.wait_until(lambda: all(process_state(thread.name) == "S" for thread in threads))
+    return victim, peer
+
+
+def assert_fails_with(victim, error):
+    victim.send("join")
+    results = json.loads(victim.finish().output.splitlines()[-1])
+    assert results.pop("afterwards") == [[None, "ENOTCONN", "EPIPE", "None"]] * 4
+    assert results == dict.fromkeys(WAITERS, error)
+
+
+@pytest.mark.parametrize("fault, error", [
+    ("crash h2", "ETIMEDOUT"),
+    ("power-off h2", "ETIMEDOUT"),
+    ("reboot h2", "ECONNRESET"),
+    ("link-down h2", "ETIMEDOUT"),
+    ("link-down h1", "ETIMEDOUT"),
+    ("qp-error h1", "ECONNABORTED"),
+    ("qp-error h2", "ECONNRESET"),
+    ("cq-overrun h1", "ENOBUFS"),
+    ("cq-overrun h2", "ECONNRESET"),
+    ("device-fatal h1", "ENODEV"),
+    ("device-remove h1", "ENODEV"),
+])
+def test_a_fault_wakes_everyone_with_its_errno(each_path, fault, error):
+    victim, _ = start_victim(each_path)
+    each_path.fault(fault)
+    assert_fails_with(victim, error)
+
+
+def test_a_crash_is_found_by_default_on_roce_too(roce):
+    victim, _ = start_victim(roce, ["--require-rdma"])
+    roce.fault("crash h2")
+    assert_fails_with(victim, "ETIMEDOUT")
+
+
+def test_a_killed_peer_is_no_end_of_file(each_path):
+    victim, peer = start_victim(each_path)
+    peer.kill()
+    assert_fails_with(victim, "ECONNRESET")
+
+
+def test_the_fabrics_death_is_a_device_failure(ib):
+    victim, peer = start_victim(ib)
+    peer.stop()
+    ib.kill_daemon()
+    assert_fails_with(victim, "ENODEV")
+
+
+@pytest.mark.parametrize("fault", ["qp-error h2", "cq-overrun h2"])
+def test_a_server_takes_new_clients_after_a_fault(ib, sandbox, fault):
+    victim, peer = start_victim(ib)
+    ib.fault(fault)
+    assert_fails_with(victim, "ECONNRESET")
+    Switch(ib, "h1", *OPTIONS).run(*script(sandbox, "echo.py"), "h2", peer.port, 2, 100000)
+
+
+def test_a_write_and_close_over_a_dead_link_are_not_delivered_by_tcp(ib, sandbox):
+    program = """
+import socket, sys
+connection = socket.create_connection(("h2", int(sys.argv[1])))
+connection.send(b"e"), connection.recv(1)
+print("connected", flush=True), input()
+connection.send(b"lost"), connection.close()
+"""
+    port = free_port()
+    peer = Switch(ib, "h2", "--timeout", "off").start(*script(sandbox, "peer.py"), port)
+    peer.wait_listening(port)
+    client = Switch(ib, "h1", *OPTIONS).start("/usr/bin/python3", "-c", program, port)
+    client.wait_for("connected")
+    ib.fault("link-down h2")
+    client.send()
+    client.finish()
+    peer.wait_for("timed out")
+
+
+def assert_no_alarm(victim):
+    time.sleep(4 * TIMEOUT)
+    victim.finish()
+
+
+def test_a_stopped_peer_is_no_alarm(ib):
+    victim, peer = start_victim(ib)
+    peer.stop()
+    assert_no_alarm(victim)
+
+
+def test_having_been_stopped_is_no_alarm(ib):
+    victim, _ = start_victim(ib)
+    victim.stop()
+    time.sleep(2 * TIMEOUT)
+    victim.resume()
+    assert_no_alarm(victim)
+
+
+def test_busy_cores_are_no_alarm(ib, sandbox):
+    victim, _ = start_victim(ib)
+    for _ in range(2):
+        sandbox.start("timeout", 3, "sh", "-c", "while :; do :; done")
+    assert_no_alarm(victim)
+
+
+def test_one_percent_loss_is_no_alarm_and_loses_no_byte(each_link, sandbox):
+    victim, peer = start_victim(each_link)
+    echo = Switch(each_link, "h1", *OPTIONS).start(*script(sandbox, "echo.py"), "h2", peer.port, 1,
+                                                   1 << 21)
+    echo.wait_for("round 1")
+    each_link.fault("lossy h2 drop=1%")
+    echo.send()
+    assert_no_alarm(victim)
+    echo.finish().wait_for("round 2")
