@@ -67,13 +67,14 @@ def is_listening(port: int) -> bool:
 
 
 @contextmanager
-def serving(command: Command, port: int) -> Iterator[None]:
+def serving(command: Command, port: int,
+            listens: Callable[[int], bool] = is_listening) -> Iterator[None]:
     """Runs a server, pinned, from when it listens on the TCP port until the block ends."""
     words = [str(word) for word in pinned(0, command)]
     with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             deadline = time.monotonic() + TIMEOUT
-            while not is_listening(port):
+            while not listens(port):
                 if server.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError(f"{' '.join(words)} did not listen")
                 time.sleep(0.005)

@@ -15,6 +15,7 @@ MAX_LINES = 800
 LAYERS = ["proto", "ipc", "transport", "cm", "subnet", "daemon", "cli"]
 MAY_INCLUDE = {name: LAYERS[: i + 1] for i, name in enumerate(LAYERS)} | {
     "preload": ["proto", "ipc", "preload"],
+    "cli": [*LAYERS, "watch"],
     "watch": ["watch"],
     "sockets": ["watch", "sockets"],
 }

@@ -48,7 +48,8 @@ int main(int argc, char **argv)
 	if (argc < 3)
 		errx(2, "usage: idle_sockets PORT COUNT [SERVER]");
 	const char *server = argv[3];
-	struct sockaddr_in address = { AF_INET, htons(atoi(argv[1])),
+	struct sockaddr_in address = { AF_INET,
+				       htons(atoi(argv[1])),
 				       { inet_addr(server ?: "127.1.0.1") } };
 	int count = atoi(argv[2]), listener = socket(AF_INET, SOCK_STREAM, 0);
 	double before = resident_kib();

@@ -1,6 +1,7 @@
 #include "cli/watch.h"
 
 #include <errno.h>
+#include <math.h>
 #include <unistd.h>
 
 #include "cli/command.h"
@@ -28,7 +29,7 @@ unsigned watch_parse_timeout(const char *text)
 	if (!(ms >= WEFT_WATCH_MIN_TIMEOUT_MS && ms <= WEFT_WATCH_MAX_TIMEOUT_MS))
 		fail_usage("--timeout %s: it must be from %dms to %ds", text,
 			   WEFT_WATCH_MIN_TIMEOUT_MS, WEFT_WATCH_MAX_TIMEOUT_MS / 1000);
-	return ms + 0.5;
+	return lround(ms);
 }
 
 void watch_ensure_device(void)

@@ -299,18 +299,9 @@ EXPORT ssize_t splice(int from, off64_t *from_offset, int to, off64_t *to_offset
 
 EXPORT FILE *fdopen(int fd, const char *mode)
 {
-	struct call call;
-
 	hand_back(fd, "it was given to stdio");
-	/* fclose() will free the number unseen. */
-	if (is_transferred(fd)) {
-		if (!transfer_may_send(fd))
-			return NULL;
-		call_begin(&call);
-		if (kind_of(fd) > KIND_SWITCHED)
-			descriptor_release(fd, true);
-		call_end(&call);
-	}
+	if (is_transferred(fd) && !transfer_may_send(fd))
+		return NULL;
 	return NEXT(fdopen)(fd, mode);
 }
 

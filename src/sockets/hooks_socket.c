@@ -327,6 +327,15 @@ EXPORT int close(int fd)
 	return -1;
 }
 
+EXPORT int fclose(FILE *file)
+{
+	int saved_errno = errno;
+
+	prepare_close(fileno(file));
+	errno = saved_errno;
+	return NEXT(fclose)(file);
+}
+
 EXPORT int close_range(unsigned first, unsigned last, int flags)
 {
 	if (inside || first > last || (flags & ~CLOSE_RANGE_UNSHARE))

@@ -16,7 +16,7 @@
 
 #define EXPORT __attribute__((visibility("default")))
 /* Exports `name` as another name of a hook. */
-#define ALIAS(name, hook) EXPORT extern __typeof__(hook) name __attribute__((alias(#hook)))
+#define ALIAS(name, hook) EXPORT extern __typeof__(hook)(name) __attribute__((alias(#hook)))
 
 void *libc_find(void *_Atomic *cache, const char *name);
 
@@ -24,7 +24,8 @@ void *libc_find(void *_Atomic *cache, const char *name);
 #define NEXT(name)                                                                                 \
 	__extension__({                                                                            \
 		static void *_Atomic next_;                                                        \
-		(__typeof__(&name))(next_ ?: libc_find(&next_, #name));                            \
+		void *known_ = next_;                                                              \
+		(__typeof__(&(name)))(known_ ?: libc_find(&next_, #name));                         \
 	})
 
 /* glibc's answer to a failed check of _FORTIFY_SOURCE. */

@@ -29,7 +29,10 @@ static sigset_t held;
 
 void *libc_find(void *_Atomic *cache, const char *name)
 {
-	return *cache = dlsym(RTLD_NEXT, name);
+	void *function = dlsym(RTLD_NEXT, name);
+
+	*cache = function;
+	return function;
 }
 
 uint64_t now(void)
@@ -148,6 +151,7 @@ static void quote_program(char *text, size_t size)
 void write_report(void)
 {
 	const struct counters *c = &counters;
+	const char *reason = c->tcp_reason;
 	char program[128];
 	int fd = STDERR_FILENO;
 
@@ -171,7 +175,7 @@ void write_report(void)
 		", \"tcp_reason\": \"%s\"}\n",
 		getpid(), program, c->rdma_connections, c->tcp_connections, c->returned_connections,
 		c->failed_connections, c->rdma_sent, c->rdma_received, c->tcp_sent, c->tcp_received,
-		c->copies_sent, c->tcp_reason ?: "");
+		c->copies_sent, reason ?: "");
 	if (fd != STDERR_FILENO)
 		close(fd);
 	memset(&counters, 0, sizeof(counters));

@@ -20,6 +20,7 @@ static struct service {
 	int bell;
 	uint64_t wakes_at; /* 0 while it is awake */
 	bool ticking;
+	bool tick_wanted; /* since the last one */
 	uint64_t polls_seen;
 	LIST_HEAD(, connection) timed;
 } service = { .epoll = -1, .bell = -1 };
@@ -53,7 +54,7 @@ void service_start_ticking(void)
 {
 	if (!service.ticking)
 		wake_by(0);
-	service.ticking = true;
+	service.ticking = service.tick_wanted = true;
 }
 
 static void take_anchor_event(int fd, int events)
@@ -126,7 +127,8 @@ static void plan_completions(void)
 	service.polls_seen = program_polls_made;
 	if (waiters_need_events() || epoll_needs_events() || (backlogged_links && !program_polls))
 		devices_arm();
-	service.ticking = program_polls && (backlogged_links || service.ticking);
+	service.ticking = program_polls && (backlogged_links || service.tick_wanted);
+	service.tick_wanted = false;
 }
 
 static int plan_sleep(void)
