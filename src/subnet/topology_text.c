@@ -384,7 +384,7 @@ static bool read_line(struct reader *reader)
 	return read_other(reader);
 }
 
-/* Tabs, other blanks and control characters become spaces, so that none reaches a terminal. */
+/* Drops the colours of a terminal's log. Blanks and other control characters become spaces. */
 static char *clean_line(const char *bytes, size_t length)
 {
 	char *line = g_utf8_make_valid(bytes, length);
@@ -394,6 +394,11 @@ static char *clean_line(const char *bytes, size_t length)
 		gunichar character = g_utf8_get_char(in);
 
 		next = g_utf8_next_char(in);
+		if (g_str_has_prefix(in, "\033[")) {
+			next += 1 + strspn(next + 1, G_CSET_DIGITS ";");
+			next += g_ascii_isalpha(*next);
+			continue;
+		}
 		if (g_unichar_iscntrl(character) || g_unichar_isspace(character) ||
 		    character == 0xfeff)
 			*out++ = ' ';

@@ -37,6 +37,7 @@ static void saved_forms_read_like_the_clean_one(void **state)
 	static const char *const changes[][2] = {
 		{ "\n", "\r\n" },
 		{ "\n", "\r" },
+		{ "\n", "\033[0m\n\033[1;32m" },
 		{ "\n", " \t\n\n  " },
 		{ " ", "\xc2\xa0" },
 		{ "Switch", "\xef\xbb\xbfSWITCH" },
@@ -65,13 +66,13 @@ static void nodes_are_named_after_their_descriptions(void **state)
 	struct topology *topology = topology_of("Ca 1 \"a\" # \"n10 HCA-1\"\n"
 						"Ca 1 \"b\" # \"n2 HCA-2\"\n"
 						"Switch 1 \"c\" # \"MF0;core:SB7800/U1\" lid 7\n"
-						"Ca 1 \"d\" # \"n2 \"first\" \033[0m\"\n"
+						"Ca 1 \"d\" # \"n2 \"first\" \a!\"\n"
 						"Ca 1 \"n2-2\"\n"
 						"Ca 1 \"e\" # \"\"\n");
 
 	for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
 		assert_string_equal(topology->nodes[i]->name, names[i]);
-	assert_string_equal(topology->nodes[1]->description, "n2 \"first\"  [0m");
+	assert_string_equal(topology->nodes[1]->description, "n2 \"first\"  !");
 	assert_int_equal(topology->nodes[5]->ports[0].lid, 7);
 	topology_free(topology);
 }

@@ -1,0 +1,43 @@
+"""--topology and `weft topology`. tests/unit/test_topology.c has the forms of the file."""
+
+from harness.subnet import topology_file
+
+
+def test_a_cluster_keeps_its_names_and_lids(sandbox):
+    fabric = sandbox.fabric("--topology", topology_file(sandbox, "cluster"))
+    hosts = [(host["name"], [port["lid"] for port in host["ports"]])
+             for host in fabric.status()["hosts"]]
+    assert hosts == [("node1", [17, 18]), ("node2", [5, 0]), ("node10", [40])]
+
+
+def test_a_second_port_carries_data(sandbox):
+    fabric = sandbox.fabric("--topology", topology_file(sandbox, "cluster"))
+    fabric.fault("link-down node1:1")
+    server, client = fabric.run_pair("ibv_rc_pingpong", "-i", 2, "-c", hosts=("node1", "node1"))
+    assert "LID 0x0012" in client.output and "1000 iters" in client.output
+
+
+def test_printed_text_reads_back(sandbox, link):
+    text = sandbox.fabric("--hosts", 40, "--link", link).weft("topology").output
+    saved = sandbox.write("saved.topo", "Our cluster\r\n\r\n" + text.replace("\n", "\r\n"))
+    assert sandbox.fabric("--topology", saved, "--link", link).weft("topology").output == text
+
+
+def test_a_wrong_file_is_refused_with_its_line(sandbox):
+    sandbox.write("bad.topo", 'Switch 8 "s1"\n[1] "h1"[1]\n[2] "h2"[1]\n\nCa 1 "h1"\n')
+    refused = sandbox.run("weft", "run", "--topology", "bad.topo", "--", "true", status=125)
+    assert "bad.topo:3:" in refused.errors and 'defines "h2"' in refused.errors
+    assert sandbox.running_fabrics() == []
+
+
+def test_the_picture_shows_link_states(sandbox):
+    cabling = sandbox.write("odd.topo", 'Switch 4 "a" # "graph"\n[1] "b"[1]\n[2] "c"[1]\n'
+                            'Ca 1 "b" # "x\\"]; <b>"\nCa 1 "c" # "7.up"\n')
+    fabric = sandbox.fabric("--topology", cabling)
+    fabric.fault("link-down graph:2")
+    assert fabric.weft("topology").output.count("(down)") == 2
+    picture = sandbox.write("fabric.dot", fabric.weft("topology", "--dot").output)
+    drawn = sandbox.run("dot", "-Tplain", picture).output.splitlines()
+    assert sum(line.startswith("node ") for line in drawn) == 3
+    assert sorted(line.split()[-1] for line in drawn if line.startswith("edge ")) == [
+        "darkgreen", "red"]
