@@ -15,6 +15,7 @@ struct client {
 
 	/* Each module's own. */
 	struct adapter_client *adapter;
+	bool asking; /* see adapter_set_asking() */
 	struct client_faults *faults;
 };
 

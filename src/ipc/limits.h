@@ -9,7 +9,7 @@ enum {
 	LIMIT_SGE = 32,
 	LIMIT_INLINE = 1024,
 	LIMIT_CQ = 1 << 16,
-	LIMIT_CQE = 1 << 20,
+	LIMIT_CQE = (1 << 20) - 1,
 	LIMIT_MR = 1 << 17,
 	LIMIT_MW = 1 << 16,
 	LIMIT_PD = 1 << 16,
@@ -20,6 +20,7 @@ enum {
 	LIMIT_MCAST_GROUPS = 1024,
 	LIMIT_MCAST_QPS = 256,
 	LIMIT_DEVICE_MEMORY = 1 << 20,
+	LIMIT_HANDLES = 1 << 20, /* objects of all kinds in one process */
 	LOCAL_CA_ACK_DELAY = 15,
 	COMPLETION_VECTORS = 4,
 };

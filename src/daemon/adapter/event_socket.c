@@ -1,0 +1,148 @@
+#include "daemon/adapter/event_socket.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/*
+ * Past this many, a record joins an equal one that is waiting, whatever came between. So a program
+ * that never reads costs one entry for each object and type, and loses no event.
+ */
+enum {
+	ORDERED_BACKLOG = 4096
+};
+
+struct waiting {
+	struct event_record record;
+	uint64_t count;
+};
+
+struct event_socket {
+	ev_io writable;
+	int program_end;
+	GQueue backlog;	    /* of struct waiting */
+	GHashTable *merged; /* those past ORDERED_BACKLOG, as a set */
+};
+
+static guint waiting_hash(const void *key)
+{
+	const struct event_record *record = key;
+
+	return g_int64_hash(&record->cookie) + record->type;
+}
+
+static gboolean waiting_equal(const void *a, const void *b)
+{
+	return !memcmp(a, b, sizeof(struct event_record));
+}
+
+static bool try_send(const struct event_socket *socket, const struct event_record *record)
+{
+	return send(socket->writable.fd, record, sizeof(*record), MSG_DONTWAIT | MSG_NOSIGNAL) >
+		       0 ||
+	       errno != EAGAIN;
+}
+
+static void forget(struct event_socket *socket, GList *link)
+{
+	if (g_hash_table_lookup(socket->merged, link->data) == link->data)
+		g_hash_table_remove(socket->merged, link->data);
+	g_free(link->data);
+	g_queue_delete_link(&socket->backlog, link);
+}
+
+static void send_backlog(struct event_socket *socket)
+{
+	struct waiting *waiting;
+
+	while ((waiting = g_queue_peek_head(&socket->backlog)) &&
+	       try_send(socket, &waiting->record))
+		if (!--waiting->count)
+			forget(socket, socket->backlog.head);
+	if (waiting)
+		ev_io_start(EV_DEFAULT, &socket->writable);
+	else
+		ev_io_stop(EV_DEFAULT, &socket->writable);
+}
+
+static void on_writable(struct ev_loop *loop, ev_io *watcher, int events)
+{
+	send_backlog(container_of(watcher, struct event_socket, writable));
+}
+
+struct event_socket *event_socket_new(void)
+{
+	struct event_socket *socket;
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
+		return NULL;
+	socket = g_new0(struct event_socket, 1);
+	ev_io_init(&socket->writable, on_writable, ends[0], EV_WRITE);
+	socket->program_end = ends[1];
+	socket->merged = g_hash_table_new(waiting_hash, waiting_equal);
+	return socket;
+}
+
+void event_socket_free(struct event_socket *socket)
+{
+	ev_io_stop(EV_DEFAULT, &socket->writable);
+	close(socket->writable.fd);
+	close(socket->program_end);
+	g_hash_table_unref(socket->merged);
+	g_queue_clear_full(&socket->backlog, g_free);
+	g_free(socket);
+}
+
+int event_socket_program_end(const struct event_socket *socket)
+{
+	return socket->program_end;
+}
+
+static struct waiting *new_waiting(struct event_record record)
+{
+	return g_memdup2(&(struct waiting){ record, 1 }, sizeof(struct waiting));
+}
+
+void event_socket_send(struct event_socket *socket, struct event_source *source,
+		       struct event_record record)
+{
+	bool merges = socket->backlog.length >= ORDERED_BACKLOG;
+	struct waiting *waiting = merges ? g_hash_table_lookup(socket->merged, &record) : NULL;
+
+	if (source)
+		source->sent++;
+	if (waiting) {
+		waiting->count++;
+	} else if (socket->backlog.length || !try_send(socket, &record)) {
+		waiting = new_waiting(record);
+		g_queue_push_tail(&socket->backlog, waiting);
+		if (merges)
+			g_hash_table_add(socket->merged, waiting);
+		ev_io_start(EV_DEFAULT, &socket->writable);
+	}
+}
+
+uint32_t event_socket_withdraw(struct event_socket *socket, struct event_source *source,
+			       uint64_t cookie, uint32_t acknowledged)
+{
+	struct event_record record;
+	GList *next;
+
+	if (source->sent == acknowledged)
+		return acknowledged;
+	next = socket->backlog.head;
+	while (recv(socket->program_end, &record, sizeof(record), MSG_DONTWAIT) == sizeof(record))
+		g_queue_insert_before(&socket->backlog, next, new_waiting(record));
+	for (GList *link = socket->backlog.head; link; link = next) {
+		const struct waiting *waiting = link->data;
+
+		next = link->next;
+		if (waiting->record.cookie == cookie) {
+			source->sent -= waiting->count;
+			forget(socket, link);
+		}
+	}
+	send_backlog(socket);
+	return source->sent;
+}

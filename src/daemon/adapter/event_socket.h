@@ -1,0 +1,26 @@
+/*
+ * The socket that carries a context's async events, or a channel's completion events. The daemon
+ * keeps the program's end too, to take back the events of an object that is destroyed.
+ */
+#pragma once
+
+#include "daemon/adapter/object.h"
+
+/* NULL if descriptors have run out. */
+struct event_socket *event_socket_new(void);
+void event_socket_free(struct event_socket *socket);
+int event_socket_program_end(const struct event_socket *socket);
+
+/* Never blocks: what the socket has no room for waits here. `source` may be NULL. */
+void event_socket_send(struct event_socket *socket, struct event_source *source,
+		       struct event_record record);
+/* Takes back an object's unread events, and returns how many the program has read. */
+uint32_t event_socket_withdraw(struct event_socket *socket, struct event_source *source,
+			       uint64_t cookie, uint32_t acknowledged);
+
+/* Sends an async event to an object's context. */
+static inline void object_raise(struct object *object, enum ibv_event_type type)
+{
+	event_socket_send(object->context->events, &object->async,
+			  (struct event_record){ object->cookie, type });
+}

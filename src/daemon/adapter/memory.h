@@ -1,0 +1,24 @@
+/* The engine's access to programs' memory. A failure is remembered in the QP. */
+#pragma once
+
+#include "daemon/adapter/queues.h"
+
+/* memory.c */
+
+int memory_check(struct transport *transport, const struct memory_ref *ref);
+int memory_read(struct transport *transport, const struct memory_ref *ref, void *to);
+int memory_write(struct transport *transport, const struct memory_ref *ref, const void *from);
+int memory_atomic(struct transport *transport, const struct memory_ref *ref,
+		  const uint64_t *compare, uint64_t swap_add, uint64_t *original);
+/* A copy through the process's handle has failed. Returns -EFAULT. */
+int memory_fault(struct qp *qp, struct adapter_client *owner);
+
+/*
+ * stage.c: adjacent packets are written with one call. Nothing stays staged once the engine has
+ * settled, so no key is revoked between the check and the copy.
+ */
+
+void stage_add(struct qp *qp, uint64_t address, const void *from, uint32_t length);
+void stage_land(void);
+int stage_flush(struct transport *transport, bool ends_write);
+void stage_forget(struct qp *qp);

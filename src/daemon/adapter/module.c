@@ -1,0 +1,159 @@
+/* The adapters as a module of the daemon, and the dispatch of verbs. */
+#include "daemon/module.h"
+
+#include <errno.h>
+
+#include "daemon/adapter/explain.h"
+#include "daemon/adapter/handlers.h"
+#include "daemon/adapter/network.h"
+
+enum {
+	CONTEXT = 1 << OBJECT_CONTEXT,
+	PD = 1 << OBJECT_PD,
+	XRCD = 1 << OBJECT_XRCD,
+	CQ = 1 << OBJECT_CQ,
+	SRQ = 1 << OBJECT_SRQ,
+	QP = 1 << OBJECT_QP,
+	ANY_QP = QP | 1 << OBJECT_XRC_QP,
+};
+
+static int verb_pass(struct verb *verb)
+{
+	return 0;
+}
+
+static int verb_report(struct verb *verb)
+{
+	explain_report(verb);
+	return 0;
+}
+
+static const struct operation {
+	const char *name; /* NULL for the library's own requests, which no fault fails */
+	int (*handler)(struct verb *verb);
+	unsigned int kinds; /* that the handle may name; 0 if there is none */
+} operations[VERBS_OPS] = {
+	[VERBS_JOIN] = { NULL, verb_join },
+	[VERBS_MAP_SEGMENT] = { NULL, verb_map_segment },
+	[VERBS_OPEN] = { "ibv_open_device", verb_open },
+	[VERBS_DESTROY] = { NULL, verb_destroy, ~0U },
+	[VERBS_QUERY_DEVICE] = { "ibv_query_device", verb_query_device, CONTEXT },
+	[VERBS_QUERY_PORT] = { "ibv_query_port", verb_query_port, CONTEXT },
+	[VERBS_ALLOC_PD] = { "ibv_alloc_pd", verb_alloc_pd, CONTEXT | PD },
+	[VERBS_OPEN_XRCD] = { "ibv_open_xrcd", verb_open_xrcd, CONTEXT },
+	[VERBS_REG_MR] = { "ibv_reg_mr", verb_reg_mr, PD },
+	[VERBS_REREG_MR] = { "ibv_rereg_mr", verb_rereg_mr, 1 << OBJECT_MR },
+	[VERBS_ALLOC_MW] = { "ibv_alloc_mw", verb_alloc_mw, PD },
+	[VERBS_ALLOC_DM] = { "ibv_alloc_dm", verb_alloc_dm, CONTEXT },
+	[VERBS_CREATE_AH] = { "ibv_create_ah", verb_create_ah, PD },
+	[VERBS_CREATE_CHANNEL] = { "ibv_create_comp_channel", verb_create_channel, CONTEXT },
+	[VERBS_CREATE_CQ] = { "ibv_create_cq", verb_create_cq, CONTEXT },
+	[VERBS_RESIZE_CQ] = { "ibv_resize_cq", verb_resize_cq, CQ },
+	[VERBS_SETTLE_CQ] = { NULL, verb_settle_cq, CQ },
+	[VERBS_CREATE_SRQ] = { "ibv_create_srq", verb_create_srq, PD },
+	[VERBS_MODIFY_SRQ] = { "ibv_modify_srq", verb_modify_srq, SRQ },
+	[VERBS_QUERY_SRQ] = { "ibv_query_srq", verb_query_srq, SRQ },
+	[VERBS_CREATE_QP] = { "ibv_create_qp", verb_create_qp, PD | XRCD },
+	[VERBS_OPEN_QP] = { "ibv_open_qp", verb_open_qp, XRCD },
+	[VERBS_MODIFY_QP] = { "ibv_modify_qp", verb_modify_qp, ANY_QP },
+	[VERBS_QUERY_QP] = { "ibv_query_qp", verb_query_qp, ANY_QP },
+	[VERBS_ATTACH_MCAST] = { "ibv_attach_mcast", verb_attach_mcast, QP },
+	[VERBS_DETACH_MCAST] = { "ibv_detach_mcast", verb_detach_mcast, QP },
+	[VERBS_ROUTE] = { NULL, verb_route, QP },
+	[VERBS_GIVE_HANDLE] = { NULL, verb_give_handle },
+	[VERBS_GET_HANDLE] = { NULL, verb_get_handle },
+	[VERBS_ASK] = { NULL, verb_pass },
+	[VERBS_REPORT] = { NULL, verb_report },
+};
+
+static const char *name_of(struct verb *verb)
+{
+	struct verbs_request *request = &verb->request;
+
+	if (request->op == VERBS_DESTROY)
+		return object_destroy_verb(verb->object->kind);
+	if (request->op != VERBS_ASK && request->op != VERBS_REPORT)
+		return operations[request->op].name;
+	request->report.call[sizeof(request->report.call) - 1] = '\0';
+	request->report.reason[sizeof(request->report.reason) - 1] = '\0';
+	return request->report.call;
+}
+
+static int injected_error(const struct verb *verb)
+{
+	int error = 0;
+
+	if (!verb->name || verb->request.op == VERBS_REPORT)
+		return 0;
+	for (const struct module *module = first_module; module && !error; module = module->next)
+		if (module->fail_call)
+			error = module->fail_call(verb->client, verb->name);
+	return error;
+}
+
+static int perform(struct verb *verb)
+{
+	enum verbs_op op = verb->request.op;
+	const struct operation *operation = &operations[op];
+	int error;
+
+	if (operation->kinds) {
+		verb->object = object_at(verb->owner, verb->request.handle);
+		if (!verb->object || !(operation->kinds & (1U << verb->object->kind)))
+			return -EINVAL;
+		if (verb->object->context->failed && operation->name && op != VERBS_DETACH_MCAST)
+			return -EIO;
+	}
+	verb->name = name_of(verb);
+	error = injected_error(verb);
+	return error ? -error : operation->handler(verb);
+}
+
+static void serve(struct client *client, struct message *message)
+{
+	struct verb verb = { client, client->adapter, message, .fd = -1 };
+	int status;
+
+	if (message->length == sizeof(verb.request))
+		memcpy(&verb.request, message->body, sizeof(verb.request));
+	if (message->length != sizeof(verb.request) || verb.request.op >= VERBS_OPS ||
+	    (!client->adapter && verb.request.op != VERBS_JOIN)) {
+		client_fail(client, "it sent a malformed verbs request");
+		return;
+	}
+	status = perform(&verb);
+	client_reply(client, status, &verb.reply, sizeof(verb.reply), &verb.fd,
+		     !status && verb.fd >= 0);
+}
+
+static void harvest_counters(void)
+{
+	qps_foreach(gates_harvest);
+}
+
+static void follow_port_mtu(struct qp *qp)
+{
+	if (qp->transport.type == IBV_QPT_UD && qp_port(qp) &&
+	    transport_mtu(&qp->transport) != 128U << qp_port(qp)->mtu) {
+		gates_close(qp);
+		transport_set_datagram_mtu(&qp->transport, qp_port(qp)->mtu);
+	}
+}
+
+static void port_changed(struct subnet_port *port, unsigned int changes)
+{
+	if (changes & PORT_CHANGED_OTHER)
+		qps_foreach(follow_port_mtu);
+	contexts_port_changed(port, changes);
+}
+
+static void stop(void)
+{
+	network_stop();
+	process_stop_all();
+}
+
+MODULE(adapter, .order = ORDER_ADAPTER, .stop = stop, .client_gone = process_leave, .verbs = serve,
+       .port_changed = port_changed, .routes_changing = adapter_close_gates,
+       .harvest_counters = harvest_counters, .intercept_mad = network_take_mad,
+       .client_status = adapter_client_status);

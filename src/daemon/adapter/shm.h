@@ -1,0 +1,44 @@
+/*
+ * Shared memory. A segment is a sealed memfd, so no process can shrink it under the daemon. Each
+ * process's queues are blocks in an arena of a few large segments, of which only touched pages
+ * exist.
+ */
+#pragma once
+
+#include <glib.h>
+
+#include "ipc/verbs.h"
+
+struct segment {
+	uint64_t id;
+	int fd;
+	uint8_t *base;
+	size_t size;
+	bool writable; /* by programs */
+};
+
+struct block {
+	struct arena *arena;
+	struct shm_ref ref;
+	void *memory;
+	size_t size;
+	unsigned int references;
+};
+
+/* NULL if memory or descriptors have run out. */
+struct segment *segment_new(size_t size, bool writable);
+void segment_free(struct segment *segment);
+struct segment *segment_find(uint64_t id);
+
+struct arena *arena_new(void);
+/*
+ * Its owner has gone; it lasts as long as its blocks. Unless `discard`, what is in them stays for
+ * a process that still has them mapped.
+ */
+void arena_close(struct arena *arena, bool discard);
+
+/* Zeroed, with one reference; or NULL. */
+struct block *block_new(struct arena *arena, size_t size);
+struct block *block_hold(struct block *block);
+/* Takes NULL. */
+void block_put(struct block *block);

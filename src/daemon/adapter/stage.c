@@ -1,0 +1,65 @@
+#include "daemon/adapter/memory.h"
+
+static struct {
+	struct qp *qp;
+	struct adapter_client *owner;
+	uint64_t address;
+	uint32_t length;
+	uint8_t bytes[TRANSPORT_BURST];
+} stage;
+
+/* Programs poll on a WRITE's last bytes, so with `tail_last` its last word has a call of its own.
+ */
+static void land(bool tail_last)
+{
+	uint32_t tail =
+		tail_last ? MIN(stage.length, (stage.address + stage.length - 1) % 8 + 1) : 0;
+	uint32_t body = stage.length - tail;
+	const struct client *client;
+
+	if (!stage.length)
+		return;
+	client = stage.owner->client;
+	if ((body && client_write_memory(client, stage.address, stage.bytes, body)) ||
+	    (tail && client_write_memory(client, stage.address + body, stage.bytes + body, tail)))
+		stage.qp->stage_error = memory_fault(stage.qp, stage.owner);
+	stage.length = 0;
+}
+
+void stage_land(void)
+{
+	land(false);
+}
+
+void stage_add(struct qp *qp, uint64_t address, const void *from, uint32_t length)
+{
+	if (stage.qp != qp || stage.owner != qp_owner(qp) ||
+	    stage.address + stage.length != address || length > sizeof(stage.bytes) - stage.length)
+		stage_land();
+	if (!stage.length) {
+		stage.qp = qp;
+		stage.owner = qp_owner(qp);
+		stage.address = address;
+	}
+	memcpy(stage.bytes + stage.length, from, length);
+	stage.length += length;
+}
+
+int stage_flush(struct transport *transport, bool ends_write)
+{
+	struct qp *qp = qp_of(transport);
+	int error;
+
+	if (stage.qp == qp)
+		land(ends_write);
+	error = qp->stage_error;
+	qp->stage_error = 0;
+	return error;
+}
+
+void stage_forget(struct qp *qp)
+{
+	if (stage.qp == qp)
+		stage.length = 0;
+	qp->stage_error = 0;
+}

@@ -1,0 +1,201 @@
+/*
+ * A completion queue in shared memory: a ring of slots, and a byte ring for SEND payloads that
+ * the consumer copies into the receive buffer when it polls.
+ *
+ * Peers, the owner and the daemon all push under the lock in `tail`, which also guards the receive
+ * queues that complete here. The daemon takes the lock from a holder that does not let go. The
+ * holder's compare-and-swap on its slot's word decides whether its push happened: the daemon
+ * either finishes the push for it, or makes the slot void. A loser may still scribble on the slot
+ * and the byte ring, so both stay out of use until it has left its call.
+ *
+ * Every index read from here is masked before use: any process that maps the ring can write it.
+ */
+#pragma once
+
+#include <assert.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+	CQ_POSITION_MASK = (1 << 24) - 1,
+	CQ_SLOT_PAYLOAD = 24,
+	CQ_UNIT = 64, /* cursors count the byte ring in these */
+	CQ_UNITS = 1 << 16,
+	CQ_MAX_PAYLOAD = 1 << 20,
+	CQ_MAX_VOID = 64,
+	/* Posters have the ids from 1 up to this one, which is the daemon's. */
+	POSTER_DAEMON = (1 << 22) - 1,
+};
+
+/* A slot's word is a position above one of these. */
+enum slot_kind {
+	SLOT_FULL = 1,
+	SLOT_VOID, /* lost by a poster that may still write to it */
+	SLOT_SKIP, /* holds nothing, and is safe to use on the next lap */
+};
+
+enum cqe_flag {
+	CQE_RECEIVE = 1 << 0,
+	CQE_SOLICITED = 1 << 1,
+	CQE_IN_SLOT = 1 << 2, /* the payload has yet to be copied from there */
+	CQE_IN_RING = 1 << 3,
+	CQE_NO_GRH = 1 << 4, /* the payload belongs GRH_SIZE bytes into the buffer */
+	CQE_BY_ENGINE = 1 << 5,
+};
+
+struct cqe {
+	uint32_t queue;	  /* the handle of the QP or SRQ that held the request */
+	uint32_t ordinal; /* of the request in that queue */
+	uint32_t qpn;
+	uint32_t byte_len;
+	uint32_t imm;
+	uint32_t source; /* SL above the source QP's 24 bits */
+	uint16_t wqe;	 /* a receive's slot in its queue */
+	uint16_t cursor; /* the end of the byte ring's payloads, this entry's included */
+	uint16_t slid;
+	uint8_t path_bits;
+	uint8_t opcode;
+	uint8_t status;
+	uint8_t vendor_err;
+	uint8_t wc_flags;
+	uint8_t flags;
+	union __attribute__((packed)) {
+		uint8_t payload[CQ_SLOT_PAYLOAD];
+		struct __attribute__((packed)) {
+			uint64_t wr_id; /* of a send */
+			uint64_t timestamp;
+		};
+	};
+};
+
+struct cq_slot {
+	_Alignas(64) _Atomic uint32_t word;
+	struct cqe cqe;
+};
+static_assert(sizeof(struct cq_slot) == 64, "a slot is one cache line");
+
+enum cq_arm {
+	CQ_ARM_SOLICITED = 1,
+	CQ_ARM_ANY = 2,
+	CQ_ARM_MASK = 3,
+	CQ_FIRED_ONCE = 4,
+};
+
+/* Processors fetch cache lines in pairs, so words with different writers lie 128 bytes apart. */
+struct cq_shared {
+	_Alignas(128) _Atomic uint64_t
+		tail; /* holder 22, locked, degraded, cursor 16, position 24 */
+	_Alignas(128) _Atomic uint64_t head;   /* cursor 16, position 24 */
+	_Alignas(128) _Atomic uint32_t notify; /* times fired, above enum cq_arm */
+	_Atomic uint32_t delivered; /* `notify` when the daemon last sent events, unarmed */
+	_Alignas(128) struct cq_slot slots[];
+};
+
+#define CQ_DEGRADED (UINT64_C(1) << 40) /* some slot is void */
+#define CQ_LOCKED (UINT64_C(1) << 41)
+
+/* One process's view of a ring. */
+struct cq_ring {
+	struct cq_shared *shared;
+	uint8_t *bytes;
+	uint32_t mask;
+	uint32_t capacity;
+};
+
+static inline uint32_t cq_position(uint64_t word)
+{
+	return word & CQ_POSITION_MASK;
+}
+
+static inline uint16_t cq_cursor(uint64_t word)
+{
+	return word >> 24;
+}
+
+static inline uint32_t cq_holder(uint64_t tail)
+{
+	return tail >> 42;
+}
+
+static inline uint64_t cq_word(uint32_t position, uint16_t cursor)
+{
+	return (uint64_t)cursor << 24 | cq_position(position);
+}
+
+static inline uint64_t cq_locked_by(uint64_t tail, uint32_t poster)
+{
+	return (tail & (CQ_LOCKED - 1)) | CQ_LOCKED | (uint64_t)poster << 42;
+}
+
+static inline uint32_t cq_distance(uint64_t head, uint64_t tail)
+{
+	return cq_position(tail - head);
+}
+
+static inline uint32_t slot_word(uint32_t position, enum slot_kind kind)
+{
+	return cq_position(position) << 2 | kind;
+}
+
+static inline bool slot_is_void(uint32_t word)
+{
+	return (word & 3) == SLOT_VOID;
+}
+
+static inline struct cq_slot *cq_slot(const struct cq_ring *ring, uint32_t position)
+{
+	return &ring->shared->slots[position & ring->mask];
+}
+
+static inline uint32_t cq_units(uint32_t length)
+{
+	return (length + CQ_UNIT - 1) / CQ_UNIT;
+}
+
+/* The payload of `length` bytes that ends at `cursor`, or NULL if there can be none. */
+static inline uint8_t *cq_payload(const struct cq_ring *ring, uint16_t cursor, uint32_t length)
+{
+	if (length > CQ_MAX_PAYLOAD || cq_units(length) > cursor)
+		return NULL;
+	return ring->bytes + (size_t)(cursor - cq_units(length)) * CQ_UNIT;
+}
+
+/*
+ * The cursor after a payload is added, or 0 if it does not fit. Equal cursors mean an empty
+ * ring. It wraps early where it can, so that small messages keep to few pages.
+ */
+static inline uint16_t cq_reserve(uint16_t head, uint16_t tail, uint32_t length)
+{
+	uint32_t units = cq_units(length);
+	bool far = tail >= (128 << 10) / CQ_UNIT && tail >= 3 * units;
+
+	if (tail < head)
+		return tail + units < head ? tail + units : 0;
+	if ((far || tail + units >= CQ_UNITS) && units < head)
+		return units;
+	return tail + units < CQ_UNITS ? tail + units : 0;
+}
+
+/*
+ * To be called after a commit. Arming and committing are both read-modify-writes, so either the
+ * consumer's poll after arming sees the entry, or this sees the CQ armed. Returns whether the
+ * daemon owes the consumer an event, for this push or for one whose poster has stalled.
+ */
+static inline bool cq_fire(struct cq_shared *shared, bool solicited)
+{
+	uint32_t notify = atomic_load(&shared->notify);
+	uint32_t wakes = solicited ? CQ_ARM_MASK : CQ_ARM_ANY;
+
+	while (notify & wakes)
+		if (atomic_compare_exchange_weak(&shared->notify, &notify,
+						 (notify & ~CQ_ARM_MASK) + CQ_FIRED_ONCE))
+			return true;
+	return (notify & ~CQ_ARM_MASK) != atomic_load(&shared->delivered);
+}
+
+/* The capacity that a CQ gets when `entries` are asked for: rounded up, as adapters do. */
+uint32_t cq_capacity(uint32_t entries);
+size_t cq_size(uint32_t capacity);
+struct cq_ring cq_view(void *memory, uint32_t capacity);

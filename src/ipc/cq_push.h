@@ -1,0 +1,104 @@
+/* How a poster pushes to a CQ: reserve, lock, fill the slot, commit, unlock. It only tries. */
+#pragma once
+
+#include "ipc/cq.h"
+
+/* One poster's way into one ring. */
+struct cq_producer {
+	struct cq_ring ring;
+	uint64_t left; /* the tail as this producer left it */
+	uint64_t head; /* no later than the true head, so long as nobody else has pushed */
+};
+
+struct cq_claim {
+	uint64_t tail; /* as locked */
+	struct cq_slot *slot;
+	uint16_t cursor; /* after the payload */
+};
+
+enum cq_try {
+	CQ_CLAIMED,
+	CQ_BUSY,     /* locked or full: waiting may help */
+	CQ_NO_BYTES, /* the slot is there, but the byte ring has no room now */
+	CQ_REFUSED,  /* only the daemon can go on from here */
+};
+
+static inline struct cq_producer cq_producer(struct cq_ring ring)
+{
+	return (struct cq_producer){ .ring = ring, .left = CQ_LOCKED };
+}
+
+/* Whether an entry with `bytes` in the byte ring fits behind `tail`, as far as is known. */
+static inline enum cq_try cq_fit(const struct cq_producer *producer, uint64_t tail, uint32_t bytes,
+				 uint16_t *cursor)
+{
+	if (cq_distance(producer->head, tail) >= producer->ring.capacity)
+		return CQ_BUSY;
+	*cursor = cq_cursor(tail);
+	if (!bytes)
+		return CQ_CLAIMED;
+	*cursor = tail & CQ_DEGRADED ? 0 : cq_reserve(cq_cursor(producer->head), *cursor, bytes);
+	return *cursor ? CQ_CLAIMED : CQ_NO_BYTES;
+}
+
+/* Gives the lock back with nothing pushed, unless the daemon has taken it. */
+static inline void cq_abandon(struct cq_producer *producer, struct cq_claim *claim)
+{
+	uint64_t locked = claim->tail;
+
+	atomic_compare_exchange_strong(&producer->ring.shared->tail, &locked, locked & ~CQ_LOCKED);
+}
+
+/* The lock is a full fence: what the caller reads next, it reads after taking it. */
+static inline enum cq_try cq_claim(struct cq_producer *producer, uint32_t poster, uint32_t bytes,
+				   struct cq_claim *claim)
+{
+	struct cq_shared *shared = producer->ring.shared;
+	uint64_t tail = atomic_load_explicit(&shared->tail, memory_order_acquire);
+
+	if (tail & CQ_LOCKED)
+		return CQ_BUSY;
+	/* The consumer's line is read only when need be, or when the ring could wrap early. */
+	if (tail != producer->left || cq_fit(producer, tail, bytes, &claim->cursor) ||
+	    (claim->cursor ^ cq_cursor(tail)) >= (128 << 10) / CQ_UNIT) {
+		producer->head = atomic_load_explicit(&shared->head, memory_order_acquire);
+		enum cq_try fit = cq_fit(producer, tail, bytes, &claim->cursor);
+
+		if (fit)
+			return fit;
+	}
+	claim->tail = cq_locked_by(tail, poster);
+	if (!atomic_compare_exchange_strong(&shared->tail, &tail, claim->tail))
+		return CQ_BUSY;
+	claim->slot = cq_slot(&producer->ring, cq_position(tail));
+	if ((tail & CQ_DEGRADED) && slot_is_void(atomic_load(&claim->slot->word))) {
+		cq_abandon(producer, claim);
+		return CQ_REFUSED;
+	}
+	return CQ_CLAIMED;
+}
+
+/* False if the daemon took the lock first; then nothing was pushed, and nothing is held. */
+static inline bool cq_commit(const struct cq_claim *claim)
+{
+	uint32_t word = atomic_load_explicit(&claim->slot->word, memory_order_relaxed);
+
+	return !slot_is_void(word) &&
+	       atomic_compare_exchange_strong(&claim->slot->word, &word,
+					      slot_word(claim->tail, SLOT_FULL));
+}
+
+/* After a commit. Returns whether the daemon must be told, as cq_fire() does. */
+static inline bool cq_finish(struct cq_producer *producer, const struct cq_claim *claim,
+			     bool solicited)
+{
+	uint64_t locked = claim->tail;
+	uint64_t kept = locked & ~(CQ_DEGRADED - 1) & ~CQ_LOCKED;
+	bool owed = cq_fire(producer->ring.shared, solicited);
+
+	producer->left = kept | cq_word(locked + 1, claim->cursor);
+	if (!atomic_compare_exchange_strong(&producer->ring.shared->tail, &locked, producer->left))
+		producer->left = CQ_LOCKED;
+	__builtin_prefetch(cq_slot(&producer->ring, cq_position(claim->tail) + 4), 1);
+	return owed;
+}

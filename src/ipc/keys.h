@@ -1,0 +1,130 @@
+/*
+ * A host's table of memory keys. The daemon alone writes it; posters and the engine check every
+ * access against it with the one function here.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+/* A key is a slot's index above an 8-bit tag. */
+enum {
+	KEY_SLOTS = 1 << 18
+};
+
+/* Beside enum ibv_access_flags. */
+enum {
+	KEY_VALID = 1 << 16,
+	KEY_WINDOW = 1 << 17, /* serves as an rkey only */
+};
+
+struct key_grant {
+	uint32_t key;
+	uint32_t pd; /* unique in the fabric, so it also names the process */
+	uint32_t flags;
+	uint32_t qpn; /* a type 2 window serves only the QP that bound it; else 0 */
+	uint64_t iova;
+	uint64_t length;
+	uint64_t address; /* of `iova` in the owner's memory */
+};
+
+struct key_slot {
+	_Alignas(64) _Atomic uint32_t version; /* odd while the rest changes */
+	_Atomic uint32_t key, pd, flags, qpn;
+	_Atomic uint64_t iova, length, address;
+};
+
+struct key_table {
+	struct key_slot slots[KEY_SLOTS];
+};
+
+struct key_access {
+	uint32_t key;
+	uint32_t pd;
+	uint32_t rights; /* 0 to read locally */
+	uint32_t qpn;
+	uint64_t iova;
+	uint64_t length;
+};
+
+enum key_verdict {
+	KEY_OK,
+	KEY_UNKNOWN,
+	KEY_OTHER_PD,
+	KEY_OTHER_QP,
+	KEY_OUT_OF_RANGE,
+	KEY_LACKS_RIGHT,
+};
+
+enum {
+	ACCESS_REMOTE = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
+	ACCESS_REMOTE_CHANGE = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
+};
+
+static inline uint32_t key_index(uint32_t key)
+{
+	return (key >> 8) & (KEY_SLOTS - 1);
+}
+
+/* False if the slot was changing. The first load also orders it after a poster's lseek(). */
+static inline bool key_load(const struct key_table *table, uint32_t key, struct key_grant *grant)
+{
+	const struct key_slot *slot = &table->slots[key_index(key)];
+	uint32_t version = atomic_load(&slot->version);
+
+	grant->key = atomic_load_explicit(&slot->key, memory_order_acquire);
+	grant->pd = atomic_load_explicit(&slot->pd, memory_order_acquire);
+	grant->flags = atomic_load_explicit(&slot->flags, memory_order_acquire);
+	grant->qpn = atomic_load_explicit(&slot->qpn, memory_order_acquire);
+	grant->iova = atomic_load_explicit(&slot->iova, memory_order_acquire);
+	grant->length = atomic_load_explicit(&slot->length, memory_order_acquire);
+	grant->address = atomic_load_explicit(&slot->address, memory_order_acquire);
+	return !(version & 1) && version == atomic_load(&slot->version);
+}
+
+/* Daemon only. Ends with a full fence, so handles may be poisoned straight after. */
+static inline void key_store(struct key_table *table, const struct key_grant *grant)
+{
+	struct key_slot *slot = &table->slots[key_index(grant->key)];
+
+	atomic_fetch_add(&slot->version, 1);
+	atomic_store_explicit(&slot->key, grant->key, memory_order_release);
+	atomic_store_explicit(&slot->pd, grant->pd, memory_order_release);
+	atomic_store_explicit(&slot->flags, grant->flags, memory_order_release);
+	atomic_store_explicit(&slot->qpn, grant->qpn, memory_order_release);
+	atomic_store_explicit(&slot->iova, grant->iova, memory_order_release);
+	atomic_store_explicit(&slot->length, grant->length, memory_order_release);
+	atomic_store_explicit(&slot->address, grant->address, memory_order_release);
+	atomic_fetch_add(&slot->version, 1);
+}
+
+static inline bool key_covers(const struct key_grant *grant, uint64_t iova, uint64_t length)
+{
+	return iova >= grant->iova && length <= grant->length &&
+	       iova - grant->iova <= grant->length - length;
+}
+
+/* Fills `grant` with what the key's slot holds, whatever the verdict. */
+static inline enum key_verdict key_check(const struct key_table *table,
+					 const struct key_access *access, struct key_grant *grant)
+{
+	if (!key_load(table, access->key, grant) || grant->key != access->key ||
+	    !(grant->flags & KEY_VALID))
+		return KEY_UNKNOWN;
+	if ((grant->flags & KEY_WINDOW) && !(access->rights & ACCESS_REMOTE))
+		return KEY_UNKNOWN;
+	if (grant->pd != access->pd)
+		return KEY_OTHER_PD;
+	if (grant->qpn && grant->qpn != access->qpn)
+		return KEY_OTHER_QP;
+	if (!key_covers(grant, access->iova, access->length))
+		return KEY_OUT_OF_RANGE;
+	return (grant->flags & access->rights) == access->rights ? KEY_OK : KEY_LACKS_RIGHT;
+}
+
+/* Where an address that the grant covers lies in the owner's memory. */
+static inline uint64_t key_translate(const struct key_grant *grant, uint64_t iova)
+{
+	return grant->address + (iova - grant->iova);
+}

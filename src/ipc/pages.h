@@ -1,0 +1,112 @@
+/* The shared pages that belong to the fabric, to a host and to a process. */
+#pragma once
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <time.h>
+
+#include "ipc/limits.h"
+
+/* On x86 a locked instruction does it for less than the mfence that compilers choose. */
+static inline void full_fence(void)
+{
+#ifdef __x86_64__
+	__asm__ volatile("lock; orl $0, -4(%%rsp)" ::: "memory", "cc");
+#else
+	__sync_synchronize();
+#endif
+}
+
+static inline void cpu_relax(void)
+{
+#if defined(__x86_64__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("yield");
+#endif
+}
+
+/* Read-only to programs. */
+struct fabric_page {
+	pthread_mutex_t daemon; /* robust, and held for the daemon's whole life */
+};
+
+static inline int robust_word(const pthread_mutex_t *mutex)
+{
+	return __atomic_load_n(&mutex->__data.__lock, __ATOMIC_RELAXED);
+}
+
+/* The kernel marks a robust mutex whose holder has died, however it died. */
+static inline bool holder_died(const pthread_mutex_t *mutex)
+{
+	return robust_word(mutex) & FUTEX_OWNER_DIED;
+}
+
+enum {
+	ATOMIC_LOCKS = 64
+};
+
+/*
+ * A host's locks for atomics, each 0 or its holder's poster id. The daemon takes one by writing
+ * its own id and poisoning the holder's memory handle.
+ */
+struct atomic_locks {
+	struct {
+		_Alignas(64) _Atomic uint32_t holder;
+	} locks[ATOMIC_LOCKS];
+};
+
+/* By the offset within a page, so that two mappings of one word agree. */
+static inline _Atomic uint32_t *atomic_lock_for(struct atomic_locks *locks, uint64_t address)
+{
+	return &locks->locks[address / 8 % ATOMIC_LOCKS].holder;
+}
+
+/* No process has memory at this position, so a read or write that starts there fails. */
+#define HANDLE_POISON (INT64_C(1) << 62)
+
+enum process_alert {
+	ALERT_DEAD = 1 << 0, /* the daemon serves this process no longer */
+	ALERT_ASK = 1 << 1,  /* a fault may fail any call: ask before posting and polling too */
+};
+
+struct process_page {
+	_Alignas(128) _Atomic uint32_t alert; /* the daemon's */
+	/*
+	 * Robust, and held by some thread of the process. It is marked before the process can be
+	 * waited for, so no peer delivers to one that it knows to be dead. As the thread may have
+	 * ended alone, the mark only sends the peer to ask the daemon.
+	 */
+	pthread_mutex_t alive;
+
+	/* The doorbell: a bit for each QP's handle, and a bit for each word of those. */
+	_Alignas(128) _Atomic uint32_t rung; /* the daemon will look without being woken */
+	_Atomic uint64_t summary[LIMIT_HANDLES / 64 / 64];
+	_Atomic uint64_t bells[LIMIT_HANDLES / 64];
+};
+
+/* Returns whether the daemon must be woken. */
+static inline bool doorbell_ring(struct process_page *page, uint32_t handle)
+{
+	uint32_t word = handle / 64;
+
+	atomic_fetch_or(&page->bells[word], UINT64_C(1) << handle % 64);
+	atomic_fetch_or(&page->summary[word / 64], UINT64_C(1) << word % 64);
+	return !atomic_exchange(&page->rung, 1);
+}
+
+static inline uint64_t nanoseconds(clockid_t clock)
+{
+	struct timespec now;
+
+	clock_gettime(clock, &now);
+	return (uint64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* The adapter's clock, which stamps completions. */
+static inline uint64_t adapter_clock(void)
+{
+	return nanoseconds(CLOCK_MONOTONIC);
+}

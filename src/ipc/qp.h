@@ -1,0 +1,82 @@
+/*
+ * A QP in shared memory: its state, its gates, the send queue that feeds the engine, and its own
+ * receive queue if it has one.
+ */
+#pragma once
+
+#include "ipc/rq.h"
+
+/* A UD QP keeps this many destinations at hand; a connected QP has one route. */
+enum {
+	UD_ROUTES = 256
+};
+
+struct tally {
+	_Atomic uint64_t psns;
+	_Atomic uint64_t messages;
+	_Atomic uint64_t bytes;
+};
+
+/*
+ * The shortcut to one destination. Posters never touch PSNs: they count what they carried, and
+ * the daemon adds the same difference to both QPs before the engine needs it.
+ */
+struct gate_shared {
+	_Alignas(64) _Atomic uint32_t generation; /* odd while open; the daemon writes it */
+	struct tally pushed;			  /* SEND and WRITE */
+	struct tally pulled;			  /* READ and atomics */
+};
+
+struct qp_shared {
+	/* The daemon's. */
+	_Alignas(128) _Atomic uint32_t state;
+	_Atomic uint32_t consumed; /* WQEs retired, whose packets have all arrived or died */
+
+	/* The owner's. */
+	_Alignas(128) _Atomic uint32_t produced;
+	/*
+	 * Odd while a poster may be using a peer's queues or memory. The poster makes it odd and
+	 * then reads the gate; the daemon closes the gate and then reads this.
+	 */
+	_Atomic uint32_t ops;
+
+	_Alignas(128) struct gate_shared gates[];
+};
+
+struct qp_shape {
+	uint32_t routes;
+	uint32_t send_slots; /* a power of two, or 0 */
+	uint32_t max_send_sge;
+	uint32_t max_inline;
+	struct rq_shape rq;
+};
+
+/* One process's view of a QP. */
+struct qp_rings {
+	struct qp_shared *shared;
+	struct rq_ring rq;
+	uint8_t *sq;
+	uint32_t sq_stride;
+	struct qp_shape shape;
+};
+
+/* Only its first sq_stride bytes exist. */
+static inline struct send_wqe *sq_wqe(const struct qp_rings *rings, uint32_t index)
+{
+	return (void *)(rings->sq +
+			(size_t)(index & (rings->shape.send_slots - 1)) * rings->sq_stride);
+}
+
+/* A tally has one writer, so it needs no locked instruction. */
+static inline void tally_add(_Atomic uint64_t *word, uint64_t amount)
+{
+	atomic_store_explicit(word, atomic_load_explicit(word, memory_order_relaxed) + amount,
+			      memory_order_relaxed);
+}
+
+/* The depth that a queue gets when `entries` are asked for: rounded up, as adapters do. */
+uint32_t queue_depth(uint32_t entries);
+/* Where the receive queue starts in the QP's memory. */
+size_t qp_rq_offset(struct qp_shape shape);
+size_t qp_size(struct qp_shape shape);
+struct qp_rings qp_view(void *memory, struct qp_shape shape);

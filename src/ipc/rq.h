@@ -1,0 +1,91 @@
+/*
+ * A receive queue in shared memory: a QP's own, or an SRQ.
+ *
+ * The owner puts a WQE in any free slot and then publishes a word in the `room` ring. Senders and
+ * the daemon take WQEs in that ring's order, under the lock of the CQ that they complete into.
+ * The ring has twice the queue's depth, so that a sender reads no line that the owner is writing.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "ipc/wqe.h"
+
+struct rq_shared {
+	_Alignas(128) _Atomic uint32_t taken;  /* never goes back, not even in RESET */
+	_Atomic uint32_t limit;		       /* an armed SRQ's; the daemon writes it */
+	_Alignas(128) _Atomic uint64_t room[]; /* usable bytes 32, slot 16, lap 16 */
+};
+
+struct rq_shape {
+	uint32_t slots; /* a power of two, or 0 for no queue */
+	uint32_t max_sge;
+};
+
+/* One process's view of a queue. */
+struct rq_ring {
+	struct rq_shared *shared;
+	uint8_t *wqes;
+	struct rq_shape shape;
+	uint32_t stride;
+	uint32_t lap_shift;
+};
+
+static inline _Atomic uint64_t *rq_room(const struct rq_ring *ring, uint32_t ordinal)
+{
+	return &ring->shared->room[ordinal & (2 * ring->shape.slots - 1)];
+}
+
+static inline uint16_t rq_lap(const struct rq_ring *ring, uint32_t ordinal)
+{
+	return (ordinal >> ring->lap_shift) + 1;
+}
+
+/* `usable` is how much a sender may deliver with no further check: 0 on any doubt. */
+static inline uint64_t rq_room_word(const struct rq_ring *ring, uint32_t ordinal, uint16_t slot,
+				    uint32_t usable)
+{
+	return (uint64_t)usable << 32 | (uint32_t)slot << 16 | rq_lap(ring, ordinal);
+}
+
+/* Whether that receive has been posted; if so, `word` describes it. */
+static inline bool rq_peek(const struct rq_ring *ring, uint32_t ordinal, uint64_t *word)
+{
+	*word = atomic_load(rq_room(ring, ordinal));
+	return (uint16_t)*word == rq_lap(ring, ordinal);
+}
+
+/* Whether taking that receive leaves fewer than `limit`. */
+static inline bool rq_crosses(const struct rq_ring *ring, uint32_t ordinal, uint32_t limit)
+{
+	uint64_t word;
+
+	return limit && !rq_peek(ring, ordinal + limit, &word);
+}
+
+static inline uint32_t rq_usable(uint64_t word)
+{
+	return word >> 32;
+}
+
+static inline uint16_t rq_slot(const struct rq_ring *ring, uint64_t word)
+{
+	return (word >> 16) & (ring->shape.slots - 1);
+}
+
+/* Only its first shape.max_sge entries exist, whatever num_sge says. */
+static inline struct recv_wqe *rq_wqe(const struct rq_ring *ring, uint32_t slot)
+{
+	return (void *)(ring->wqes + (size_t)(slot & (ring->shape.slots - 1)) * ring->stride);
+}
+
+/* Poster and daemon may both do this for one push; it counts once. */
+static inline void rq_mark_taken(const struct rq_ring *ring, uint32_t ordinal)
+{
+	atomic_compare_exchange_strong(&ring->shared->taken, &ordinal, ordinal + 1);
+}
+
+/* A copy that can be trusted to stay within its bounds. */
+void rq_copy_wqe(const struct rq_ring *ring, uint32_t slot, struct recv_wqe *copy);
+size_t rq_size(struct rq_shape shape);
+struct rq_ring rq_view(void *memory, struct rq_shape shape);

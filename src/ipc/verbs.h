@@ -1,0 +1,216 @@
+/* The bodies of MSG_VERBS: the verbs that the daemon performs. A reply's status is 0 or -errno. */
+#pragma once
+
+#include "ipc/message.h"
+#include "ipc/qp.h"
+#include "proto/address.h"
+
+enum verbs_op {
+	VERBS_JOIN,	   /* first of all; the reply brings the doorbell's eventfd */
+	VERBS_MAP_SEGMENT, /* the reply brings its memfd */
+	VERBS_OPEN,	   /* the reply brings the socket for async events */
+	VERBS_DESTROY,	   /* any object */
+	VERBS_QUERY_DEVICE,
+	VERBS_QUERY_PORT,
+	VERBS_ALLOC_PD, /* on a context, or on a PD for a parent domain */
+	VERBS_OPEN_XRCD,
+	VERBS_REG_MR,
+	VERBS_REREG_MR,
+	VERBS_ALLOC_MW,
+	VERBS_ALLOC_DM,
+	VERBS_CREATE_AH,
+	VERBS_CREATE_CHANNEL, /* the reply brings the socket for completion events */
+	VERBS_CREATE_CQ,
+	VERBS_RESIZE_CQ,
+	VERBS_SETTLE_CQ, /* finish or undo the push that is under way */
+	VERBS_CREATE_SRQ,
+	VERBS_MODIFY_SRQ,
+	VERBS_QUERY_SRQ,
+	VERBS_CREATE_QP,
+	VERBS_OPEN_QP,
+	VERBS_MODIFY_QP,
+	VERBS_QUERY_QP,
+	VERBS_ATTACH_MCAST,
+	VERBS_DETACH_MCAST,
+	VERBS_ROUTE,
+	VERBS_GIVE_HANDLE, /* the request brings a memory handle for `peer` to use */
+	VERBS_GET_HANDLE,  /* the reply brings the one that `peer` gave */
+	VERBS_ASK,	   /* with ALERT_ASK: may this call go ahead? */
+	VERBS_REPORT,	   /* a line for the event log */
+	VERBS_OPS,
+};
+
+enum {
+	NO_HANDLE = 0,
+	PORT_GIDS = 2,
+	PORT_PKEYS = 32,
+	CALL_NAME_SIZE = 32,
+};
+
+/* A place in shared memory. Segments are numbered across the fabric, from 1. */
+struct shm_ref {
+	uint64_t segment;
+	uint64_t offset;
+};
+
+enum report_kind {
+	REPORT_INHERITED, /* a forked child used its parent's object */
+	REPORT_REFUSED,	  /* the library itself failed the call, for the reason given */
+};
+
+struct verbs_request {
+	uint32_t op;
+	uint32_t handle; /* of the object acted on, or in which one is made */
+	uint64_t site;	 /* where the program called the verb */
+	uint64_t cookie; /* a new object's, to come back in its events */
+	union {
+		uint64_t segment;
+		uint32_t port;
+		uint32_t peer;
+		uint32_t entries;
+		uint32_t mw_type;
+		uint64_t dm_length;
+		struct ibv_ah_attr ah;
+		struct {
+			uint32_t async_events; /* acknowledged so far */
+			uint32_t completion_events;
+		} destroy;
+		struct {
+			bool shared; /* by its file, which comes with the request */
+			int oflags;
+		} xrcd;
+		struct {
+			uint64_t address;
+			uint64_t iova;
+			uint64_t length;
+			uint32_t access;
+			uint32_t dm;
+			uint32_t pd; /* VERBS_REREG_MR's new one */
+		} mr;
+		struct {
+			uint32_t entries;
+			uint32_t channel;
+			uint32_t parent_domain;
+			bool timestamps;
+			bool ignore_overrun;
+		} cq;
+		struct {
+			struct ibv_srq_attr attr;
+			int mask;
+			uint32_t xrcd;
+			uint32_t cq;
+		} srq;
+		struct {
+			struct ibv_qp_cap cap;
+			uint32_t type;
+			uint32_t send_cq;
+			uint32_t recv_cq;
+			uint32_t srq;
+			uint32_t qpn; /* VERBS_OPEN_QP */
+			bool block_loopback;
+		} qp;
+		struct {
+			struct ibv_qp_attr attr;
+			int mask;
+		} modify;
+		struct {
+			struct gid gid;
+			uint16_t lid;
+		} mcast;
+		struct {
+			uint32_t index;
+			uint32_t qpn; /* UD only, as is the address */
+			struct ibv_ah_attr av;
+		} route;
+		struct {
+			uint32_t kind;
+			char call[CALL_NAME_SIZE];
+			char reason[96];
+		} report;
+	};
+};
+
+/* What a poster needs to reach one destination. It holds while the gate has this generation. */
+struct route_info {
+	uint32_t generation;
+	uint32_t peer; /* the process */
+	struct shm_ref peer_page;
+	uint64_t keys; /* the segments of its host */
+	uint64_t locks;
+	uint32_t pd;
+	uint32_t qpn;
+	uint32_t qkey;
+	uint32_t access; /* the QP's flags, less what the shortcut may not do */
+	uint32_t mtu;	 /* in bytes */
+
+	/* If `rq_shape` has no slots, whatever needs a receive goes through the engine. */
+	struct shm_ref cq;
+	struct shm_ref rq;
+	struct rq_shape rq_shape;
+	uint32_t cq_capacity;
+	uint32_t queue;
+	bool shared_rq; /* other senders take from it too */
+	bool timestamps;
+	uint8_t path_bits;
+	struct address address;
+};
+
+struct verbs_reply {
+	uint32_t handle; /* of a new object */
+	union {
+		struct {
+			struct shm_ref page;
+			uint64_t fabric;
+			uint64_t keys;
+		} join;
+		struct {
+			uint64_t size;
+			bool writable;
+		} segment;
+		struct {
+			uint32_t async_events; /* that the program has read */
+			uint32_t completion_events;
+		} destroy;
+		struct {
+			uint64_t system_guid;
+			uint32_t vendor_id;
+			uint32_t device_id;
+		} device;
+		struct {
+			struct ibv_port_attr attr;
+			struct gid gids[PORT_GIDS];
+			uint16_t pkeys[PORT_PKEYS];
+		} port;
+		uint32_t pd;
+		uint32_t key;
+		struct {
+			struct shm_ref memory;
+			uint32_t capacity;
+		} cq;
+		struct {
+			struct shm_ref memory;
+			struct rq_shape shape;
+			struct ibv_srq_attr attr;
+			uint32_t number;
+		} srq;
+		struct {
+			struct shm_ref memory;
+			struct qp_shape shape;
+			uint32_t qpn;
+			uint32_t poster;
+			uint32_t state;
+		} qp;
+		uint32_t wants_handle; /* VERBS_MODIFY_QP: a peer that has none yet, or 0 */
+		struct ibv_qp_attr attr;
+		struct route_info route;
+	};
+};
+
+_Static_assert(sizeof(struct verbs_request) <= MESSAGE_MAX_VERBS_BODY, "too long a request");
+_Static_assert(sizeof(struct verbs_reply) <= MESSAGE_MAX_VERBS_BODY, "too long a reply");
+
+/* One packet on an async or a completion socket. */
+struct event_record {
+	uint64_t cookie; /* the object's; for a port's event, its number */
+	uint64_t type;	 /* enum ibv_event_type; 0 for a completion */
+};

@@ -1,0 +1,214 @@
+/* Making, resizing, arming and destroying CQs. */
+#include <stdlib.h>
+
+#include "preload/verbs/mapping.h"
+#include "preload/verbs/queues.h"
+
+enum {
+	TIMESTAMPS =
+		IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
+	CQ_FLAGS = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
+};
+
+static int describe(struct call *call, const struct ibv_cq_init_attr_ex *attr)
+{
+	uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
+
+	if (attr->comp_vector >= COMPLETION_VECTORS ||
+	    (attr->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)))
+		return EINVAL;
+	if ((attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMPS)) ||
+	    (flags & ~CQ_FLAGS))
+		return EOPNOTSUPP;
+	if (attr->channel) {
+		if (!channel_ready(channel_of(attr->channel)))
+			return errno;
+		call->request.cq.channel = channel_of(attr->channel)->object.handle;
+	}
+	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) {
+		if (!attr->parent_domain || !pd_of(attr->parent_domain)->base)
+			return EINVAL;
+		if (!pd_ready(pd_of(attr->parent_domain)))
+			return errno;
+		call->request.cq.parent_domain = pd_of(attr->parent_domain)->object.handle;
+	}
+	call->request.cq.entries = attr->cqe;
+	call->request.cq.timestamps = attr->wc_flags & TIMESTAMPS;
+	call->request.cq.ignore_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+	return 0;
+}
+
+static int make_cq(struct process *process, struct cq *cq, struct call *call)
+{
+	int error = call_create(process, call, &cq->object);
+	void *memory;
+
+	if (error)
+		return error;
+	memory = mapping_get(process, call->reply.cq.memory);
+	if (!memory) {
+		error = errno;
+		object_destroy(&cq->object, 0);
+		return error;
+	}
+	cq->ring = cq_view(memory, call->reply.cq.capacity);
+	cq->timestamps = call->request.cq.timestamps;
+	cq->ibv.handle = cq->object.handle;
+	cq->ibv.cqe = (int)cq->ring.capacity;
+	pthread_mutex_lock(&process->lock);
+	LIST_INSERT_HEAD(&process->cqs, cq, link);
+	if (cq->ibv.channel)
+		cq->ibv.channel->refcnt++;
+	pthread_mutex_unlock(&process->lock);
+	return 0;
+}
+
+static struct ibv_cq_ex *create_cq(struct ibv_context *ibv, const struct ibv_cq_init_attr_ex *attr,
+				   uintptr_t site)
+{
+	struct context *context = context_of(ibv);
+	struct process *process = context_ready(context);
+	struct cq *cq = process ? calloc(1, sizeof(*cq)) : NULL;
+	struct call call;
+	int error;
+
+	if (!cq)
+		return NULL;
+	cq->ibv.context = ibv;
+	cq->ibv.channel = attr->channel;
+	cq->ibv.cq_context = attr->cq_context;
+	pthread_mutex_init(&cq->ibv.mutex, NULL);
+	pthread_cond_init(&cq->ibv.cond, NULL);
+	pthread_mutex_init(&cq->lock, NULL);
+	pthread_mutex_init(&cq->batch_lock, NULL);
+	cq_set_extended_ops(cq);
+	call_init(&call, VERBS_CREATE_CQ, context->object.handle, site);
+	call.request.cookie = (uintptr_t)cq;
+	error = describe(&call, attr);
+	if (!error)
+		error = make_cq(process, cq, &call);
+	return error ? fail_with(error, cq) : &cq->ex;
+}
+
+static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+	return create_cq(context, attr, CALL_SITE);
+}
+
+EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries, void *cq_context,
+				    struct ibv_comp_channel *channel, int vector)
+{
+	struct ibv_cq_init_attr_ex attr = {
+		.cqe = entries,
+		.cq_context = cq_context,
+		.channel = channel,
+		.comp_vector = vector,
+	};
+
+	return ibv_cq_ex_to_cq(create_cq(context, &attr, CALL_SITE));
+}
+
+/* The daemon moves the entries to a new ring, at the same positions. */
+static int move_ring(struct cq *cq, struct call *call)
+{
+	struct process *process = cq->object.process;
+	int error = call_daemon(process, call);
+	void *memory;
+
+	if (error)
+		return error;
+	memory = mapping_get(process, call->reply.cq.memory);
+	if (!memory)
+		return errno;
+	mapping_put(process, cq->ring.shared);
+	cq->ring = cq_view(memory, call->reply.cq.capacity);
+	cq->position = cq_position(cq->ring.shared->head);
+	cq->ibv.cqe = (int)cq->ring.capacity;
+	return 0;
+}
+
+EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int entries)
+{
+	struct cq *cq = cq_of(ibv);
+	struct process *process = cq->object.process;
+	struct call call;
+	struct qp *qp;
+	int error;
+
+	if (process_inherited(process))
+		return refuse_inherited("ibv_resize_cq", CALL_SITE);
+	call_init(&call, VERBS_RESIZE_CQ, cq->object.handle, CALL_SITE);
+	call.request.entries = entries;
+	pthread_mutex_lock(&process->lock);
+	pthread_mutex_lock(&cq->lock);
+	LIST_FOREACH(qp, &process->qps, link)
+		if (qp->ibv.send_cq == ibv)
+			pthread_mutex_lock(&qp->send_lock);
+	error = move_ring(cq, &call);
+	LIST_FOREACH(qp, &process->qps, link)
+		if (qp->ibv.send_cq == ibv) {
+			qp->completions = cq_producer(cq->ring);
+			pthread_mutex_unlock(&qp->send_lock);
+		}
+	pthread_mutex_unlock(&cq->lock);
+	pthread_mutex_unlock(&process->lock);
+	return verb_result(error);
+}
+
+EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
+{
+	struct cq *cq = cq_of(ibv);
+	struct process *process = cq->object.process;
+	struct call call;
+	int error;
+
+	if (process_inherited(process))
+		return refuse_inherited("ibv_destroy_cq", CALL_SITE);
+	call_init(&call, VERBS_DESTROY, cq->object.handle, CALL_SITE);
+	call.request.destroy.async_events =
+		events_acknowledged(&ibv->mutex, &ibv->async_events_completed);
+	call.request.destroy.completion_events =
+		events_acknowledged(&ibv->mutex, &ibv->comp_events_completed);
+	pthread_mutex_lock(&process->lock);
+	/* The daemon knows this too, for as long as it lives. */
+	error = cq->users ? EBUSY : call_destroy(&cq->object, &call);
+	if (!error) {
+		LIST_REMOVE(cq, link);
+		if (ibv->channel)
+			ibv->channel->refcnt--;
+	}
+	pthread_mutex_unlock(&process->lock);
+	if (error)
+		return verb_result(error);
+	events_await(&ibv->mutex, &ibv->cond, &ibv->async_events_completed,
+		     call.reply.destroy.async_events);
+	events_await(&ibv->mutex, &ibv->cond, &ibv->comp_events_completed,
+		     call.reply.destroy.completion_events);
+	mapping_put(process, cq->ring.shared);
+	free(cq);
+	return 0;
+}
+
+static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
+{
+	struct cq *cq = cq_of(ibv);
+	struct process *process = cq->object.process;
+
+	if (process_inherited(process))
+		return refuse_inherited("ibv_req_notify_cq", CALL_SITE);
+	if (process_alert(process) == ALERT_ASK &&
+	    ask_daemon(process, "ibv_req_notify_cq", CALL_SITE))
+		return errno;
+	pthread_mutex_lock(&cq->lock);
+	atomic_fetch_or(&cq->ring.shared->notify, solicited_only ? CQ_ARM_SOLICITED : CQ_ARM_ANY);
+	pthread_mutex_unlock(&cq->lock);
+	if (process_alert(process) & ALERT_DEAD)
+		channel_wake_orphan(cq);
+	return 0;
+}
+
+void set_cq_ops(struct verbs_context *verbs)
+{
+	verbs->create_cq_ex = create_cq_ex;
+	verbs->context.ops.req_notify_cq = req_notify_cq;
+}

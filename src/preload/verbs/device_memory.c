@@ -1,0 +1,98 @@
+/* Device memory. It lies in the process's heap; the daemon only keeps the host's budget. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "preload/verbs/mr.h"
+
+struct dm {
+	struct ibv_dm ibv;
+	struct object object;
+	uint8_t *bytes;
+	size_t length;
+};
+
+static bool covers(const struct dm *dm, uint64_t offset, size_t length)
+{
+	return length <= dm->length && offset <= dm->length - length;
+}
+
+static int copy_to(struct ibv_dm *ibv, uint64_t offset, const void *from, size_t length)
+{
+	struct dm *dm = (struct dm *)ibv;
+
+	if (!covers(dm, offset, length))
+		return verb_result(EFAULT);
+	memcpy(dm->bytes + offset, from, length);
+	return 0;
+}
+
+static int copy_from(void *to, struct ibv_dm *ibv, uint64_t offset, size_t length)
+{
+	struct dm *dm = (struct dm *)ibv;
+
+	if (!covers(dm, offset, length))
+		return verb_result(EFAULT);
+	memcpy(to, dm->bytes + offset, length);
+	return 0;
+}
+
+static struct ibv_dm *alloc_dm(struct ibv_context *ibv, struct ibv_alloc_dm_attr *attr)
+{
+	struct context *context = context_of(ibv);
+	struct process *process = context_ready(context);
+	struct call call;
+	struct dm *dm;
+	int error;
+
+	if (!process)
+		return NULL;
+	if (attr->comp_mask || !attr->length || attr->length > LIMIT_DEVICE_MEMORY)
+		return fail_with(EINVAL, NULL);
+	dm = calloc(1, sizeof(*dm) + attr->length);
+	if (!dm)
+		return NULL;
+	call_init(&call, VERBS_ALLOC_DM, context->object.handle, CALL_SITE);
+	call.request.dm_length = attr->length;
+	error = call_create(process, &call, &dm->object);
+	if (error)
+		return fail_with(error, dm);
+	dm->ibv = (struct ibv_dm){ ibv, copy_to, copy_from, IBV_DM_MASK_HANDLE, dm->object.handle };
+	dm->bytes = (uint8_t *)(dm + 1);
+	dm->length = attr->length;
+	return &dm->ibv;
+}
+
+static int free_dm(struct ibv_dm *dm)
+{
+	int error = object_destroy(&((struct dm *)dm)->object, CALL_SITE);
+
+	if (!error)
+		free(dm);
+	return verb_result(error);
+}
+
+static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *ibv, uint64_t offset,
+				size_t length, unsigned int access)
+{
+	struct dm *dm = (struct dm *)ibv;
+	struct key_grant grant = {
+		.flags = access,
+		.length = length,
+		.address = (uintptr_t)dm->bytes + offset,
+	};
+
+	if (process_inherited(dm->object.process))
+		return fail_with(refuse_inherited("ibv_reg_dm_mr", CALL_SITE), NULL);
+	if (!(access & IBV_ACCESS_ZERO_BASED) || (access & IBV_ACCESS_ON_DEMAND) ||
+	    !covers(dm, offset, length))
+		return fail_with(EINVAL, NULL);
+	return mr_register(pd_of(pd), grant, dm->object.handle, CALL_SITE);
+}
+
+void set_device_memory_ops(struct verbs_context *verbs)
+{
+	verbs->alloc_dm = alloc_dm;
+	verbs->free_dm = free_dm;
+	verbs->reg_dm_mr = reg_dm_mr;
+}

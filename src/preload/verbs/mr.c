@@ -1,0 +1,260 @@
+/* Memory regions and memory windows. */
+#include "preload/verbs/mr.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <valgrind/memcheck.h>
+
+#include "ipc/maps.h"
+#include "preload/verbs/queues.h"
+
+#undef ibv_reg_mr
+#undef ibv_reg_mr_iova
+
+/* Up to this size a region's pages are made present, as pinning does. Larger ones stay as they are.
+ */
+enum {
+	POPULATE_LIMIT = 256 << 10
+};
+
+struct mw {
+	struct ibv_mw ibv;
+	struct object object;
+};
+
+static bool range_allows(uint64_t address, uint64_t length, bool write, bool populate)
+{
+	uint64_t start = address & ~(uint64_t)(getpagesize() - 1);
+
+	if (!length)
+		return true;
+	/* Reading the list of mappings is dear, so it settles only what populating has not. */
+	if (populate && !madvise((void *)start, address + length - start,
+				 write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
+		return true;
+	return maps_allow("/proc/thread-self/maps", address, length, write);
+}
+
+/* What pinning the pages would find. The daemon checks the rest. */
+static int check_memory(struct process *process, const struct key_grant *grant, uintptr_t site)
+{
+	bool write =
+		grant->flags & (IBV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE_CHANGE | IBV_ACCESS_MW_BIND);
+
+	if ((grant->flags & IBV_ACCESS_ON_DEMAND) || grant->length > LIMIT_MR_SIZE ||
+	    grant->address + grant->length < grant->address)
+		return 0;
+	if (!range_allows(grant->address, grant->length, write, grant->length <= POPULATE_LIMIT))
+		return refuse(process, "ibv_reg_mr", site, EFAULT,
+			      write ? "part of the range is not mapped, or is read-only"
+				    : "part of the range is not mapped");
+	/* valgrind cannot see what peers write. */
+	(void)VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(grant->address, grant->length);
+	return 0;
+}
+
+static void describe(struct call *call, const struct key_grant *grant)
+{
+	call->request.mr.address = grant->address;
+	call->request.mr.iova = grant->iova;
+	call->request.mr.length = grant->length;
+	call->request.mr.access = grant->flags;
+}
+
+static void fill(struct mr *mr, struct ibv_pd *pd, const struct key_grant *grant, uint32_t key)
+{
+	mr->grant = *grant;
+	mr->grant.key = key;
+	mr->ibv = (struct ibv_mr){
+		.context = pd->context,
+		.pd = pd,
+		.addr = mr->on_device ? NULL : (void *)grant->address,
+		.length = grant->length,
+		.handle = mr->object.handle,
+		.lkey = key,
+		.rkey = key,
+	};
+}
+
+struct ibv_mr *mr_register(struct pd *pd, struct key_grant grant, uint32_t dm, uintptr_t site)
+{
+	struct process *process = pd_ready(pd);
+	struct mr *mr = process ? calloc(1, sizeof(*mr)) : NULL;
+	struct call call;
+	int error;
+
+	if (!mr)
+		return NULL;
+	call_init(&call, VERBS_REG_MR, pd->object.handle, site);
+	describe(&call, &grant);
+	call.request.mr.dm = dm;
+	error = check_memory(process, &grant, site);
+	if (!error)
+		error = call_create(process, &call, &mr->object);
+	if (error)
+		return fail_with(error, mr);
+	mr->on_device = dm != NO_HANDLE;
+	fill(mr, &pd->ibv, &grant, call.reply.key);
+	return &mr->ibv;
+}
+
+static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
+			     unsigned int access, uintptr_t site)
+{
+	struct key_grant grant = {
+		.flags = access,
+		.iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
+		.length = length,
+		.address = (uintptr_t)address,
+	};
+
+	return mr_register(pd_of(pd), grant, NO_HANDLE, site);
+}
+
+EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
+{
+	return reg_mr(pd, address, length, (uintptr_t)address, access, CALL_SITE);
+}
+
+EXPORT struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *address, size_t length,
+				      uint64_t iova, int access)
+{
+	return reg_mr(pd, address, length, iova, access, CALL_SITE);
+}
+
+EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
+				       uint64_t iova, unsigned int access)
+{
+	return reg_mr(pd, address, length, iova, access, CALL_SITE);
+}
+
+static bool rereg_is_valid(const struct mr *mr, int flags, const void *address, size_t length,
+			   int access)
+{
+	if (mr->on_device || !flags || (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED))
+		return false;
+	if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) && (!address || !length))
+		return false;
+	return !access || (flags & IBV_REREG_MR_CHANGE_ACCESS);
+}
+
+EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *address,
+			size_t length, int access)
+{
+	struct mr *mr = (struct mr *)ibv;
+	struct process *process = mr->object.process;
+	struct key_grant grant = mr->grant;
+	struct call call;
+	int error;
+
+	if (!(flags & IBV_REREG_MR_CHANGE_PD))
+		pd = ibv->pd;
+	if (!pd || !rereg_is_valid(mr, flags, address, length, access)) {
+		errno = EINVAL;
+		return IBV_REREG_MR_ERR_INPUT;
+	}
+	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
+		grant.address = grant.iova = (uintptr_t)address;
+		grant.length = length;
+	}
+	if (flags & IBV_REREG_MR_CHANGE_ACCESS)
+		grant.flags = access;
+	call_init(&call, VERBS_REREG_MR, mr->object.handle, CALL_SITE);
+	describe(&call, &grant);
+	call.request.mr.pd = pd_of(pd)->object.handle;
+	error = check_memory(process, &grant, CALL_SITE);
+	if (verb_result(error ? error : call_daemon(process, &call)))
+		return IBV_REREG_MR_ERR_CMD;
+	revoke_receives(process, grant.key);
+	fill(mr, pd, &grant, call.reply.key);
+	return 0;
+}
+
+EXPORT int ibv_dereg_mr(struct ibv_mr *ibv)
+{
+	struct mr *mr = (struct mr *)ibv;
+	int error = object_destroy(&mr->object, CALL_SITE);
+
+	if (error)
+		return verb_result(error);
+	revoke_receives(mr->object.process, mr->grant.key);
+	free(mr);
+	return 0;
+}
+
+static int prefetch(const struct pd *pd, enum ibv_advise_mr_advice advice,
+		    const struct ibv_sge *sge)
+{
+	bool write = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+	struct key_access access = { sge->lkey, pd->number, write ? IBV_ACCESS_LOCAL_WRITE : 0,
+				     0,		sge->addr,  sge->length };
+	struct key_grant grant;
+
+	switch (key_check(pd->object.process->keys, &access, &grant)) {
+	case KEY_OK:
+		break;
+	case KEY_UNKNOWN:
+		return ENOENT;
+	case KEY_OUT_OF_RANGE:
+		return EFAULT;
+	default:
+		return EPERM;
+	}
+	if (!(grant.flags & IBV_ACCESS_ON_DEMAND))
+		return EINVAL;
+	if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+		return 0;
+	return range_allows(key_translate(&grant, sge->addr), sge->length, write, true) ? 0
+											: EFAULT;
+}
+
+static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+		     struct ibv_sge *sge, uint32_t count)
+{
+	int error = 0;
+
+	if (!pd_ready(pd_of(pd)))
+		return errno;
+	if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+		return verb_result(EOPNOTSUPP);
+	if (!count || (flags & ~IBV_ADVISE_MR_FLAG_FLUSH))
+		return verb_result(EINVAL);
+	for (uint32_t i = 0; i < count && !error; i++)
+		error = prefetch(pd_of(pd), advice, &sge[i]);
+	return verb_result(error);
+}
+
+static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
+{
+	struct process *process = pd_ready(pd_of(pd));
+	struct mw *mw = process ? calloc(1, sizeof(*mw)) : NULL;
+	struct call call;
+	int error;
+
+	if (!mw)
+		return NULL;
+	call_init(&call, VERBS_ALLOC_MW, pd_of(pd)->object.handle, CALL_SITE);
+	call.request.mw_type = type;
+	error = call_create(process, &call, &mw->object);
+	if (error)
+		return fail_with(error, mw);
+	mw->ibv = (struct ibv_mw){ pd->context, pd, call.reply.key, mw->object.handle, type };
+	return &mw->ibv;
+}
+
+static int dealloc_mw(struct ibv_mw *mw)
+{
+	int error = object_destroy(&((struct mw *)mw)->object, CALL_SITE);
+
+	if (!error)
+		free(mw);
+	return verb_result(error);
+}
+
+void set_mr_ops(struct verbs_context *verbs)
+{
+	verbs->context.ops.alloc_mw = alloc_mw;
+	verbs->context.ops.dealloc_mw = dealloc_mw;
+	verbs->advise_mr = advise_mr;
+}

@@ -1,0 +1,15 @@
+/* Memory regions, for the files that make special kinds of them. */
+#pragma once
+
+#include "preload/verbs/context.h"
+
+struct mr {
+	struct ibv_mr ibv;
+	struct object object;
+	struct key_grant grant; /* the range and the rights, for re-registration */
+	bool on_device;
+};
+
+/* Registers `grant`'s range with its flags. `dm` is the handle of device memory, if it lies there.
+ */
+struct ibv_mr *mr_register(struct pd *pd, struct key_grant grant, uint32_t dm, uintptr_t site);

@@ -1,0 +1,205 @@
+#include "preload/verbs/process.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "preload/verbs/mapping.h"
+#include "preload/verbs/patience.h"
+
+void call_init(struct call *call, enum verbs_op op, uint32_t handle, uintptr_t site)
+{
+	memset(call, 0, sizeof(*call));
+	call->request.op = op;
+	call->request.handle = handle;
+	call->request.site = site;
+	call->fd = -1;
+}
+
+/* The thread that held it may have ended, so any thread that comes by takes it again. */
+static void hold_alive_mutex(struct process_page *page)
+{
+	if (!(robust_word(&page->alive) & FUTEX_TID_MASK) &&
+	    pthread_mutex_trylock(&page->alive) == EOWNERDEAD)
+		pthread_mutex_consistent(&page->alive);
+}
+
+int call_daemon(struct process *process, struct call *call)
+{
+	struct message message;
+	int status;
+
+	if (process_inherited(process))
+		return refuse_inherited("a verb", call->request.site);
+	if (process->page)
+		hold_alive_mutex(process->page);
+	message_init(&message, MSG_VERBS, &call->request, sizeof(call->request));
+	if (call->give)
+		message_add_fd(&message, *call->give);
+	status = session_call(process->session, &message);
+	if (status >= 0) {
+		memcpy(&call->reply, message.body, sizeof(call->reply));
+		call->fd = message_take_fd(&message, 0);
+	}
+	message_close_fds(&message);
+	return status == -ENODEV ? EIO : -status;
+}
+
+int call_create(struct process *process, struct call *call, struct object *object)
+{
+	int error = call_daemon(process, call);
+
+	if (!error)
+		*object = (struct object){ process, call->reply.handle };
+	return error;
+}
+
+int call_destroy(const struct object *object, struct call *call)
+{
+	int error = call_daemon(object->process, call);
+
+	if (error != EIO || process_inherited(object->process))
+		return error;
+	call->reply.destroy.async_events = call->request.destroy.async_events;
+	call->reply.destroy.completion_events = call->request.destroy.completion_events;
+	return 0;
+}
+
+int object_destroy(const struct object *object, uintptr_t site)
+{
+	struct call call;
+
+	call_init(&call, VERBS_DESTROY, object->handle, site);
+	return call_destroy(object, &call);
+}
+
+static int report(struct process *process, enum verbs_op op, enum report_kind kind,
+		  const char *verb, uintptr_t site, const char *reason)
+{
+	struct call call;
+
+	call_init(&call, op, NO_HANDLE, site);
+	call.request.report.kind = kind;
+	snprintf(call.request.report.call, sizeof(call.request.report.call), "%s", verb);
+	snprintf(call.request.report.reason, sizeof(call.request.report.reason), "%s", reason);
+	return call_daemon(process, &call);
+}
+
+int refuse_inherited(const char *verb, uintptr_t site)
+{
+	struct process *process = process_get();
+
+	if (process)
+		report(process, VERBS_REPORT, REPORT_INHERITED, verb, site, "");
+	return verb_result(EIO);
+}
+
+int refuse(struct process *process, const char *verb, uintptr_t site, int error, const char *reason)
+{
+	report(process, VERBS_REPORT, REPORT_REFUSED, verb, site, reason);
+	return verb_result(error);
+}
+
+int ask_daemon(struct process *process, const char *verb, uintptr_t site)
+{
+	return verb_result(report(process, VERBS_ASK, 0, verb, site, ""));
+}
+
+void ring_doorbell(const struct object *qp)
+{
+	static const uint64_t one = 1;
+	struct process *process = qp->process;
+
+	expect_engine();
+	if (doorbell_ring(process->page, qp->handle) && private_fd_valid(&process->doorbell))
+		syscall(SYS_write, process->doorbell.fd, &one, sizeof(one));
+}
+
+void *fail_with(int error, void *memory)
+{
+	free(memory);
+	errno = error;
+	return NULL;
+}
+
+static int map_pages(struct process *process, const struct verbs_reply *reply)
+{
+	size_t queues = LIMIT_HANDLES * sizeof(*process->queues);
+	uint8_t *tables;
+
+	process->fabric = mapping_get(process, (struct shm_ref){ reply->join.fabric });
+	process->keys = mapping_get(process, (struct shm_ref){ reply->join.keys });
+	if (!process->fabric || !process->keys)
+		return errno;
+	process->page = mapping_get(process, reply->join.page);
+	if (!process->page)
+		return errno;
+	tables = mmap(NULL, queues + KEY_SLOTS * sizeof(*process->key_users),
+		      PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	if (tables == MAP_FAILED)
+		return errno;
+	madvise(tables, queues, MADV_NOHUGEPAGE);
+	process->queues = (void *)tables;
+	process->key_users = (void *)(tables + queues);
+	return 0;
+}
+
+static int join(struct process *process)
+{
+	struct call call;
+	int error;
+
+	call_init(&call, VERBS_JOIN, NO_HANDLE, 0);
+	error = call_daemon(process, &call);
+	if (error)
+		return error;
+	private_fd_close(&process->doorbell);
+	private_fd_adopt(&process->doorbell, call.fd);
+	error = map_pages(process, &call.reply);
+	process->joined = !error;
+	return error;
+}
+
+static struct process *process_of(struct session *session)
+{
+	void *known = __atomic_load_n(&session->verbs, __ATOMIC_ACQUIRE);
+	struct process *process;
+
+	if (known)
+		return known;
+	process = calloc(1, sizeof(*process));
+	if (!process)
+		return NULL;
+	process->session = session;
+	pthread_mutex_init(&process->lock, NULL);
+	pthread_mutex_init(&process->peers_lock, NULL);
+	TAILQ_INIT(&process->mappings);
+	if (__atomic_compare_exchange_n(&session->verbs, &known, process, false, __ATOMIC_ACQ_REL,
+					__ATOMIC_ACQUIRE))
+		return process;
+	free(process);
+	return known;
+}
+
+/* Leak checkers do not look in the session's page, so they find the process from here. */
+static struct process *volatile newest;
+
+struct process *process_get(void)
+{
+	struct session *session = session_get();
+	struct process *process = session ? process_of(session) : NULL;
+	int error = 0;
+
+	if (!process)
+		return NULL;
+	pthread_mutex_lock(&process->lock);
+	if (!process->joined) {
+		newest = process;
+		error = join(process);
+	}
+	pthread_mutex_unlock(&process->lock);
+	return error ? fail_with(error, NULL) : process;
+}

@@ -1,0 +1,108 @@
+/*
+ * This process as the adapter knows it, and the calls that go to the daemon.
+ *
+ * Locks are taken in this order: the process's, a CQ's, a QP's send and then its receive queue's,
+ * then a memory handle's, then peers_lock.
+ */
+#pragma once
+
+#include <errno.h>
+#include <sys/queue.h>
+
+#include "ipc/keys.h"
+#include "ipc/pages.h"
+#include "ipc/verbs.h"
+#include "preload/session.h"
+
+#ifndef container_of
+#define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+#endif
+
+/* In a verb: where the program called it. */
+#define CALL_SITE ((uintptr_t)__builtin_return_address(0))
+
+struct process {
+	struct session *session;
+	const struct fabric_page *fabric;
+	struct process_page *page;
+	const struct key_table *keys;
+	struct private_fd doorbell;
+
+	pthread_mutex_t lock;
+	bool joined;
+	LIST_HEAD(, qp) qps;
+	LIST_HEAD(, cq) cqs;
+	LIST_HEAD(, srq) srqs;
+	/* By handle, for completions. Mostly untouched pages, as is the next. */
+	struct queues *_Atomic *queues;
+	/* By key index: the queue whose receives have used the key, or MANY_QUEUES. */
+	_Atomic uint32_t *key_users;
+
+	pthread_mutex_t peers_lock;
+	TAILQ_HEAD(, mapping) mappings;
+	unsigned int idle_mappings;
+	LIST_HEAD(, peer) peers;
+	unsigned int handle_count;
+};
+
+#define MANY_QUEUES UINT32_MAX
+
+/* Anything that the daemon knows by a handle. */
+struct object {
+	struct process *process;
+	uint32_t handle;
+};
+
+/* A verb on its way to the daemon and back. */
+struct call {
+	struct verbs_request request;
+	struct verbs_reply reply;
+	const int *give; /* a descriptor to send along, or NULL */
+	int fd;		 /* the one that came back */
+};
+
+/* Joins the fabric on first use, and again after a fork. NULL with errno set if that fails. */
+struct process *process_get(void);
+
+/* The parent of a forked child made it: its shared memory is not mapped here. */
+static inline bool process_inherited(const struct process *process)
+{
+	return !process->session->live;
+}
+
+/* A set of enum process_alert. */
+static inline uint32_t process_alert(const struct process *process)
+{
+	return atomic_load_explicit(&process->page->alert, memory_order_relaxed) |
+	       (holder_died(&process->fabric->daemon) ? ALERT_DEAD : 0);
+}
+
+/* Zeroes the call, padding too, and sets what every request has. */
+void call_init(struct call *call, enum verbs_op op, uint32_t handle, uintptr_t site);
+/* Returns 0 or a positive errno, as verbs do: EIO if the daemon has gone. */
+int call_daemon(struct process *process, struct call *call);
+/* Makes an object. Its handle is in `object` if this returns 0. */
+int call_create(struct process *process, struct call *call, struct object *object);
+/* Destroys one. That succeeds with no daemon; then the reply repeats the request's counts. */
+int call_destroy(const struct object *object, struct call *call);
+int object_destroy(const struct object *object, uintptr_t site);
+
+/* These log why the verb fails, and return the errno for it. */
+int refuse_inherited(const char *verb, uintptr_t site);
+int refuse(struct process *process, const char *verb, uintptr_t site, int error,
+	   const char *reason);
+/* Under ALERT_ASK: 0, or the errno that a fault gives this call. */
+int ask_daemon(struct process *process, const char *verb, uintptr_t site);
+
+/* Asks the daemon to look at a QP: its send queue, its flushing, and the CQs that it pushed to. */
+void ring_doorbell(const struct object *qp);
+
+/* For verbs that return a pointer. Frees `memory`, which may be NULL. */
+void *fail_with(int error, void *memory);
+/* For verbs that return an errno, which programs also look for in errno itself. */
+static inline int verb_result(int error)
+{
+	if (error)
+		errno = error;
+	return error;
+}

@@ -1,0 +1,272 @@
+/* What the device and its ports say about themselves. */
+#include <endian.h>
+#include <net/if.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "preload/verbs/context.h"
+
+#undef ibv_query_port
+
+enum {
+	CAPABILITIES = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
+		       IBV_DEVICE_CHANGE_PHY_PORT | IBV_DEVICE_CURR_QP_STATE_MOD |
+		       IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
+		       IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW |
+		       IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS |
+		       IBV_DEVICE_XRC,
+	ODP_MESSAGES = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV,
+	ODP_ALL = ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ |
+		  IBV_ODP_SUPPORT_ATOMIC,
+	CLOCK_KHZ = 1000 * 1000,
+};
+
+static const struct ibv_device_attr_ex limits = {
+	.orig_attr = {
+		.fw_ver = "1.0.0",
+		.max_mr_size = LIMIT_MR_SIZE,
+		.page_size_cap = ~UINT64_C(0xfff),
+		.max_qp = LIMIT_QP,
+		.max_qp_wr = LIMIT_QP_WR,
+		.device_cap_flags = CAPABILITIES,
+		.max_sge = LIMIT_SGE,
+		.max_sge_rd = LIMIT_SGE,
+		.max_cq = LIMIT_CQ,
+		.max_cqe = LIMIT_CQE,
+		.max_mr = LIMIT_MR,
+		.max_pd = LIMIT_PD,
+		.max_qp_rd_atom = LIMIT_RD_ATOMIC,
+		.max_res_rd_atom = LIMIT_RD_ATOMIC * LIMIT_QP,
+		.max_qp_init_rd_atom = LIMIT_RD_ATOMIC,
+		.atomic_cap = IBV_ATOMIC_HCA,
+		.max_mw = LIMIT_MW,
+		.max_mcast_grp = LIMIT_MCAST_GROUPS,
+		.max_mcast_qp_attach = LIMIT_MCAST_QPS,
+		.max_total_mcast_qp_attach = LIMIT_MCAST_GROUPS * LIMIT_MCAST_QPS,
+		.max_ah = LIMIT_AH,
+		.max_srq = LIMIT_SRQ,
+		.max_srq_wr = LIMIT_SRQ_WR,
+		.max_srq_sge = LIMIT_SGE,
+		.max_pkeys = PORT_PKEYS,
+		.local_ca_ack_delay = LOCAL_CA_ACK_DELAY,
+	},
+	.odp_caps = {
+		.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+		.per_transport_caps = { ODP_ALL, ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE, ODP_MESSAGES },
+	},
+	.xrc_odp_caps = ODP_ALL,
+	.completion_timestamp_mask = UINT64_MAX,
+	.hca_core_clock = CLOCK_KHZ,
+	.device_cap_flags_ex = CAPABILITIES,
+	.max_dm_size = LIMIT_DEVICE_MEMORY,
+};
+
+/* The caller's struct may be from an older or a newer header than ours. */
+static void copy_sized(void *to, size_t to_size, const void *from, size_t from_size)
+{
+	memset(to, 0, to_size);
+	memcpy(to, from, MIN(to_size, from_size));
+}
+
+static int query(struct ibv_context *ibv, struct call *call)
+{
+	struct context *context = context_of(ibv);
+	struct process *process = context_ready(context);
+
+	call->request.handle = context->object.handle;
+	return process ? verb_result(call_daemon(process, call)) : errno;
+}
+
+static int query_device_ex(struct ibv_context *ibv, const struct ibv_query_device_ex_input *input,
+			   struct ibv_device_attr_ex *out, size_t size)
+{
+	struct ibv_device_attr_ex attr = limits;
+	const struct host_identity *host;
+	struct call call;
+	int error;
+
+	if (input && input->comp_mask)
+		return verb_result(EINVAL);
+	call_init(&call, VERBS_QUERY_DEVICE, NO_HANDLE, CALL_SITE);
+	error = query(ibv, &call);
+	if (error)
+		return error;
+	host = &context_of(ibv)->object.process->session->host;
+	attr.orig_attr.node_guid = htobe64(host->guid);
+	attr.orig_attr.sys_image_guid = htobe64(call.reply.device.system_guid);
+	attr.orig_attr.vendor_id = call.reply.device.vendor_id;
+	attr.orig_attr.vendor_part_id = call.reply.device.device_id;
+	attr.orig_attr.phys_port_cnt = host->port_count;
+	attr.phys_port_cnt_ex = host->port_count;
+	copy_sized(out, size, &attr, sizeof(attr));
+	return 0;
+}
+
+EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
+{
+	return query_device_ex(context, NULL, (struct ibv_device_attr_ex *)attr, sizeof(*attr));
+}
+
+EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
+{
+	/* Only a WRITE's last bytes are sure to land last; the kernel copies the rest as it likes.
+	 */
+	return 0;
+}
+
+int port_fetch(struct ibv_context *context, unsigned int port, struct verbs_reply *reply)
+{
+	struct call call;
+	int error;
+
+	call_init(&call, VERBS_QUERY_PORT, NO_HANDLE, 0);
+	call.request.port = port;
+	error = query(context, &call);
+	*reply = call.reply;
+	return error;
+}
+
+static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
+		      size_t size)
+{
+	struct verbs_reply reply;
+	int error = port_fetch(context, port, &reply);
+
+	if (!error)
+		copy_sized(attr, size, &reply.port.attr, sizeof(reply.port.attr));
+	return error;
+}
+
+/* This entry point's struct ends with `flags`. */
+EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port,
+			  struct _compat_ibv_port_attr *attr)
+{
+	return query_port(context, port, (struct ibv_port_attr *)attr,
+			  offsetof(struct ibv_port_attr, port_cap_flags2));
+}
+
+static struct ibv_gid_entry gid_entry(const struct verbs_reply *reply, uint32_t port,
+				      uint32_t index)
+{
+	struct ibv_gid_entry entry = { .gid_index = index, .port_num = port };
+
+	memcpy(&entry.gid, &reply->port.gids[index], sizeof(entry.gid));
+	if (reply->port.attr.link_layer == IBV_LINK_LAYER_ETHERNET) {
+		entry.gid_type = IBV_GID_TYPE_ROCE_V2;
+		entry.ndev_ifindex = if_nametoindex("lo");
+	}
+	return entry;
+}
+
+EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index,
+			     struct ibv_gid_entry *entry, uint32_t flags, size_t size)
+{
+	struct verbs_reply reply;
+	struct ibv_gid_entry found;
+	int error = flags || size < sizeof(*entry) ? EINVAL : port_fetch(context, port, &reply);
+
+	if (!error && index >= (uint32_t)reply.port.attr.gid_tbl_len)
+		error = EINVAL;
+	if (error)
+		return verb_result(error);
+	found = gid_entry(&reply, port, index);
+	copy_sized(entry, size, &found, sizeof(found));
+	return 0;
+}
+
+EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
+				    size_t room, uint32_t flags, size_t size)
+{
+	struct process *process = context_ready(context_of(context));
+	struct verbs_reply reply;
+	size_t count = 0;
+
+	if (!process)
+		return -errno;
+	if (flags || size < sizeof(*entries))
+		return -verb_result(EINVAL);
+	for (uint32_t port = 1; port <= process->session->host.port_count; port++) {
+		int error = port_fetch(context, port, &reply);
+
+		if (error)
+			return -error;
+		for (int i = 0; i < reply.port.attr.gid_tbl_len; i++) {
+			struct ibv_gid_entry entry = gid_entry(&reply, port, i);
+
+			if (count == room)
+				return -verb_result(EINVAL);
+			copy_sized((uint8_t *)entries + size * count++, size, &entry,
+				   sizeof(entry));
+		}
+	}
+	return (ssize_t)count;
+}
+
+EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
+{
+	struct ibv_gid_entry entry;
+
+	if (ibv_query_gid_ex(context, port, index, &entry, 0))
+		return -1;
+	*gid = entry.gid;
+	return 0;
+}
+
+/* Private to rdma-core, whose tools call it. The type is 1 for RoCEv2, else 0. */
+EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned int index,
+			      unsigned int *type)
+{
+	struct ibv_gid_entry entry;
+
+	if (ibv_query_gid_ex(context, port, index, &entry, 0))
+		return -1;
+	*type = entry.gid_type == IBV_GID_TYPE_ROCE_V2;
+	return 0;
+}
+
+EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey)
+{
+	struct verbs_reply reply;
+
+	if (port_fetch(context, port, &reply))
+		return -1;
+	if (index < 0 || index >= reply.port.attr.pkey_tbl_len) {
+		errno = EINVAL;
+		return -1;
+	}
+	*pkey = htobe16(reply.port.pkeys[index]);
+	return 0;
+}
+
+EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pkey)
+{
+	struct verbs_reply reply;
+
+	if (port_fetch(context, port, &reply))
+		return -1;
+	for (int i = 0; i < reply.port.attr.pkey_tbl_len; i++)
+		if (reply.port.pkeys[i] == be16toh(pkey))
+			return i;
+	errno = ENOENT;
+	return -1;
+}
+
+static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
+{
+	if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK)
+		return verb_result(EINVAL);
+	/* Adapters give their whole count of cycles as nanoseconds. */
+	if (values->comp_mask)
+		values->raw_clock = (struct timespec){ .tv_nsec = (long)adapter_clock() };
+	return 0;
+}
+
+void set_query_ops(struct verbs_context *verbs)
+{
+	verbs->context.ops._compat_query_device = ibv_query_device;
+	verbs->context.ops._compat_query_port = ibv_query_port;
+	verbs->query_device_ex = query_device_ex;
+	verbs->query_port = query_port;
+	verbs->query_rt_values = query_rt_values;
+}

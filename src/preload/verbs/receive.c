@@ -1,0 +1,150 @@
+/* Posting receives, to a QP or an SRQ. */
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "preload/verbs/queues.h"
+
+int receive_queue_init(struct receive_queue *rq, struct rq_ring ring, uint32_t depth)
+{
+	*rq = (struct receive_queue){
+		.ring = ring,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.depth = depth,
+		.busy = calloc(MAX(ring.shape.slots, 1), 1),
+	};
+	return rq->busy ? 0 : ENOMEM;
+}
+
+void receive_queue_free(struct receive_queue *rq)
+{
+	free((void *)rq->busy);
+}
+
+/* Comes before the key is checked, so that a deregistration finds every receive that passed. */
+static inline void note_key_user(const struct queues *queues, uint32_t key)
+{
+	_Atomic uint32_t *user = &queues->object.process->key_users[key_index(key)];
+	uint32_t known = atomic_load_explicit(user, memory_order_relaxed);
+
+	while (known != queues->object.handle && known != MANY_QUEUES &&
+	       !atomic_compare_exchange_weak(user, &known,
+					     known ? MANY_QUEUES : queues->object.handle))
+		;
+}
+
+/* Whether a poll may copy to the buffer by its address, with no further check. */
+static inline bool is_plain(const struct queues *queues, const struct ibv_sge *sge)
+{
+	struct key_access access = { sge->lkey, queues->pd, IBV_ACCESS_LOCAL_WRITE,
+				     0,		sge->addr,  sge->length };
+	struct key_grant grant;
+
+	note_key_user(queues, sge->lkey);
+	return key_check(queues->object.process->keys, &access, &grant) == KEY_OK &&
+	       grant.iova == grant.address && !(grant.flags & IBV_ACCESS_ON_DEMAND);
+}
+
+static inline bool find_slot(struct receive_queue *rq, uint32_t *slot)
+{
+	for (uint32_t i = 0; i < rq->depth; i++) {
+		*slot = rq->next_slot;
+		rq->next_slot = *slot + 1 < rq->depth ? *slot + 1 : 0;
+		if (!atomic_load_explicit(&rq->busy[*slot], memory_order_acquire))
+			return true;
+	}
+	return false;
+}
+
+static inline int post_one(struct queues *queues, const struct ibv_recv_wr *wr, uintptr_t site)
+{
+	struct receive_queue *rq = &queues->rq;
+	struct recv_wqe *wqe;
+	uint64_t usable = 0;
+	bool plain = true;
+	uint32_t slot;
+
+	if ((uint32_t)wr->num_sge > rq->ring.shape.max_sge)
+		return refuse(queues->object.process, "ibv_post_recv", site, EINVAL,
+			      "num_sge is more than the queue was created for");
+	if (!find_slot(rq, &slot))
+		return ENOMEM;
+	wqe = rq_wqe(&rq->ring, slot);
+	wqe->wr_id = wr->wr_id;
+	wqe->site = site;
+	wqe->num_sge = wr->num_sge;
+	for (int i = 0; i < wr->num_sge; i++) {
+		wqe->sge[i] = wr->sg_list[i];
+		plain = plain && (!wr->sg_list[i].length || is_plain(queues, &wr->sg_list[i]));
+		usable += plain ? wr->sg_list[i].length : 0;
+	}
+	atomic_store_explicit(&rq->busy[slot], 1, memory_order_release);
+	atomic_store_explicit(rq_room(&rq->ring, rq->posted),
+			      rq_room_word(&rq->ring, rq->posted, slot, MIN(usable, LIMIT_MESSAGE)),
+			      memory_order_release);
+	rq->posted++;
+	return 0;
+}
+
+static inline int post_list(struct queues *queues, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad,
+			    uintptr_t site)
+{
+	int error = 0;
+
+	pthread_mutex_lock(&queues->rq.lock);
+	while (wr && !(error = post_one(queues, wr, site)))
+		wr = wr->next;
+	pthread_mutex_unlock(&queues->rq.lock);
+	if (error)
+		*bad = wr;
+	return verb_result(error);
+}
+
+static inline int check_process(struct process *process, const char *verb, uintptr_t site)
+{
+	if (process_inherited(process))
+		return refuse_inherited(verb, site);
+	return process_alert(process) == ALERT_ASK ? ask_daemon(process, verb, site) : 0;
+}
+
+static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	struct qp *qp = qp_of(ibv);
+	struct process *process = qp->queues.object.process;
+	int error = check_process(process, "ibv_post_recv", CALL_SITE);
+
+	if (!error && (ibv->srq || !ibv->recv_cq))
+		error = refuse(process, "ibv_post_recv", CALL_SITE, EINVAL,
+			       "the QP has no receive queue of its own");
+	if (!error && qp->rings.shared->state == IBV_QPS_RESET)
+		error = refuse(process, "ibv_post_recv", CALL_SITE, EINVAL, "the QP is in RESET");
+	if (error) {
+		*bad = wr;
+		return error;
+	}
+	error = post_list(&qp->queues, wr, bad, CALL_SITE);
+	/* The daemon stores ERR and then looks for receives to flush: one of us sees the other. */
+	full_fence();
+	if (process_alert(process) & ALERT_DEAD)
+		channel_wake_orphan(qp->queues.recv_cq);
+	else if (qp->rings.shared->state == IBV_QPS_ERR)
+		ring_doorbell(&qp->queues.object);
+	return error;
+}
+
+static int post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	struct queues *queues = &srq_of(ibv)->queues;
+	int error = check_process(queues->object.process, "ibv_post_srq_recv", CALL_SITE);
+
+	if (error) {
+		*bad = wr;
+		return error;
+	}
+	return post_list(queues, wr, bad, CALL_SITE);
+}
+
+void set_receive_ops(struct verbs_context *verbs)
+{
+	verbs->context.ops.post_recv = post_recv;
+	verbs->context.ops.post_srq_recv = post_srq_recv;
+}

@@ -1,0 +1,44 @@
+/* What a QP has learnt from the daemon about its destinations. All with the send lock held. */
+#pragma once
+
+#include "preload/verbs/queues.h"
+
+/* A process that our QPs send to, which may be this one. */
+struct peer {
+	LIST_ENTRY(peer) link;
+	uint32_t id;
+	unsigned int references;
+	const struct process_page *page;
+	const struct key_table *keys;
+	struct atomic_locks *locks;
+
+	pthread_mutex_t lock; /* held for one seek and one call on the handle */
+	struct private_fd handle;
+};
+
+struct route {
+	struct gate_shared *gate;
+	struct peer *peer; /* NULL unless the daemon gave the route */
+	struct cq_producer cq;
+	struct rq_ring rq;
+	struct route_info info;
+	bool asked_for_handle;
+	bool has_handle;
+
+	/* UD: the destination, and the posts to let pass before asking for it again. */
+	bool named;
+	uint32_t qpn;
+	struct ibv_ah_attr av;
+	unsigned int holiday;
+};
+
+/* The open route that a request would take, or NULL. May call the daemon. */
+struct route *route_find(struct qp *qp, const struct send_wqe *wqe);
+/* Whether the peer's memory can be reached. May call the daemon. */
+bool route_has_handle(struct qp *qp, struct route *route);
+void routes_free(struct qp *qp);
+
+static inline bool route_is_open(const struct route *route)
+{
+	return atomic_load(&route->gate->generation) == route->info.generation;
+}

@@ -1,0 +1,45 @@
+/* Posting sends: what the two interfaces share. */
+#pragma once
+
+#include "preload/verbs/queues.h"
+
+/* Whether the QP takes sends now. Returns 0 or an errno, as do the next. */
+int send_check_qp(struct qp *qp, const char *verb, uintptr_t site);
+int send_set_gather_list(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sge *sge,
+			 size_t count);
+int send_add_inline(const struct qp *qp, struct send_wqe *wqe, const void *data, size_t length);
+int send_set_address(const struct qp *qp, struct send_wqe *wqe, const struct ibv_ah *ah,
+		     uint32_t qpn, uint32_t qkey);
+int send_set_bind(struct send_wqe *wqe, const struct ibv_mw *mw, enum ibv_mw_type type,
+		  uint32_t rkey, const struct ibv_mw_bind_info *info);
+
+/* Fills in the fields that every request has. */
+static inline void send_begin(const struct qp *qp, struct send_wqe *wqe, uint64_t wr_id,
+			      enum ibv_wr_opcode opcode, unsigned int flags, uintptr_t site)
+{
+	wqe->wr_id = wr_id;
+	wqe->site = site;
+	wqe->inline_length = 0;
+	wqe->opcode = opcode;
+	wqe->flags = (flags & (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED)) |
+		     (qp->signal_all ? IBV_SEND_SIGNALED : 0);
+	wqe->num_sge = 0;
+}
+
+/* How many more requests the send queue takes. With the send lock held, as for the next. */
+static inline uint32_t send_room(const struct qp *qp)
+{
+	return qp->rings.shape.send_slots -
+	       (qp->posted - atomic_load_explicit(&qp->queues.retired, memory_order_acquire));
+}
+
+/* Performs a request by the shortcut or queues it. Returns whether the daemon has work to do. */
+bool send_submit(struct qp *qp, struct send_wqe *wqe);
+/* After the lock has been dropped. `queued` is whether any send_submit() said so. */
+void send_conclude(struct qp *qp, bool queued);
+
+/* send_extended.c */
+
+/* The IBV_QP_EX_WITH_ flags that a QP of this type can have. */
+uint64_t send_ops_of(enum ibv_qp_type type);
+int send_batch_init(struct qp *qp);

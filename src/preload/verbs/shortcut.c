@@ -1,0 +1,190 @@
+#include "preload/verbs/shortcut.h"
+
+#include "preload/verbs/patience.h"
+#include "proto/psn.h"
+
+/* Waiting is only latency; giving up may cost an RNR delay, or a datagram. In nanoseconds. */
+enum {
+	PATIENCE = 1000 * 1000,
+	PATIENCE_ALONE = 50 * 1000, /* the thread that would help may well be this one */
+};
+
+static inline bool find_buffers(struct attempt *attempt, unsigned int traits)
+{
+	const struct send_wqe *wqe = attempt->wqe;
+	const struct queues *queues = &attempt->qp->queues;
+	uint32_t rights = traits & (WR_READS | WR_ATOMIC) ? IBV_ACCESS_LOCAL_WRITE : 0;
+
+	if (wqe->flags & IBV_SEND_INLINE)
+		attempt->buffers[attempt->count++] =
+			(struct iovec){ (void *)wqe->data, wqe->inline_length };
+	for (unsigned int i = 0; i < wqe->num_sge; i++) {
+		const struct ibv_sge *sge = &wqe->sge[i];
+		struct key_access access = { sge->lkey, queues->pd, rights,
+					     0,		sge->addr,  sge->length };
+		struct key_grant grant;
+
+		if (!sge->length)
+			continue;
+		if (key_check(queues->object.process->keys, &access, &grant) != KEY_OK)
+			return false;
+		attempt->on_demand |= grant.flags & IBV_ACCESS_ON_DEMAND;
+		attempt->buffers[attempt->count++] =
+			(struct iovec){ (void *)key_translate(&grant, sge->addr), sge->length };
+	}
+	return true;
+}
+
+static enum outcome reach_memory(struct attempt *attempt, const struct wr_info *info)
+{
+	const struct route *route = attempt->route;
+	const struct send_wqe *wqe = attempt->wqe;
+	struct key_access remote = { wqe->remote.rkey, route->info.pd,	    info->access,
+				     route->info.qpn,  wqe->remote.address, attempt->length };
+	bool immediate = info->traits & WR_IMMEDIATE;
+
+	if (!(route->info.access & info->access) || (immediate && !route->rq.shared))
+		return OUTCOME_GIVE_UP;
+	if ((wqe->opcode == IBV_WR_ATOMIC_WRITE || (info->traits & WR_ATOMIC)) && remote.iova % 8)
+		return OUTCOME_GIVE_UP;
+	if (info->traits & WR_ATOMIC)
+		return shortcut_atomic(attempt, &remote);
+	if (!attempt->placed) {
+		if (immediate && !shortcut_has_receive(route))
+			return OUTCOME_WAIT;
+		if (attempt->length && !shortcut_transfer(attempt, remote, 0))
+			return OUTCOME_GIVE_UP;
+		attempt->placed = true;
+	}
+	return immediate ? shortcut_deliver(attempt) : OUTCOME_DONE;
+}
+
+/* Between these two the daemon keeps what we may touch out of use. */
+static inline void enter(struct qp *qp)
+{
+	atomic_exchange(&qp->rings.shared->ops, ++qp->ops);
+}
+
+static inline void leave(struct qp *qp)
+{
+	atomic_store_explicit(&qp->rings.shared->ops, ++qp->ops, memory_order_release);
+}
+
+static inline enum outcome try_once(struct attempt *attempt, const struct wr_info *info)
+{
+	enum outcome outcome = OUTCOME_GIVE_UP;
+
+	enter(attempt->qp);
+	if (route_is_open(attempt->route))
+		outcome = info->traits & WR_SENDS ? shortcut_deliver(attempt)
+						  : reach_memory(attempt, info);
+	leave(attempt->qp);
+	return outcome;
+}
+
+static inline bool perform(struct attempt *attempt, const struct wr_info *info)
+{
+	struct qp *qp = attempt->qp;
+	bool alone = attempt->route->peer->page == qp->queues.object.process->page;
+	struct patience patience = { 0 };
+	enum outcome outcome;
+
+	while ((outcome = try_once(attempt, info)) == OUTCOME_WAIT)
+		if (!patience_wait(&patience, alone ? PATIENCE_ALONE : PATIENCE, &qp->sulk_until))
+			return false;
+	return outcome == OUTCOME_DONE;
+}
+
+/* The way back from the engine: a request may not pass those that are queued. */
+static inline bool queue_drains(struct qp *qp, const struct route *route)
+{
+	struct patience patience = { 0 };
+
+	while (atomic_load_explicit(&qp->rings.shared->consumed, memory_order_acquire) !=
+	       qp->produced) {
+		if (!patience.tries)
+			ring_doorbell(&qp->queues.object);
+		if (!route_is_open(route) || !patience_wait(&patience, PATIENCE, &qp->sulk_until))
+			return false;
+	}
+	return true;
+}
+
+static inline enum cq_try try_completing(struct attempt *attempt)
+{
+	const struct send_wqe *wqe = attempt->wqe;
+	struct qp *qp = attempt->qp;
+	struct cq_claim claim;
+	enum cq_try result = cq_claim(&qp->completions, qp->poster, 0, &claim);
+
+	if (result != CQ_CLAIMED)
+		return result;
+	claim.slot->cqe = (struct cqe){
+		.queue = qp->queues.object.handle,
+		.ordinal = wqe->ordinal,
+		.qpn = qp->ibv.qp_num,
+		.byte_len = attempt->length,
+		.cursor = claim.cursor,
+		.opcode = wr_info(wqe->opcode)->completion,
+		.wr_id = wqe->wr_id,
+		.timestamp = cq_of(qp->ibv.send_cq)->timestamps ? adapter_clock() : 0,
+	};
+	if (!cq_commit(&claim))
+		return CQ_BUSY;
+	attempt->owed |= cq_finish(&qp->completions, &claim, false);
+	return CQ_CLAIMED;
+}
+
+static inline bool complete(struct attempt *attempt)
+{
+	struct qp *qp = attempt->qp;
+	struct patience patience = { 0 };
+	enum cq_try result;
+
+	do {
+		/* The daemon needs to see this only once we hold the lock, which is a fence. */
+		atomic_store_explicit(&qp->rings.shared->ops, ++qp->ops, memory_order_relaxed);
+		result = try_completing(attempt);
+		leave(qp);
+	} while (result == CQ_BUSY && patience_wait(&patience, PATIENCE_ALONE, &qp->sulk_until));
+	return result == CQ_CLAIMED;
+}
+
+static inline void count(const struct attempt *attempt, unsigned int traits)
+{
+	struct gate_shared *gate = attempt->route->gate;
+	struct tally *tally = traits & (WR_READS | WR_ATOMIC) ? &gate->pulled : &gate->pushed;
+
+	tally_add(&tally->psns, psn_count(attempt->length, attempt->route->info.mtu));
+	tally_add(&tally->messages, 1);
+	tally_add(&tally->bytes, attempt->length);
+}
+
+bool shortcut_post(struct qp *qp, struct send_wqe *wqe)
+{
+	const struct wr_info *info = wr_info(wqe->opcode);
+	uint64_t length = send_wqe_length(wqe);
+	struct attempt attempt;
+
+	if ((info->traits & (WR_LOCAL | WR_INVALIDATES)) ||
+	    !(info->qp_types & (1U << qp->ibv.qp_type)) ||
+	    (process_alert(qp->queues.object.process) & ALERT_DEAD))
+		return false;
+	attempt.qp = qp;
+	attempt.wqe = wqe;
+	attempt.length = length;
+	attempt.count = attempt.ring_full = 0;
+	attempt.on_demand = attempt.placed = attempt.owed = false;
+	attempt.route = route_find(qp, wqe);
+	if (!attempt.route ||
+	    wr_check(qp->ibv.qp_type, wqe->opcode, length, attempt.route->info.mtu) ||
+	    !find_buffers(&attempt, info->traits) || !queue_drains(qp, attempt.route) ||
+	    !perform(&attempt, info))
+		return false;
+	count(&attempt, info->traits);
+	if ((wqe->flags & IBV_SEND_SIGNALED) && !complete(&attempt))
+		wqe->flags |= WQE_DONE;
+	if (attempt.owed)
+		ring_doorbell(&qp->queues.object);
+	return !(wqe->flags & WQE_DONE);
+}
