@@ -15,7 +15,6 @@ struct client {
 
 	/* Each module's own. */
 	struct adapter_client *adapter;
-	bool asking; /* see adapter_set_asking() */
 	struct client_faults *faults;
 };
 

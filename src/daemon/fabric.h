@@ -23,12 +23,19 @@ enum host_state {
 	HOST_OFF,
 };
 
+enum adapter_health {
+	ADAPTER_WORKING,
+	ADAPTER_FAILED,
+	ADAPTER_REMOVED,
+};
+
 struct host {
 	const char *name;
 	unsigned int number; /* from 1 */
 	uint32_t address;    /* IPv4, in host byte order */
 	struct subnet_node *node;
 	enum host_state state;
+	enum adapter_health health;
 	GQueue clients; /* of struct client */
 
 	/* Each module's own. */

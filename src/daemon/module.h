@@ -19,7 +19,6 @@ enum module_order {
 };
 
 struct event_entry;
-struct packet;
 
 struct module {
 	const char *name;
@@ -51,15 +50,6 @@ struct module {
 	bool (*intercept_mad)(struct subnet_port *source, const struct mad_packet *packet);
 	void (*observe_smp)(struct subnet_port *source, const struct mad_packet *packet);
 	void (*unrouted_mad)(struct subnet_port *source, const struct mad_packet *packet);
-
-	/* A data packet has been routed. True keeps it from `destination`; see adapter_receive().
-	 */
-	bool (*intercept_packet)(struct subnet_port *source, struct subnet_port *destination,
-				 const struct packet *packet);
-	/* True sends all between two ports through the engine. See adapter_close_gates(). */
-	bool (*blocks_shortcut)(struct subnet_port *source, struct subnet_port *destination);
-	/* Before a verb, such as "ibv_reg_mr": 0, or the errno that it fails with. */
-	int (*fail_call)(struct client *client, const char *verb);
 
 	/* The loop has nothing left to do. Scheduling a task here keeps it awake. */
 	void (*before_sleep)(void);

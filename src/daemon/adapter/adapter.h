@@ -5,8 +5,8 @@
 #include "proto/packet.h"
 
 /*
- * Hands a packet to the adapter at `port`, past the modules' intercept_packet. `source` is NULL if
- * it came from outside the fabric. Not for use inside intercept_packet.
+ * Hands a packet to the adapter at `port`, past the faults. `source` is NULL if
+ * it came from outside the fabric.
  */
 void adapter_receive(struct subnet_port *port, const struct packet *packet,
 		     struct subnet_port *source);
@@ -15,13 +15,5 @@ void adapter_receive(struct subnet_port *port, const struct packet *packet,
 void adapter_note_loss(struct subnet_port *source, const struct packet *packet, const char *cause,
 		       const char *text);
 
-/* Closes every gate. Each opens again, at its next request, unless blocks_shortcut says no. */
+/* Closes every gate. Each opens again at its next request, if it may. */
 void adapter_close_gates(void);
-/* Whether the process must ask, through fail_call, before it posts, polls or arms too. */
-void adapter_set_asking(struct client *client, bool asking);
-
-/* These act on the host's QP or CQ of that number, or with 0 on all, and return how many. */
-unsigned int adapter_fail_qps(struct host *host, uint32_t qpn);
-unsigned int adapter_overrun_cqs(struct host *host, uint32_t number);
-/* Each open context gets DEVICE_FATAL, its QPs flush, and its verbs give EIO. Returns how many. */
-unsigned int adapter_fail_device(struct host *host);

@@ -33,8 +33,11 @@ static void *new_with_socket(struct verb *verb, enum object_kind kind, size_t si
 int verb_open(struct verb *verb)
 {
 	struct event_socket *socket;
-	struct context *context = new_with_socket(verb, OBJECT_CONTEXT, sizeof(*context), &socket);
+	struct context *context;
 
+	if (verb->client->host->health != ADAPTER_WORKING)
+		return verb_refuse(verb, EIO, "a fault has taken the host's adapter away");
+	context = new_with_socket(verb, OBJECT_CONTEXT, sizeof(*context), &socket);
 	if (!context)
 		return -ENOMEM;
 	context->events = socket;
@@ -200,29 +203,4 @@ void contexts_port_changed(struct subnet_port *port, unsigned int changes)
 	for (size_t i = 0; host_of_port(port) && i < G_N_ELEMENTS(events); i++)
 		if (changes & events[i].change)
 			raise_on_port(port, events[i].event);
-}
-
-unsigned int adapter_fail_device(struct host *host)
-{
-	g_autoptr(GPtrArray) contexts = host_objects(host, OBJECT_CONTEXT);
-	unsigned int count = 0;
-
-	for (unsigned int i = 0; i < contexts->len; i++) {
-		struct context *context = contexts->pdata[i];
-
-		if (context->failed)
-			continue;
-		context->failed = true;
-		event_socket_send(context->events, NULL,
-				  (struct event_record){ 0, IBV_EVENT_DEVICE_FATAL });
-		explain_port_event(context->object.owner, host_port(host, 1),
-				   IBV_EVENT_DEVICE_FATAL);
-		for (GList *link = context->objects[OBJECT_QP].head; link; link = link->next)
-			qp_fail(link->data, NULL, NULL);
-		for (GList *link = context->objects[OBJECT_XRC_QP].head; link; link = link->next)
-			qp_fail(((struct xrc_handle *)link->data)->qp, NULL, NULL);
-		count++;
-	}
-	engine_settle();
-	return count;
 }

@@ -201,21 +201,3 @@ void cq_push(struct cq *cq, struct cqe cqe)
 	}
 	cq_unlock(cq);
 }
-
-unsigned int adapter_overrun_cqs(struct host *host, uint32_t number)
-{
-	g_autoptr(GPtrArray) cqs = host_objects(host, OBJECT_CQ);
-	unsigned int count = 0;
-
-	for (unsigned int i = 0; i < cqs->len; i++) {
-		struct cq *cq = cqs->pdata[i];
-
-		if (cq->overrun || (number && cq->number != number))
-			continue;
-		cq_lock(cq);
-		cq_overrun(cq, "a fault was injected");
-		cq_unlock(cq);
-		count++;
-	}
-	return count;
-}

@@ -4,12 +4,6 @@
 #include "daemon/fabric.h"
 #include "proto/packet.h"
 
-enum adapter_health {
-	ADAPTER_WORKING,
-	ADAPTER_FAILED,
-	ADAPTER_REMOVED,
-};
-
 /* The answers of daemon/fault/fault.h may have changed. May be called from inside any of them. */
 void adapter_faults_changed(void);
 

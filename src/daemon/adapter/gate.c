@@ -4,7 +4,7 @@
 #include "daemon/adapter/handlers.h"
 #include "daemon/adapter/network.h"
 #include "daemon/counters.h"
-#include "daemon/module.h"
+#include "daemon/fault/fault.h"
 #include "proto/frame.h"
 
 HW_COUNTER(shortcut_messages);
@@ -190,8 +190,6 @@ void gates_deliver(struct qp *qp)
 static bool way_is_clear(const struct qp *from, const struct qp *to)
 {
 	enum ibv_qp_state state = qp_state(to);
-	struct subnet_port *source = qp_port(from);
-	struct subnet_port *destination = qp_port(to);
 
 	if (fabric.options.capture || fabric.options.weak_ordering ||
 	    qp_state(from) != IBV_QPS_RTS || to->transport.type != from->transport.type ||
@@ -199,10 +197,7 @@ static bool way_is_clear(const struct qp *from, const struct qp *to)
 	    !pkey_match(qp_pkey(from), qp_pkey(to)) || !client_lives(to->object.owner) ||
 	    holder_died(&to->object.owner->page->alive))
 		return false;
-	for (const struct module *module = first_module; module; module = module->next)
-		if (module->blocks_shortcut && module->blocks_shortcut(source, destination))
-			return false;
-	return true;
+	return !faults_touch_route(from->adapter->host, to->adapter->host);
 }
 
 /*

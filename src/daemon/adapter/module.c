@@ -6,6 +6,7 @@
 #include "daemon/adapter/explain.h"
 #include "daemon/adapter/handlers.h"
 #include "daemon/adapter/network.h"
+#include "daemon/fault/fault.h"
 
 enum {
 	CONTEXT = 1 << OBJECT_CONTEXT,
@@ -79,18 +80,6 @@ static const char *name_of(struct verb *verb)
 	return request->report.call;
 }
 
-static int injected_error(const struct verb *verb)
-{
-	int error = 0;
-
-	if (!verb->name || verb->request.op == VERBS_REPORT)
-		return 0;
-	for (const struct module *module = first_module; module && !error; module = module->next)
-		if (module->fail_call)
-			error = module->fail_call(verb->client, verb->name);
-	return error;
-}
-
 static int perform(struct verb *verb)
 {
 	enum verbs_op op = verb->request.op;
@@ -105,8 +94,8 @@ static int perform(struct verb *verb)
 			return -EIO;
 	}
 	verb->name = name_of(verb);
-	error = injected_error(verb);
-	return error ? -error : operation->handler(verb);
+	error = verb->name && op != VERBS_REPORT ? faults_fail_call(verb->client, verb->name) : 0;
+	return error ? error : operation->handler(verb);
 }
 
 static void serve(struct client *client, struct message *message)

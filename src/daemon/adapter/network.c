@@ -4,8 +4,8 @@
 #include "daemon/adapter/explain.h"
 #include "daemon/adapter/memory.h"
 #include "daemon/capture.h"
+#include "daemon/fault/fault.h"
 #include "daemon/mad_frame.h"
-#include "daemon/module.h"
 #include "proto/frame.h"
 
 enum {
@@ -110,11 +110,8 @@ static void arrive(void *context, struct subnet_port *port)
 {
 	const struct transit *transit = context;
 
-	for (const struct module *module = first_module; module; module = module->next)
-		if (module->intercept_packet &&
-		    module->intercept_packet(transit->source, port, &transit->packet))
-			return;
-	ingress_deliver(port, &transit->packet, transit->source);
+	if (!faults_take_packet(transit->source, port, &transit->packet))
+		ingress_deliver(port, &transit->packet, transit->source);
 }
 
 static bool is_multicast(const struct address *address)

@@ -5,6 +5,7 @@
 
 #include "daemon/adapter/handlers.h"
 #include "daemon/adapter/queues.h"
+#include "daemon/fault/fault.h"
 
 /* By then a process whose threads were killed has lost its memory too. */
 #define EXIT_TIME (100 * MILLISECOND)
@@ -160,7 +161,7 @@ static struct adapter_client *make_client(struct client *client)
 	};
 	g_ptr_array_add(made->objects, NULL);
 	init_robust_mutex(&made->page->alive);
-	made->page->alert = client->asking ? ALERT_ASK : 0;
+	made->page->alert = faults_watch_fast_calls(client->host) ? ALERT_ASK : 0;
 	ev_io_init(&made->doorbell, on_doorbell, doorbell, EV_READ);
 	ev_io_start(EV_DEFAULT, &made->doorbell);
 	g_hash_table_insert(clients, GUINT_TO_POINTER(client->id), made);
@@ -193,13 +194,6 @@ int verb_map_segment(struct verb *verb)
 	verb->reply.segment.writable = segment->writable;
 	verb->fd = segment->fd;
 	return 0;
-}
-
-void adapter_set_asking(struct client *client, bool asking)
-{
-	client->asking = asking;
-	if (client->adapter)
-		client->adapter->page->alert = asking ? ALERT_ASK : 0;
 }
 
 /* A process that lives on flushes from its queues, so they are left as they are. */

@@ -46,18 +46,6 @@ bool qp_fail(struct qp *qp, const char *cause, const char *why)
 	return true;
 }
 
-unsigned int adapter_fail_qps(struct host *host, uint32_t qpn)
-{
-	g_autoptr(GList) qps = host->adapter ? g_hash_table_get_values(host->adapter->qps) : NULL;
-	unsigned int count = 0;
-
-	for (GList *link = qps; link; link = link->next)
-		if (!qpn || qp_number(link->data) == qpn)
-			count += qp_fail(link->data, "injected", "a fault was injected");
-	engine_settle();
-	return count;
-}
-
 static int check_path(struct verb *verb, const struct qp *qp)
 {
 	const struct ibv_qp_attr *attr = &verb->request.modify.attr;
