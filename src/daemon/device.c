@@ -149,6 +149,8 @@ char *device_file_name(const struct device_driver *driver, const struct host *ho
 {
 	if (driver->infiniband_only && fabric.options.link != SUBNET_INFINIBAND)
 		return NULL;
+	if (driver->per_port && host->device_removed)
+		return NULL;
 	if (!driver->per_port)
 		return index ? NULL : g_strdup(driver->name);
 	return host_port(host, index + 1) ? g_strdup_printf("%s%u", driver->name, index) : NULL;
@@ -304,6 +306,14 @@ void device_serve(struct client *client, struct message *message)
 	client_reply(client, result, &call.wanted_fd, sizeof(call.wanted_fd), NULL, 0);
 }
 
+static bool is_finished(const struct open_file *open)
+{
+	const struct host *host = open->file.host;
+
+	return open->abandoned || host->state == HOST_OFF ||
+	       (open->file.port && host->device_removed);
+}
+
 /* With no host: every file. */
 static void close_finished_files(const struct host *host)
 {
@@ -312,8 +322,7 @@ static void close_finished_files(const struct host *host)
 	for (GList *link = all; link; link = link->next) {
 		struct open_file *open = link->data;
 
-		if (!host ||
-		    (open->file.host == host && (open->abandoned || host->state == HOST_OFF)))
+		if (!host || (open->file.host == host && is_finished(open)))
 			file_close(open);
 	}
 	g_list_free(all);

@@ -23,19 +23,13 @@ enum host_state {
 	HOST_OFF,
 };
 
-enum adapter_health {
-	ADAPTER_WORKING,
-	ADAPTER_FAILED,
-	ADAPTER_REMOVED,
-};
-
 struct host {
 	const char *name;
 	unsigned int number; /* from 1 */
 	uint32_t address;    /* IPv4, in host byte order */
 	struct subnet_node *node;
 	enum host_state state;
-	enum adapter_health health;
+	bool device_removed;
 	GQueue clients; /* of struct client */
 
 	/* Each module's own. */
@@ -93,3 +87,9 @@ const char *host_state_name(enum host_state state);
  * device files. A reboot is HOST_OFF and then HOST_RUNNING.
  */
 void host_set_state(struct host *host, enum host_state state);
+
+/*
+ * Pulls the adapter out of a host that has power, or puts it back. Its links drop, and its files
+ * leave /sys and /dev. A loss of power puts it back.
+ */
+void host_set_device_removed(struct host *host, bool removed);

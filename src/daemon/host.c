@@ -1,4 +1,6 @@
+#include <errno.h>
 #include <infiniband/verbs.h>
+#include <unistd.h>
 
 #include "daemon/core.h"
 #include "daemon/events.h"
@@ -42,6 +44,21 @@ const char *host_state_name(enum host_state state)
 	return names[state];
 }
 
+void host_set_device_removed(struct host *host, bool removed)
+{
+	g_autofree char *mark = g_strconcat(FABRIC_REMOVED_PREFIX, host->name, NULL);
+
+	if (host->device_removed == removed)
+		return;
+	host->device_removed = removed;
+	if (removed ? symlink(".", mark) : unlink(mark))
+		event_log(&(struct event){ .kind = "host", .host = host, .error = true },
+			  "cannot update the list of devices: %s", g_strerror(errno));
+	devices_follow_host(host);
+	MODULES_CALL(device_changed, host);
+	subnet_set_power(host->node, !removed && host->state != HOST_OFF);
+}
+
 void host_set_state(struct host *host, enum host_state state)
 {
 	enum host_state before = host->state;
@@ -57,6 +74,7 @@ void host_set_state(struct host *host, enum host_state state)
 		for (GList *link = host->clients.head; link; link = link->next)
 			client_signal(link->data, SIGKILL);
 		subnet_set_power(host->node, false);
+		host_set_device_removed(host, false);
 		MODULES_CALL_BACKWARDS(host_reset, host);
 	} else if (before == HOST_OFF) {
 		g_clear_pointer(&host->hw_counters, g_free);

@@ -40,6 +40,8 @@ struct module {
 
 	/* After host->state has changed. */
 	void (*host_changed)(struct host *host, enum host_state before);
+	/* After host->device_removed has changed. */
+	void (*device_changed)(struct host *host);
 	/* The host has lost power: forget all and say no goodbye. Its clients go next. */
 	void (*host_reset)(struct host *host);
 

@@ -12,6 +12,7 @@
 #include "daemon/counters.h"
 #include "daemon/device.h"
 #include "daemon/module.h"
+#include "ipc/directory.h"
 
 #define CLASS "sys/class/infiniband/" DEVICE_NAME
 #define PCI "sys/devices/" DEVICE_PCI_BUS "/" DEVICE_PCI_ADDRESS
@@ -269,10 +270,14 @@ static void put_host(const struct host *host)
 
 	put(&mad, "abi_version", "5");
 	put(&cm, "abi_version", "4");
-	put_adapter(host);
-	put_verbs_device(host);
 	for (const struct device_driver *driver = device_drivers; driver; driver = driver->next)
 		put_driver_files(host, driver);
+	if (host->device_removed) {
+		enter(host, "sys/class/infiniband");
+		return;
+	}
+	put_adapter(host);
+	put_verbs_device(host);
 	for (unsigned int i = 1; host_port(host, i); i++)
 		put_port(host, host_port(host, i));
 }
@@ -295,7 +300,7 @@ int tree_serve(const struct tree_request *request)
 	tree->error = 0;
 	if (!tree->complete)
 		put_host(host);
-	if (!tree->complete || request->counters) {
+	if ((!tree->complete || request->counters) && !host->device_removed) {
 		MODULES_CALL(harvest_counters);
 		for (unsigned int i = 1; host_port(host, i); i++)
 			put_counters(host, host_port(host, i));
@@ -308,8 +313,22 @@ static void port_changed(struct subnet_port *port, unsigned int changes)
 {
 	const struct host *host = host_of_port(port);
 
-	if (host && host->tree)
+	if (host && host->tree && !host->device_removed)
 		put_port(host, port);
 }
 
-MODULE(tree, .order = ORDER_CORE, .port_changed = port_changed);
+static void device_changed(struct host *host)
+{
+	if (!host->tree)
+		return;
+
+	struct tree_request request = { 0 };
+
+	directory_empty(enter(host, ".").path);
+	g_hash_table_remove_all(host->tree->written);
+	host->tree->complete = false;
+	g_strlcpy(request.host, host->name, sizeof(request.host));
+	tree_serve(&request);
+}
+
+MODULE(tree, .order = ORDER_CORE, .device_changed = device_changed, .port_changed = port_changed);

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from harness import free_port, wait_until
+from harness.cm import Shell
 from harness.subnet import OpenSM, fields, lid_of, port_of, topology_file
 
 QUICK_STANDBY = {"sminfo_polling_timeout": 100, "polling_retry_number": 2}
@@ -109,8 +110,7 @@ def test_a_standby_takes_over_from_a_killed_opensm(sandbox, sm):
     fabric = sandbox.fabric("--sm", sm)
     master = OpenSM(fabric, "h2", sm_priority=5).wait_up()
     standby = OpenSM(fabric, "h3", **QUICK_STANDBY).wait_for("STANDBY")
-    server, client = fabric.start_pair("ib_write_bw", "--run_infinitely", "-D", 1, "-s", 4096,
-                                       "--rate_limit", 1, hosts=("h1", "h4"))
+    server, client = fabric.start_pair("ib_write_bw", "-D", 3600, "-s", 4096, hosts=("h1", "h4"))
     assert is_sm(fabric, "0,1,2")
 
     master.process.kill()
@@ -181,11 +181,14 @@ def test_a_subscriber_hears_of_groups(managed):
     fabric = managed()
     subscriber = fabric.start("h1", "trap_subscriber")
     subscriber.wait_for("subscribed")
-    receiver = fabric.start("h3", "stdbuf", "-oL", "mckey", "-m", "239.1.2.3", "-b", "h3", "-C", 5)
+    member = Shell(fabric, "h3").create(space="udp")
+    member.bind(address="127.1.0.3", port=0)
+    member.join(address="239.1.2.3")
+    member.expect("MULTICAST_JOIN")
     group = subscriber.wait_for(r"trap 66 (ff\S+)")[1]
-    receiver.wait_for("receiving data transfers")
-    fabric.run("h4", "mckey", "-s", "-m", "239.1.2.3", "-b", "h4", "-C", 5)
-    assert "test complete" in receiver.finish().output
+    switch = fields(fabric.run("h1", "smpquery", "-D", "portinfo", "0,1", 0).output)["Lid"]
+    wait_until(lambda: "1 valid mlids" in fabric.run("h1", "ibroute", "-M", switch).output)
+    member.shell.process.kill()
     subscriber.wait_for(f"trap 67 {group} ")
 
 

@@ -35,8 +35,8 @@ int verb_open(struct verb *verb)
 	struct event_socket *socket;
 	struct context *context;
 
-	if (verb->client->host->health != ADAPTER_WORKING)
-		return verb_refuse(verb, EIO, "a fault has taken the host's adapter away");
+	if (verb->client->host->device_removed)
+		return verb_refuse(verb, ENODEV, "a fault has taken the host's adapter away");
 	context = new_with_socket(verb, OBJECT_CONTEXT, sizeof(*context), &socket);
 	if (!context)
 		return -ENOMEM;

@@ -83,9 +83,10 @@ unsigned int adapter_overrun_cqs(struct host *host, uint32_t number)
 	return count;
 }
 
-static void fail_contexts(struct host *host)
+unsigned int adapter_fail_device(struct host *host)
 {
 	g_autoptr(GPtrArray) contexts = host_objects(host, OBJECT_CONTEXT);
+	unsigned int count = 0;
 
 	for (unsigned int i = 0; i < contexts->len; i++) {
 		struct context *context = contexts->pdata[i];
@@ -93,6 +94,7 @@ static void fail_contexts(struct host *host)
 		if (context->failed)
 			continue;
 		context->failed = true;
+		count++;
 		event_socket_send(context->events, NULL,
 				  (struct event_record){ 0, IBV_EVENT_DEVICE_FATAL });
 		explain_port_event(context->object.owner, host_port(host, 1),
@@ -103,14 +105,5 @@ static void fail_contexts(struct host *host)
 			qp_fail(((struct xrc_handle *)link->data)->qp, NULL, NULL);
 	}
 	engine_settle();
-}
-
-bool adapter_set_health(struct host *host, enum adapter_health health)
-{
-	if (host->health == health)
-		return false;
-	host->health = health;
-	if (health != ADAPTER_WORKING)
-		fail_contexts(host);
-	return true;
+	return count;
 }

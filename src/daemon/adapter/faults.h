@@ -20,5 +20,5 @@ GArray *adapter_list_cqs(const struct host *host);
 /* These strike the one numbered, or with 0 all of the host's, and return how many they did. */
 unsigned int adapter_fail_qps(struct host *host, uint32_t qpn);
 unsigned int adapter_overrun_cqs(struct host *host, uint32_t number);
-/* False if that is its health already. Power brings it back to ADAPTER_WORKING. */
-bool adapter_set_health(struct host *host, enum adapter_health health);
+/* Each open context gets DEVICE_FATAL and fails from then on. Returns how many there were. */
+unsigned int adapter_fail_device(struct host *host);

@@ -79,12 +79,16 @@ static void mend_links_and_devices(void)
 	for (unsigned int i = 0; i < subnet_topology(fabric.subnet)->node_count; i++)
 		set_links(subnet_node(fabric.subnet, i), true);
 	for (unsigned int i = 0; i < fabric.host_count; i++)
-		adapter_set_health(&fabric.hosts[i], ADAPTER_WORKING);
+		host_set_device_removed(&fabric.hosts[i], false);
 }
 
-static unsigned int set_health(struct host *host, enum adapter_health health)
+static unsigned int remove_device(struct host *host)
 {
-	return host->state != HOST_OFF && adapter_set_health(host, health);
+	if (host->state == HOST_OFF || host->device_removed)
+		return 0;
+	adapter_fail_device(host);
+	host_set_device_removed(host, true);
+	return 1;
 }
 
 unsigned int fault_strike(const struct fault_spec *spec)
@@ -114,9 +118,9 @@ unsigned int fault_strike(const struct fault_spec *spec)
 	case FAULT_CQ_OVERRUN:
 		return adapter_overrun_cqs(spec->host, spec->object);
 	case FAULT_DEVICE_FATAL:
-		return set_health(spec->host, ADAPTER_FAILED);
+		return adapter_fail_device(spec->host);
 	case FAULT_DEVICE_REMOVE:
-		return set_health(spec->host, ADAPTER_REMOVED);
+		return remove_device(spec->host);
 	default:
 		return 0;
 	}

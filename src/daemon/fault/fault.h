@@ -13,8 +13,6 @@ bool faults_take_packet(struct subnet_port *source, struct subnet_port *destinat
 
 /* Whether a fault must see the packets between two hosts. NULL is a host on another machine. */
 bool faults_touch_route(const struct host *a, const struct host *b);
-/* Whether they lose, repeat or reorder at random. */
-bool faults_make_lossy(const struct host *a, const struct host *b);
 
 /* 0, or the negative errno with which a fault fails this call of a verb, such as "ibv_reg_mr". */
 int faults_fail_call(const struct client *client, const char *verb);

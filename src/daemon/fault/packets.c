@@ -86,15 +86,6 @@ bool faults_touch_route(const struct host *a, const struct host *b)
 	return false;
 }
 
-bool faults_make_lossy(const struct host *a, const struct host *b)
-{
-	LIVE_FAULTS_FOREACH(fault)
-		if (fault->state == FAULT_ACTIVE && fault->spec.kind == FAULT_LOSSY &&
-		    touches(fault, a, b))
-			return true;
-	return false;
-}
-
 /* SplitMix64's finaliser. */
 static uint64_t mix(uint64_t state, uint64_t value)
 {

@@ -3,7 +3,6 @@
 
 #include "daemon/module.h"
 #include "daemon/ucma/private.h"
-#include "daemon/ucma/ucma.h"
 #include "ipc/limits.h"
 
 struct ucma_port *ucma_port_of(const struct subnet_port *port)
@@ -175,13 +174,14 @@ static void port_changed(struct subnet_port *port, unsigned int changes)
 		ucma_groups_lost(ucma_port_of(port));
 }
 
-void ucma_set_device_present(struct host *host, bool present)
+/* Each id on a removed adapter can then only be destroyed, and the host's CM falls silent. */
+static void device_changed(struct host *host)
 {
 	GHashTableIter iterator;
 	void *value;
 
 	g_hash_table_iter_init(&iterator, host->cm->ids);
-	while (!present && g_hash_table_iter_next(&iterator, NULL, &value)) {
+	while (host->device_removed && g_hash_table_iter_next(&iterator, NULL, &value)) {
 		struct ucma_id *id = value;
 
 		if (!id->port)
@@ -191,8 +191,9 @@ void ucma_set_device_present(struct host *host, bool present)
 		if (id->uid)
 			ucma_event_add(id, RDMA_CM_EVENT_DEVICE_REMOVAL, 0);
 	}
-	host->cm->removed = !present;
+	host->cm->removed = host->device_removed;
 }
 
 MODULE(ucma, .order = ORDER_MANAGEMENT, .start = start, .stop = stop, .host_changed = host_changed,
-       .port_changed = port_changed, .host_status = ucma_host_status);
+       .device_changed = device_changed, .port_changed = port_changed,
+       .host_status = ucma_host_status);

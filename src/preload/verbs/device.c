@@ -1,9 +1,11 @@
 /* The device list, and opening and closing the device. */
 #include <dlfcn.h>
 #include <endian.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "preload/verbs/context.h"
 
@@ -20,6 +22,20 @@ static struct {
 	.ibdev_path = "/sys/class/infiniband/" DEVICE_NAME,
 } };
 
+static bool device_is_removed(void)
+{
+	char mark[PATH_MAX];
+	int saved = errno;
+
+	snprintf(mark, sizeof(mark), "%s/" FABRIC_REMOVED_PREFIX "%s", session_directory(),
+		 session_get()->host.name);
+
+	bool removed = !access(mark, F_OK);
+
+	errno = saved;
+	return removed;
+}
+
 EXPORT struct ibv_device **ibv_get_device_list(int *count)
 {
 	struct ibv_device **list;
@@ -31,6 +47,8 @@ EXPORT struct ibv_device **ibv_get_device_list(int *count)
 	list = calloc(2, sizeof(struct ibv_device *));
 	if (!list)
 		return NULL;
+	if (device_is_removed())
+		return list;
 	list[0] = &device.ibv;
 	if (count)
 		*count = 1;
