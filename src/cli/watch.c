@@ -8,7 +8,7 @@
 #include "cli/places.h"
 #include "watch/weft-watch.h"
 
-static const char *timeout = "2s";
+static const char *timeout;
 static bool json;
 
 static const struct command_option options[] = {
@@ -49,7 +49,7 @@ void watch_ensure_device(void)
 static int run(int count, char **addresses)
 {
 	g_autofree char *program = installed_path("libexec/weft/weft-watch");
-	g_autofree char *ms = g_strdup_printf("%u", watch_parse_timeout(timeout));
+	g_autofree char *ms = g_strdup_printf("%u", watch_parse_timeout(timeout ?: "2s"));
 	g_autoptr(GStrvBuilder) line = g_strv_builder_new();
 
 	if (!count)

@@ -272,7 +272,7 @@ static void send_return(struct connection *connection)
 static void close_on_rdma(struct connection *connection)
 {
 	struct stream *stream = connection->stream;
-	bool last = stream->holders == 1;
+	bool last = stream->holders == 1 && !connection->provisional;
 	bool unread = stream->in.consumed < MAX(stream->in.received, stream->in.record_at);
 
 	/* The QP's verdict comes first: TCP must not deliver what a broken path has lost. */

@@ -39,8 +39,9 @@ struct connection {
 	bool needs_kernel; /* the program is about to use it in a way that we cannot follow */
 
 	bool closing;
-	bool abortive; /* SO_LINGER with no time */
-	bool closed;   /* nothing is left for this process to do */
+	bool provisional; /* for an exec, which may fail */
+	bool abortive;	  /* SO_LINGER with no time */
+	bool closed;	  /* nothing is left for this process to do */
 
 	/* Each is 0 until its wait begins. */
 	uint64_t phase_deadline;

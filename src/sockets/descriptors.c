@@ -1,11 +1,18 @@
 #include "sockets/descriptors.h"
 
 #include <errno.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 
 #include "sockets/connection.h"
 #include "sockets/epoll.h"
 #include "sockets/libc.h"
+
+enum {
+	SMALL_NUMBERS = 64
+};
+
+static bool taken[SMALL_NUMBERS];
 
 struct descriptor descriptors[MAX_DESCRIPTORS];
 atomic_int descriptors_end;
@@ -92,4 +99,30 @@ void private_close(int fd)
 		return;
 	descriptor_set(fd, KIND_FOREIGN, NULL);
 	close(fd);
+}
+
+void small_numbers_take(void)
+{
+	struct rlimit limit;
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	for (int fd = eventfd(0, EFD_CLOEXEC); fd >= 0; fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) {
+		if ((rlim_t)fd >= MIN(SMALL_NUMBERS, limit.rlim_cur / 2)) {
+			close(fd);
+			return;
+		}
+		taken[fd] = true;
+	}
+}
+
+void small_numbers_free(void)
+{
+	int saved_errno = errno;
+
+	for (int fd = 0; fd < SMALL_NUMBERS; fd++) {
+		if (taken[fd])
+			close(fd);
+		taken[fd] = false;
+	}
+	errno = saved_errno;
 }

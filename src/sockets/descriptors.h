@@ -61,3 +61,10 @@ int private_dup(int fd);
 /* Takes a new descriptor, or the -1 of a failed call, and makes it private under another number. */
 int private_adopt(int fd);
 void private_close(int fd);
+
+/*
+ * Programs pick small numbers for dup2(), and the descriptors that rdma-core makes for us cannot
+ * be renumbered. So while it makes them, the small numbers that are free are taken.
+ */
+void small_numbers_take(void);
+void small_numbers_free(void);

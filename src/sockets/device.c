@@ -45,10 +45,13 @@ static struct device *find_device(struct ibv_device *hardware)
 	if (!device)
 		return NULL;
 	LIST_INSERT_HEAD(&devices, device, entry);
-	if (!(device->context = ibv_open_device(hardware)) ||
-	    ibv_query_device(device->context, &attributes) ||
+	small_numbers_take();
+	device->context = ibv_open_device(hardware);
+	if (device->context)
+		device->channel = ibv_create_comp_channel(device->context);
+	small_numbers_free();
+	if (!device->channel || ibv_query_device(device->context, &attributes) ||
 	    !(device->pd = ibv_alloc_pd(device->context)) ||
-	    !(device->channel = ibv_create_comp_channel(device->context)) ||
 	    service_listen(device->channel->fd, SOURCE_DEVICE) ||
 	    service_listen(device->context->async_fd, SOURCE_DEVICE)) {
 		close_device(device);

@@ -29,10 +29,16 @@ static struct rdma_event_channel *channel;
 static bool open_channel(void)
 {
 	static uint64_t next_search;
+	struct ibv_context **contexts;
 
 	if (channel || now() < next_search)
 		return channel;
+	small_numbers_take();
 	channel = rdma_create_event_channel();
+	/* librdmacm would otherwise open its own contexts whenever an id first meets a device. */
+	if (channel && (contexts = rdma_get_devices(NULL)))
+		rdma_free_devices(contexts);
+	small_numbers_free();
 	if (!channel) {
 		next_search = errno == EMFILE ? 0 : now() + DEVICE_SEARCH_INTERVAL;
 		return false;

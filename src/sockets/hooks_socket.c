@@ -302,16 +302,28 @@ static bool prepare_close(int fd)
 	return true;
 }
 
+static int replace(int fd, int copy, int flags)
+{
+	if (fcntl(fd, F_GETFD) < 0)
+		return -errno;
+	if (kind_of(copy) == KIND_PRIVATE)
+		return -EBUSY;
+	descriptor_release(copy, true);
+	if (dup3(fd, copy, flags) < 0)
+		return -errno;
+	descriptor_copy(fd, copy);
+	return copy;
+}
+
+/* Under the lock, since the service thread may be using the number for a moment. */
 EXPORT int dup3(int fd, int copy, int flags)
 {
-	if (fd == copy || (flags & ~O_CLOEXEC) ||
-	    (hooked_kind(copy) != KIND_FOREIGN && fcntl(fd, F_GETFD) < 0))
+	struct call call;
+
+	if (inside || !descriptors_end || fd == copy || (flags & ~O_CLOEXEC))
 		return NEXT(dup3)(fd, copy, flags);
-	if (!prepare_close(copy)) {
-		errno = EBUSY;
-		return -1;
-	}
-	return follow_copy(fd, NEXT(dup3)(fd, copy, flags));
+	call_begin(&call);
+	return call_return(&call, replace(fd, copy, flags));
 }
 
 EXPORT int dup2(int fd, int copy)

@@ -323,7 +323,11 @@ void connections_before_exit(void)
 
 void connections_before_exec(void)
 {
+	struct connection *connection;
+
 	connections_before_spawn();
+	LIST_FOREACH(connection, &connections, entry)
+		connection->provisional = !connection->closing;
 	connections_before_exit();
 }
 
@@ -332,6 +336,7 @@ void connections_after_failed_exec(void)
 	struct connection *connection;
 
 	LIST_FOREACH(connection, &connections, entry) {
+		connection->provisional = false;
 		if (!connection->closed || !connection->descriptors)
 			continue;
 		connection_lock(connection);

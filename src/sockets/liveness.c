@@ -25,7 +25,9 @@ int liveness_add(struct rdma_cm_id *id)
 		return 0;
 	if (!watch) {
 		/* A trap would end connections that a short loss of the port need not disturb. */
+		small_numbers_take();
 		watch = weft_watch_open(settings.timeout_ms, WEFT_WATCH_NO_TRAPS);
+		small_numbers_free();
 		if (!watch)
 			return -errno;
 		error = service_listen(weft_watch_fd(watch), SOURCE_WATCH);

@@ -12,6 +12,8 @@ enum {
 	MAX_TRANSFER = 0x7ffff000, /* as in the kernel */
 };
 
+#define FAR_OFF (NEVER / 4)
+
 struct transfer {
 	int fd;
 	int flags;
@@ -212,6 +214,10 @@ static int run(struct transfer *transfer)
 	while (result == -EAGAIN && wants_more(transfer) && !wait_is_over(&transfer->wait)) {
 		size_t before = transfer->done;
 
+		/* A call that has moved bytes is never restarted, and nor is one with a deadline.
+		 */
+		if (transfer->done)
+			transfer->wait.deadline = MIN(transfer->wait.deadline, FAR_OFF);
 		if (!wait_spin(&transfer->wait) && wait_sleep(&transfer->wait))
 			return -EINTR;
 		result = attempt(transfer);

@@ -87,10 +87,10 @@ def test_a_plain_peer_sees_no_extra_byte(ib, sandbox, switched):
 
 def test_an_address_off_the_fabric_stays_on_tcp(ib, sandbox):
     _, port = start_peer(Switch(ib, "h1").start, sandbox)
-    echo = [*script(sandbox, "echo.py"), "127.9.9.9", port, 1, 1000]
+    echo = [*script(sandbox, "echo.py"), "127.1.0.200", port, 1, 1000]
     Switch(ib, "h2").run(*echo)
     refused = Switch(ib, "h2", STRICT).run(*echo, status=1)
-    assert f"127.9.9.9:{port} must use RDMA, but RDMA has no route" in refused.errors
+    assert f"127.1.0.200:{port} must use RDMA, but RDMA has no route" in refused.errors
 
 
 def test_required_rdma_sends_nothing_to_a_plain_server(ib, sandbox):

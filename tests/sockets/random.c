@@ -60,7 +60,7 @@ static ssize_t send_file(size_t length)
 
 static void send_some(void)
 {
-	size_t length = MIN(some_size(LARGEST_CALL_BITS), end->to_send - end->sent);
+	size_t wish = some_size(LARGEST_CALL_BITS), length = MIN(wish, end->to_send - end->sent);
 	size_t cut = below(length + 1);
 	struct iovec parts[] = { { buffer, cut }, { buffer + cut, length - cut } };
 	unsigned way = below(5);
