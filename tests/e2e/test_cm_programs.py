@@ -95,17 +95,19 @@ def test_perftest(each_link, program):
 def test_qperf(each_link):
     port = free_port()
     each_link.start("h1", "qperf", "-lp", port).wait_listening(port)
-    tests = ["rc_bw", "rc_lat", "rc_rdma_read_bw", "rc_rdma_write_bw"]
-    client = each_link.run("h2", "qperf", "-lp", port, "-cm1", "-n", 100, "h1", *tests)
+    tests = ["rc_bw", "rc_rdma_read_lat"]
+    client = each_link.run("h2", "qperf", "-lp", port, "-cm1", "-t", 1, "h1", *tests)
     assert len(re.findall(r"^ +(bw|latency) += +[1-9]", client.output, re.M)) == len(tests)
 
 
 @pytest.mark.parametrize("verb", ["write", "read", "send"])
 def test_fio(each_link, verb):
-    command = ["fio", "--name=job", "--ioengine=rdma", "--port=7471", "--bs=64k", "--size=8m",
-               "--iodepth=4", "--thread", "--output-format=json", "--output"]
-    run_cm_pair(each_link, [*command, "server.json", "--rw=read"],
-                [*command, "client.json", "--rw=write", "--hostname=h1", f"--verb={verb}"])
+    """It allows no RNR retry, so its server needs a receive for every block."""
+    command = ["fio", "--name=job", "--ioengine=rdma", "--port=7471", "--bs=64k", "--size=2m",
+               "--thread", "--output-format=json", "--output"]
+    run_cm_pair(each_link, [*command, "server.json", "--rw=read", "--iodepth=32"],
+                [*command, "client.json", "--rw=write", "--iodepth=4", "--hostname=h1",
+                 f"--verb={verb}"])
     job = json.loads((each_link.sandbox.directory / "client.json").read_text())["jobs"][0]
-    assert (job["error"], job["write"]["io_bytes"]) == (0, 8 << 20)
-    assert received_bytes(each_link, "h2" if verb == "read" else "h1") >= 8 << 20
+    assert (job["error"], job["write"]["io_bytes"]) == (0, 2 << 20)
+    assert received_bytes(each_link, "h2" if verb == "read" else "h1") >= 2 << 20

@@ -101,6 +101,8 @@ static int describe_xrc_receiver(struct qp *qp, struct call *call,
 		return EINVAL;
 	if (!own_handle(&xrcd_of(attr->xrcd)->object, &call->request.handle))
 		return refuse_inherited("ibv_create_qp", call->request.site);
+	/* The QP needs no PD, but librdmacm reads this one back and goes on using it. */
+	qp->ibv.pd = attr->comp_mask & IBV_QP_INIT_ATTR_PD ? attr->pd : NULL;
 	return 0;
 }
 
