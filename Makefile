@@ -1,6 +1,7 @@
 # make [TARGETS=build/tests/unit/test_x]   build weft, or only some files
 # make demo                                run perftest between two hosts
 # make test [TESTS='tests/e2e/test_x.py']  run the tests; TESTS is passed to pytest
+# make test EXHAUSTIVE=1                   also run the many slow variations
 # make lint [FILES='a.c b.py']             check format, style and layering
 # make bench [ROWS=regex] [ROUNDS=5]       measure weft beside its peers
 # make plot [ROUNDS=5]                     measure and draw docs/performance.svg
@@ -42,7 +43,7 @@ demo: packages-demo test-programs
 	@$(BUILD)/bin/weft run --private -- scripts/demo
 
 test: packages-test test-programs
-	@$(PYTHON) -m pytest -n $(JOBS) $(TESTS)
+	@$(PYTHON) -m pytest -n $(JOBS) $(if $(EXHAUSTIVE),,-m 'not exhaustive') $(TESTS)
 
 # libFuzzer comes with clang, so the fuzzers have a build of their own.
 fuzzers:

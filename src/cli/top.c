@@ -27,7 +27,7 @@ struct port_pair {
 };
 
 static const char *const retry_counters[] = { "local_ack_timeout_err", "packet_seq_err",
-					      "implied_nak_seq_err", "rnr_nak_retry_err", NULL };
+					      "rnr_nak_retry_err", NULL };
 static const char *const error_counters[] = { "req_cqe_error", "resp_cqe_error", NULL };
 
 static json_int_t counter(json_t *port, const char *name)

@@ -9,7 +9,7 @@ import pytest
 from harness import wait_until
 
 CLIENT = """
-import os, random, socket, struct, sys
+import os, random, socket, struct, subprocess, sys
 HELLO, JSON, TREE, ATTACH, VERBS, DEVICE = range(1, 7)
 os.chdir(sys.argv[1])
 
@@ -103,13 +103,13 @@ def test_random_requests_leave_other_programs_alone(ib):
     client.stop()
     start_client(ib, """
 random.seed(1)
-victim = os.fork() or os.execlp("cat", "cat")
+victim = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
 def noise(size):
     return b"".join(struct.pack("I", random.choice([0, 0, 1, 1, 2, 3, random.getrandbits(5),
                                                     random.getrandbits(32)]))
                     for _ in range(size // 4))
 for _ in range(300):
-    link = attached(victim)
+    link = attached(victim.pid)
     send(link, DEVICE, bytes(24) + random.choice([b"rdma_cm", b"umad0"]))
     fds = receive(link)[2]
     for _ in range(30):

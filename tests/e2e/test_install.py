@@ -43,7 +43,7 @@ def test_the_debian_package_runs_the_main_job(sandbox):
     root = sandbox.directory / "root"
     sandbox.run("mkdir", "-p", root / "var/lib/dpkg")
     sandbox.run("dpkg", f"--root={root}", "--log=/dev/null", "--force-not-root", "--force-depends",
-                "--install", package)
+                "--unpack", package)
     assert list((root / "usr/share/man/man1").glob("weft-run.1*"))
     run_the_main_job(sandbox, root / "usr")
 

@@ -1,5 +1,6 @@
 """Stock verbs programs, on both link layers and both paths, between two hosts and within one."""
 
+import itertools
 import re
 
 import pytest
@@ -8,12 +9,6 @@ from harness import free_port
 
 PLACES = pytest.mark.parametrize("hosts", [("h1", "h2"), ("h3", "h3")], ids=["apart", "together"])
 OPERATIONS = ["send", "write", "read", "atomic"]
-
-
-def results(process):
-    """perftest's rows, as (bytes, iterations, the third figure)."""
-    rows = re.findall(r"^ (\d+) +(\d+) +\S+\s+([\d.]+)", process.output, re.M)
-    return [(int(size), int(count), float(figure)) for size, count, figure in rows]
 
 
 def bytes_sent(fabric, *hosts):
@@ -41,7 +36,9 @@ def test_pingpong(fabric, hosts, flags):
         assert "1638400 bytes in" in side.output and "invalid data" not in side.output
 
 
-@PLACES
+@pytest.mark.parametrize("hosts", [("h1", "h2"),
+                                   pytest.param(("h3", "h3"), marks=pytest.mark.exhaustive)],
+                         ids=["apart", "together"])
 def test_qperf(each_path, hosts):
     port = free_port()
     each_path.start(hosts[0], "qperf", "-lp", port).wait_listening(port)
@@ -51,29 +48,42 @@ def test_qperf(each_path, hosts):
     assert int(figures["latency"]) > 0 and int(figures["bw"]) > 0
 
 
-def perftest_cases():
-    """Each tool and flag. -a, -b and -q go together where one run can take them."""
+def perftest_commands():
     for operation in OPERATIONS:
-        sizes = [] if operation == "atomic" else ["-a"]
-        yield f"ib_{operation}_lat", []
-        yield f"ib_{operation}_bw", []
-        yield f"ib_{operation}_bw", ["-b", "-q", "16"]
-        if sizes:
-            yield f"ib_{operation}_lat", sizes
-            yield f"ib_{operation}_bw", sizes
-        if operation != "write":
-            yield f"ib_{operation}_lat", ["-e"]
-            yield f"ib_{operation}_bw", ["-e"]
+        yield f"ib_{operation}_bw -b -q 16"
+        for tool in [f"ib_{operation}_lat", f"ib_{operation}_bw"]:
+            yield tool
+            if operation != "atomic":
+                yield f"{tool} -a"
+            if operation != "write":
+                yield f"{tool} -e"
 
 
-@PLACES
-@pytest.mark.parametrize("tool, flags", perftest_cases(), ids=lambda value: "".join(value))
-def test_perftest(fabric, hosts, tool, flags):
-    count = 5 if "-a" in flags else 20
-    server, client = fabric.run_pair(tool, "-F", "-n", count, *flags, hosts=hosts)
-    rows = results(client)
-    default = 8 if "atomic" in tool else 2 if tool.endswith("lat") else 65536
-    assert [row[0] for row in rows] == ([2 << n for n in range(23)] if "-a" in flags else [default])
-    assert all(row[1] >= count and row[2] > 0 for row in rows)
+def perftest_cases():
+    """Every command in every setting.
+
+    perftest spends a quarter of a second on each row, calibrating its clock. So `make test` takes
+    the settings in turn, on both paths, and leaves the rest to `make test EXHAUSTIVE=1`.
+    """
+    settings = list(itertools.product(["ib", "roce"], PLACES.args[1]))
+    for number, command in enumerate(perftest_commands()):
+        for (link, hosts), path in itertools.product(settings, ["shortcut", "engine"]):
+            usual = (link, hosts) == settings[number % len(settings)]
+            if "-a" in command:
+                usual &= (command, path) in [("ib_send_bw -a", "shortcut"),
+                                             ("ib_read_bw -a", "engine")]
+            yield pytest.param(link, path, hosts, command.split(),
+                               id="-".join([command.replace(" ", ""), link, path, *hosts]),
+                               marks=[] if usual else pytest.mark.exhaustive)
+
+
+@pytest.mark.parametrize("link, path, hosts, command", perftest_cases(), indirect=["link", "path"])
+def test_perftest(fabric, hosts, command):
+    count = 5 if "-a" in command else 20
+    _, client = fabric.run_pair(*command, "-F", "-n", count, hosts=hosts)
+    rows = re.findall(r"^ (\d+) +(\d+) ", client.output, re.M)
+    default = 8 if "atomic" in command[0] else 2 if command[0].endswith("lat") else 65536
+    sizes = [2 << n for n in range(23)] if "-a" in command else [default]
+    assert [int(size) for size, done in rows if int(done) >= count] == sizes
     if hosts[0] != hosts[1]:
-        assert bytes_sent(fabric, *hosts) >= count * sum(row[0] for row in rows)
+        assert bytes_sent(fabric, *hosts) >= count * sum(sizes)

@@ -4,7 +4,7 @@ import pytest
 
 from harness import ROOT, SANITIZED
 
-pytestmark = pytest.mark.skipif(SANITIZED, reason="these tools do not mix with a sanitized weft")
+pytestmark = pytest.mark.skipif(bool(SANITIZED), reason="they do not mix with a sanitized weft")
 
 PINGPONG = ["ibv_rc_pingpong", "-c", "-n", "20"]
 OVERFLOW = """
