@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 
 from framework import WEFT, Command, Probe, Row, fabric, free_port, pinned, program, run, serving
 
@@ -29,16 +28,14 @@ def over_switch(pair: Pair) -> str:
 
 
 def over_rsockets(pair: Pair) -> str:
-    library = next(Path("/usr/lib").glob("*/rsocket/librspreload.so"))
-    preload = ["sh", "-c", f'LD_PRELOAD={library}:$LD_PRELOAD exec "$@"', "sh"]
     port = free_port()
     server, client = pair(port)
     with fabric() as net:
         def listens(port: int) -> bool:
             return f":{port}" in run([WEFT, "status", "--fabric", net.name])
 
-        with serving(net.on("h1", [*preload, *server]), port, listens):
-            return run(pinned(1, net.on("h2", [*preload, *client])))
+        with serving(net.on("h1", server), port, listens):
+            return run(pinned(1, net.on("h2", client)))
 
 
 def sockperf(port: int) -> tuple[Command, Command]:
@@ -55,6 +52,14 @@ def redis(port: int) -> tuple[Command, Command]:
 def iperf3(port: int) -> tuple[Command, Command]:
     return (["iperf3", "-s", "-B", SERVER, "-p", port],
             ["iperf3", "-c", SERVER, "-p", port, "-t", 1, "--json"])
+
+
+def rstream(options: str) -> Pair:
+    def pair(port: int) -> tuple[Command, Command]:
+        server = ["rstream", "-p", port, *options.split()]
+        return server, [*server, "-s", SERVER]
+
+    return pair
 
 
 def figure(pattern: str) -> Callable[[str], float]:
@@ -80,21 +85,28 @@ def idle(name: str, column: int) -> Probe:
                  lambda text: float(text.split()[column]))
 
 
-def beside(name: str, pair: Pair, read: Callable[[str], float], unit: str, rsockets: bool = True,
-           at_most: float | None = None, at_least: float | None = None) -> list[Row]:
-    ours = probe(f"weft sockets, {name}", over_switch, pair, read)
-    rows = [Row(ours, unit, probe(f"TCP, {name}", over_tcp, pair, read), at_most, at_least)]
-    if rsockets:
-        rows.append(Row(ours, unit, probe(f"rsockets, {name}", over_rsockets, pair, read)))
-    return rows
+def beside_tcp(name: str, pair: Pair, read: Callable[[str], float], unit: str,
+               at_most: float | None = None, at_least: float | None = None) -> Row:
+    return Row(probe(f"weft sockets, {name}", over_switch, pair, read), unit,
+               probe(f"TCP, {name}", over_tcp, pair, read), at_most, at_least)
+
+
+def beside_rsockets(name: str, options: str, column: int, unit: str) -> Row:
+    def read(text: str) -> float:
+        return float(text.split()[column])
+
+    return Row(probe(f"weft sockets, {name}", over_switch, rstream(f"-T s {options}"), read), unit,
+               probe(f"rsockets, {name}", over_rsockets, rstream(options), read))
 
 
 ROWS = [
-    *beside("sockperf ping-pong", sockperf, figure(r"Latency is ([\d.]+)"), "us", at_most=0.2),
-    # Debian's rsockets has no epoll, without which redis cannot run.
-    *beside("redis-benchmark -c 1", redis, figure(r"([\d.]+) requests per second"), "requests/s",
-            rsockets=False, at_least=2),
-    *beside("iperf3", iperf3, throughput, "Gb/s", at_least=1),
+    beside_tcp("sockperf ping-pong", sockperf, figure(r"Latency is ([\d.]+)"), "us", at_most=0.2),
+    beside_tcp("redis-benchmark -c 1", redis, figure(r"([\d.]+) requests per second"),
+               "requests/s", at_least=2),
+    beside_tcp("iperf3", iperf3, throughput, "Gb/s", at_least=1),
+    # None of those three runs under Debian's librspreload, so rsockets' own benchmark stands in.
+    beside_rsockets("rstream, 64 B ping-pong", "-S 64 -C 1 -I 100000", -1, "us"),
+    beside_rsockets("rstream, 128 KiB", "-S 131072 -C 2000 -I 4", -2, "Gb/s"),
     Row(idle("memory", 0), "KiB each", at_most=256),
     Row(idle("CPU", 1), "% CPU", at_most=0.2),
 ]

@@ -68,7 +68,7 @@ static struct queue *create_queue(struct device *device)
 	if (!queue)
 		return NULL;
 	/* Growing with the process keeps both the memory and the number of CQs to poll small. */
-	queue->capacity = MIN(MAX(FIRST_CAPACITY, 2 * links), LARGEST_CAPACITY);
+	queue->capacity = MIN(MAX(FIRST_CAPACITY, 8 * links), LARGEST_CAPACITY);
 	queue->capacity = MIN(queue->capacity, (unsigned)device->max_cqe / LINK_COMPLETIONS);
 	queue->device = device;
 	queue->cq = ibv_create_cq(device->context, queue->capacity * LINK_COMPLETIONS, queue,

@@ -6,7 +6,7 @@
 #include "sockets/device.h"
 
 enum {
-	SEND_DEPTH = 32,
+	SEND_DEPTH = 24,
 	LINK_COMPLETIONS = SEND_DEPTH + SLOTS,
 };
 

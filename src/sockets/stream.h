@@ -12,10 +12,10 @@
 #include "sockets/wire.h"
 
 enum {
-	RING_BYTES = 128 << 10,
+	RING_BYTES = 112 << 10,
 	SLOT_BYTES = 4 << 10,
 	/* The credits of a new link. */
-	DATA_SLOTS = 20,
+	DATA_SLOTS = 16,
 	/*
 	 * An empty message returns at least this many credits, and none can be spent before that
 	 * message has been taken. That bounds the empty ones on their way; one more is for the FIN.

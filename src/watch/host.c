@@ -176,5 +176,7 @@ int host_tick(struct host *host, struct rdma_event_channel *channel)
 		host->unanswered++;
 	else
 		judge_silence(host);
-	return host_probe(host, channel);
+	return host->state == WEFT_WATCH_UP && host->unanswered <= RESTING_TICKS
+		       ? 0
+		       : host_probe(host, channel);
 }

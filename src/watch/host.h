@@ -13,7 +13,9 @@
  * which was itself stopped or starved blames nobody.
  */
 enum {
-	TICKS = 8
+	TICKS = 8,
+	/* A host that has just answered is left alone for this many of them. */
+	RESTING_TICKS = 2,
 };
 
 struct probe {

@@ -1,6 +1,7 @@
 """Debian's servers and their own clients on RDMA. Each server also has a plain TCP client."""
 
 import json
+import os
 import random
 import signal
 from pathlib import Path
@@ -132,7 +133,7 @@ def test_nginx_with_two_workers(servers, clients, sandbox):
     load = clients.run("wrk", "-t", 2, "-c", 32, "-d", "1s", "--timeout", "30s", f"{url}/page")
     assert int(load.wait_for(r"(\d+) requests in")[1]) and "errors" not in load.output
     assert "Non-2xx" not in load.output
-    server.signal(signal.SIGQUIT)
+    os.kill(int((sandbox.directory / "nginx.pid").read_text()), signal.SIGQUIT)
     server.finish()
     clients.assert_all_on_rdma(received=1 << 30)
     assert len([report for report in servers.reports() if report["rdma_sent"]]) == 2
