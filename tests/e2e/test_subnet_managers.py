@@ -8,6 +8,7 @@ from harness import free_port, wait_until
 from harness.cm import Shell
 from harness.subnet import OpenSM, fields, lid_of, port_of, topology_file
 
+RDMA_PS_UDP = 0x111
 QUICK_STANDBY = {"sminfo_polling_timeout": 100, "polling_retry_number": 2}
 
 
@@ -181,14 +182,18 @@ def test_a_subscriber_hears_of_groups(managed):
     fabric = managed()
     subscriber = fabric.start("h1", "trap_subscriber")
     subscriber.wait_for("subscribed")
-    member = Shell(fabric, "h3").create(space="udp")
-    member.bind(address="127.1.0.3", port=0)
-    member.join(address="239.1.2.3")
-    member.expect("MULTICAST_JOIN")
+    members = [Shell(fabric, host).create(space=RDMA_PS_UDP) for host in ["h3", "h4"]]
+    for member, address in zip(members, ["127.1.0.3", "127.1.0.4"]):
+        member.bind(address=address)
+        member.qp()
+        member.join(address="239.1.2.3")
+        member.expect("MULTICAST_JOIN")
     group = subscriber.wait_for(r"trap 66 (ff\S+)")[1]
     switch = fields(fabric.run("h1", "smpquery", "-D", "portinfo", "0,1", 0).output)["Lid"]
-    wait_until(lambda: "1 valid mlids" in fabric.run("h1", "ibroute", "-M", switch).output)
-    member.shell.process.kill()
+    wait_until(lambda: fabric.run("h1", "ibroute", "-M", switch).output.count(" x") == 2, "a tree")
+    members[0].send_to(members[1])
+    for member in members:
+        member.shell.process.kill()
     subscriber.wait_for(f"trap 67 {group} ")
 
 
