@@ -26,6 +26,22 @@ static inline bool grh_is_ipv4(const struct address *address)
 	return !memcmp(address->dgid.raw, mapped, sizeof(mapped));
 }
 
+/*
+ * The `sl` of a receive completion. RoCE, which has no LIDs, has no SL either: ConnectX puts the
+ * kind of IP header there, and UCX drops IPv4 datagrams that are not marked so.
+ */
+static inline uint32_t grh_completion_sl(const struct address *address)
+{
+	enum {
+		SL_IPV6 = 1,
+		SL_IPV4 = 2
+	};
+
+	if (address->slid || !address->global)
+		return address->sl;
+	return grh_is_ipv4(address) ? SL_IPV4 : SL_IPV6;
+}
+
 /* A GRH and an IPv6 header have one layout. `length` counts what follows, to the ICRC's end. */
 static inline void grh_store(uint8_t out[GRH_BYTES], const struct address *address,
 			     uint8_t next_header, uint32_t length)

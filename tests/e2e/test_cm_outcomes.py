@@ -80,7 +80,8 @@ def test_ipv6_and_af_ib_addresses(each_link, server, client):
 
 def test_loopback_means_this_host(each_link, server, client):
     other = Shell(each_link, "h1")
-    assert server.listen("127.0.0.1").query()["device"] == "weft0"
+    bound = server.listen("127.0.0.1").query()
+    assert (bound["device"], bound["local"]) == ("weft0", "127.1.0.1")
     server.listen("127.1.0.1", PORT + 1)
     server.listen("::", PORT + 2)
     for address, port in [("127.0.0.1", PORT), ("127.0.0.1", PORT + 1), ("::1", PORT + 2)]:

@@ -3,6 +3,7 @@
 
 #include "daemon/adapter/explain.h"
 #include "daemon/counters.h"
+#include "proto/grh.h"
 
 HW_COUNTER(engine_messages);
 
@@ -188,7 +189,7 @@ void work_complete_receive(struct transport *transport, const struct receive_com
 		cqe.byte_len = completion->length;
 		cqe.imm = completion->imm;
 		cqe.source = (datagram ? packet->source_qp : transport->attr.dest_qp_num) |
-			     (uint32_t)packet->address.sl << 24;
+			     grh_completion_sl(&packet->address) << 24;
 		cqe.slid = packet->address.slid;
 		cqe.path_bits = packet->address.dlid & ((1U << qp_port(qp)->lmc) - 1);
 		cqe.opcode = completion->opcode;

@@ -32,11 +32,26 @@ static void unpack_route(const struct ucma_id *id, struct ib_user_path_rec *reco
 	memcpy(record->sgid, &path->address.sgid, sizeof(record->sgid));
 }
 
+/*
+ * An id that is bound to 127.0.0.1 shows its host's address, which means the same and which a peer
+ * can use: libfabric hands it to other hosts whenever such an id has a device.
+ */
+static union ucma_address shown_source(const struct ucma_id *id)
+{
+	union ucma_address source = id->source;
+	struct gid address = ucma_port_address(ucma_default_port(id->host));
+
+	if (source.any.sa_family == AF_INET && id->state <= UCMA_LISTENING &&
+	    ucma_gid_is_ipv4(&address) && ucma_address_is_loopback(&source))
+		ucma_address_set_gid(&source, &address);
+	return source;
+}
+
 int ucma_query_route(const struct ucma_call *call)
 {
 	const struct ucma_abi_query *command = call->command;
 	const struct ucma_id *id = call->id;
-	struct ucma_abi_query_route_resp response = { .src_addr = id->source.in6,
+	struct ucma_abi_query_route_resp response = { .src_addr = shown_source(id).in6,
 						      .dst_addr = id->destination.in6,
 						      .ibdev_index = NO_DEVICE_INDEX };
 
@@ -102,7 +117,7 @@ int ucma_query(const struct ucma_call *call)
 
 	switch (command->option) {
 	case UCMA_QUERY_ADDR:
-		return respond_with_addresses(call, id->source, id->destination);
+		return respond_with_addresses(call, shown_source(id), id->destination);
 	case UCMA_QUERY_GID:
 		return respond_with_addresses(
 			call, as_af_ib(id, &id->source, &id->path.address.sgid),

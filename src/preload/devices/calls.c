@@ -93,7 +93,7 @@ static int ask(struct message *message, const struct device_request *request, co
 	return session_call(session, message);
 }
 
-int device_call(int fd, enum device_operation operation, const void *address, size_t length)
+static int call_until_done(int fd, enum device_operation operation, const void *address, size_t length)
 {
 	struct device_request request = { operation, -1, (uintptr_t)address, length };
 	bool with_data = operation == DEVICE_WRITE && address && length <= DEVICE_MAX_INLINE;
@@ -112,6 +112,23 @@ int device_call(int fd, enum device_operation operation, const void *address, si
 static void abandon(void *fd)
 {
 	syscall(SYS_close, *(int *)fd);
+}
+
+/*
+ * As in the kernel, a call that has begun holds its file, even if another thread closes the
+ * descriptor: rping ends that way. A process with no descriptor to spare does without.
+ */
+int device_call(int fd, enum device_operation operation, const void *address, size_t length)
+{
+	int held = NEXT(fcntl)(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	int result;
+
+	if (held < 0)
+		return call_until_done(fd, operation, address, length);
+	pthread_cleanup_push(abandon, &held);
+	result = call_until_done(held, operation, address, length);
+	pthread_cleanup_pop(true);
+	return result;
 }
 
 static int finish_opening(int fd)

@@ -104,7 +104,7 @@ static inline void fill(const struct attempt *attempt, const struct delivery *de
 		.qpn = info->qpn,
 		.byte_len = delivery->header + attempt->length,
 		.imm = wqe->imm,
-		.source = attempt->qp->ibv.qp_num | (uint32_t)info->address.sl << 24,
+		.source = attempt->qp->ibv.qp_num | grh_completion_sl(&info->address) << 24,
 		.wqe = rq_slot(&route->rq, room),
 		.cursor = claim->cursor,
 		.slid = info->address.slid,
