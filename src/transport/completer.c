@@ -8,7 +8,7 @@ enum {
 	LEAST_PROBE_NS = 8 * 1000 * 1000,
 	MOST_PROBES = 6,
 	/* The delays of weak ordering are not to be taken for losses. */
-	WEAK_TIMEOUT_FLOOR = 12,
+	WEAK_TIMEOUT_FLOOR = 14,
 };
 
 static uint64_t rnr_delay(unsigned int code)

@@ -118,7 +118,7 @@ end:		atomic {
 			mark_taken(ordinal);
 			unlock(p + 1, cursor)
 		fi;
-leave:		d_step { ops[me]++; p = 0; cursor = 0; ordinal = 0; position = 0; kind = 0; in_ring = 0 }
+leave:		atomic { ops[me]++; p = 0; cursor = 0; ordinal = 0; position = 0; kind = 0; in_ring = 0 }
 	od
 }
 
@@ -143,13 +143,13 @@ proctype daemon() {
 		d_step { victim = holder; holder = DAEMON; p = tail; cursor = tail_cursor; turns++ }
 		if
 		:: victim != NOBODY ->
+			reap(victim);	/* the model remembers one lost slot for each poster */
 			atomic {
 				if
 				:: SLOT(p).kind == FULL && SLOT(p).position == p -> goto finish
 				:: else -> SLOT(p).kind = VOID; SLOT(p).position = p
 				fi
 			}
-			reap(victim);
 			d_step { void_slot[victim] = p % SLOTS; void_ops[victim] = ops[victim] }
 			goto settled;
 finish:			cursor = SLOT(p).cursor;

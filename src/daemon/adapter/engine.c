@@ -3,6 +3,7 @@
 #include "daemon/adapter/memory.h"
 #include "daemon/adapter/network.h"
 #include "daemon/adapter/region.h"
+#include "daemon/wire/wire.h"
 
 /* Sockets, MADs and timers get a look at least this often. */
 #define SLICE (200 * MICROSECOND)
@@ -19,6 +20,7 @@ static void on_event(struct transport *transport, enum ibv_event_type event,
 
 static void on_state_changed(struct transport *transport, enum transport_cause cause)
 {
+	placement_finish(qp_of(transport));
 	qp_of(transport)->error_cause = cause;
 	qp_publish_state(qp_of(transport));
 }
@@ -103,7 +105,7 @@ static void serve(struct task *task)
 	struct qp *qp;
 
 	engine_settle();
-	while ((qp = g_queue_peek_head(&ready))) {
+	while (!wire_is_full() && (qp = g_queue_peek_head(&ready))) {
 		dequeue(&ready, &qp->ready);
 		take_turn(qp);
 		if (ready.length && adapter_clock() > end) {
@@ -119,6 +121,11 @@ static struct task serving = { .run = serve };
 void engine_nudge(void)
 {
 	task_schedule(&serving);
+}
+
+void adapter_resume(void)
+{
+	engine_nudge();
 }
 
 void engine_wake(struct qp *qp)

@@ -3,6 +3,7 @@
 #include "daemon/adapter/explain.h"
 #include "daemon/adapter/network.h"
 #include "daemon/fault/fault.h"
+#include "daemon/wire/wire.h"
 
 void adapter_faults_changed(void)
 {
@@ -21,7 +22,9 @@ void adapter_faults_changed(void)
 void adapter_deliver_late(struct subnet_port *source, struct subnet_port *destination,
 			  const struct packet *packet)
 {
-	if (destination->state == IBV_PORT_ACTIVE)
+	if (!destination)
+		wire_send(packet);
+	else if (destination->state == IBV_PORT_ACTIVE)
 		adapter_receive(destination, packet, source);
 }
 

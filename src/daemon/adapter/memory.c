@@ -57,6 +57,8 @@ int memory_read(struct transport *transport, const struct memory_ref *ref, void 
 	int error;
 
 	stage_land();
+	if (ref->remote)
+		placement_finish(qp);
 	error = locate(qp, ref, &address);
 	if (!error && client_read_memory(qp_owner(qp)->client, address, to, ref->length))
 		error = memory_fault(qp, qp_owner(qp));
@@ -69,7 +71,8 @@ int memory_write(struct transport *transport, const struct memory_ref *ref, cons
 	int error = locate(qp_of(transport), ref, &address);
 
 	if (!error)
-		stage_add(qp_of(transport), address, from, ref->length);
+		stage_add(qp_of(transport), address, from, ref->length,
+			  qp_of(transport)->failure.grant.flags & IBV_ACCESS_RELAXED_ORDERING);
 	return error;
 }
 
@@ -99,6 +102,7 @@ int memory_atomic(struct transport *transport, const struct memory_ref *ref,
 	int error;
 
 	stage_land();
+	placement_finish(qp);
 	error = locate(qp, ref, &address);
 	if (error)
 		return error;

@@ -18,7 +18,25 @@ int memory_fault(struct qp *qp, struct adapter_client *owner);
  * settled, so no key is revoked between the check and the copy.
  */
 
-void stage_add(struct qp *qp, uint64_t address, const void *from, uint32_t length);
+void stage_add(struct qp *qp, uint64_t address, const void *from, uint32_t length, bool relaxed);
 void stage_land(void);
 int stage_flush(struct transport *transport, bool ends_write);
 void stage_forget(struct qp *qp);
+
+/* placement.c: --ordering weak. Without it nothing is ever held back, and these cost nothing. */
+
+struct placed {
+	const struct client *client;
+	uint64_t address;
+	const uint8_t *bytes;
+	uint32_t length;
+	bool relaxed; /* the region has IBV_ACCESS_RELAXED_ORDERING */
+};
+
+/* Writes out of order. If the bytes end a WRITE, some are held back. 0 or a negative errno. */
+int placement_write(struct qp *qp, const struct placed *placed, bool ends_write);
+/* Whether this is an ACK that has to wait for bytes held back. It is then sent when they land. */
+bool placement_delays(struct qp *qp, const struct packet *packet);
+/* Lands what is held back, for one QP or for all. */
+void placement_finish(struct qp *qp);
+void placement_finish_all(void);

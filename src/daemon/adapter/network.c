@@ -6,6 +6,7 @@
 #include "daemon/capture.h"
 #include "daemon/fault/fault.h"
 #include "daemon/mad_frame.h"
+#include "daemon/wire/wire.h"
 #include "proto/frame.h"
 
 enum {
@@ -90,6 +91,8 @@ void network_transmit(struct transport *transport, struct packet *packet,
 	/* Its QPs are as good as destroyed, and so give no NAK for memory that has gone. */
 	if (owner && owner->dying)
 		return;
+	if (placement_delays(qp, packet))
+		return;
 	packet->address = address_from(qp_port(qp), av);
 	packet->pkey = qp_pkey(qp);
 	depart(qp_port(qp), packet);
@@ -135,10 +138,15 @@ static void route(struct transit *transit)
 		return;
 	}
 	route = subnet_route(transit->source, &packet->address, packet->pkey, traffic);
-	if (route.drop)
+	if (route.drop == DROP_UNKNOWN_GID &&
+	    wire_reaches(transit->source, &packet->address.dgid)) {
+		if (!faults_take_packet(transit->source, NULL, packet))
+			wire_send(packet);
+	} else if (route.drop) {
 		explain_lost_route(transit->source, packet, route);
-	else
+	} else {
 		arrive(transit, route.port);
+	}
 }
 
 void network_drain(void)

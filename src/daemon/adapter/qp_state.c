@@ -5,6 +5,7 @@
 #include "daemon/adapter/handlers.h"
 #include "daemon/adapter/memory.h"
 #include "daemon/adapter/network.h"
+#include "daemon/wire/wire.h"
 
 static struct qp *qp_named(const struct verb *verb)
 {
@@ -24,6 +25,7 @@ void qp_publish_state(struct qp *qp)
 /* ERR is stored before the flush looks for receives; see ibv_post_recv(). */
 static void prepare_for_error(struct qp *qp, enum transport_cause cause)
 {
+	placement_finish(qp);
 	if (qp_state(qp) != IBV_QPS_ERR)
 		qp->error_cause = cause;
 	gates_close(qp);
@@ -71,6 +73,13 @@ static int check_path(struct verb *verb, const struct qp *qp)
 	return 0;
 }
 
+static bool leaves_by_wire(const struct qp *qp)
+{
+	struct address address = address_from(qp_port(qp), &qp->transport.attr.ah_attr);
+
+	return wire_reaches(qp_port(qp), &address.dgid);
+}
+
 static void apply(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	enum ibv_qp_state state = mask & IBV_QP_STATE ? attr->qp_state : qp_state(qp);
@@ -90,6 +99,8 @@ static void apply(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 		qp->timeout_floor = false;
 	}
 	transport_modify(&qp->transport, attr, mask);
+	if ((mask & IBV_QP_RETRY_CNT) && state == IBV_QPS_RTS && leaves_by_wire(qp))
+		transport_set_window(&qp->transport, wire_window(transport_mtu(&qp->transport)));
 	if (qp->transport.type == IBV_QPT_UD && qp_port(qp))
 		transport_set_datagram_mtu(&qp->transport, qp_port(qp)->mtu);
 	qp_publish_state(qp);

@@ -145,6 +145,7 @@ struct qp {
 	bool timeout_floor;
 
 	int stage_error;
+	struct held_back *held_back;	  /* --ordering weak; usually NULL */
 	enum transport_cause error_cause; /* of the move to ERR or SQE */
 	bool told_of_error;
 	struct memory_failure failure;

@@ -60,6 +60,7 @@ static void revoke_key(struct region *region, const char *how, uint64_t site)
 	if (!(region->grant.flags & KEY_VALID))
 		return;
 	stage_land();
+	placement_finish_all();
 	region->grant.flags &= ~KEY_VALID;
 	key_store(adapter_keys(region->object.owner->adapter), &region->grant);
 	handle_poison(region->object.owner, NULL);

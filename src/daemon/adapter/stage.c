@@ -5,6 +5,7 @@ static struct {
 	struct adapter_client *owner;
 	uint64_t address;
 	uint32_t length;
+	bool relaxed;
 	uint8_t bytes[TRANSPORT_BURST];
 } stage;
 
@@ -20,9 +21,17 @@ static void land(bool tail_last)
 	if (!stage.length)
 		return;
 	client = stage.owner->client;
-	if ((body && client_write_memory(client, stage.address, stage.bytes, body)) ||
-	    (tail && client_write_memory(client, stage.address + body, stage.bytes + body, tail)))
+	if (fabric.options.weak_ordering) {
+		struct placed bytes = { client, stage.address, stage.bytes, stage.length,
+					stage.relaxed };
+
+		if (placement_write(stage.qp, &bytes, tail_last))
+			stage.qp->stage_error = memory_fault(stage.qp, stage.owner);
+	} else if ((body && client_write_memory(client, stage.address, stage.bytes, body)) ||
+		   (tail &&
+		    client_write_memory(client, stage.address + body, stage.bytes + body, tail))) {
 		stage.qp->stage_error = memory_fault(stage.qp, stage.owner);
+	}
 	stage.length = 0;
 }
 
@@ -31,7 +40,7 @@ void stage_land(void)
 	land(false);
 }
 
-void stage_add(struct qp *qp, uint64_t address, const void *from, uint32_t length)
+void stage_add(struct qp *qp, uint64_t address, const void *from, uint32_t length, bool relaxed)
 {
 	if (stage.qp != qp || stage.owner != qp_owner(qp) ||
 	    stage.address + stage.length != address || length > sizeof(stage.bytes) - stage.length)
@@ -40,6 +49,7 @@ void stage_add(struct qp *qp, uint64_t address, const void *from, uint32_t lengt
 		stage.qp = qp;
 		stage.owner = qp_owner(qp);
 		stage.address = address;
+		stage.relaxed = relaxed;
 	}
 	memcpy(stage.bytes + stage.length, from, length);
 	stage.length += length;
@@ -62,4 +72,5 @@ void stage_forget(struct qp *qp)
 	if (stage.qp == qp)
 		stage.length = 0;
 	qp->stage_error = 0;
+	placement_finish(qp);
 }

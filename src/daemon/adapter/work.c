@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "daemon/adapter/explain.h"
+#include "daemon/adapter/memory.h"
 #include "daemon/counters.h"
 #include "proto/grh.h"
 
@@ -180,6 +181,7 @@ void work_complete_receive(struct transport *transport, const struct receive_com
 		.flags = CQE_RECEIVE,
 	};
 
+	placement_finish(qp);
 	if (completion->status) {
 		explain_receive_error(qp, &held->wqe, completion);
 		cqe.vendor_err = completion->cause;

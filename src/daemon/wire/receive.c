@@ -1,11 +1,12 @@
 /* Reads a bounded batch of datagrams in each turn, and passes on those that are sound. */
 #include <netinet/udp.h>
 
+#include "daemon/adapter/adapter.h"
 #include "daemon/capture.h"
+#include "daemon/fault/fault.h"
 #include "daemon/loop.h"
 #include "daemon/wire/private.h"
 #include "proto/frame.h"
-#include "subnet/agent.h"
 
 enum {
 	BATCH = 32,
@@ -24,18 +25,6 @@ static struct buffer *buffers;
 static struct mmsghdr messages[BATCH];
 static ev_io readable;
 static uint32_t overflows_seen;
-
-static void deliver(const struct packet *packet)
-{
-	struct mad_packet mad = { packet->address, packet->pkey, packet->source_qp, 1,
-				  packet->qkey };
-
-	if (packet->destination_qp != 1 || packet->opcode != OPCODE_UD_SEND ||
-	    packet->length != MAD_SIZE)
-		return;
-	memcpy(mad.data, packet->payload, MAD_SIZE);
-	mad_packet_deliver(wire.port, &mad);
-}
 
 static void accept_datagram(const uint8_t *datagram, size_t size, const union wire_address *peer)
 {
@@ -65,7 +54,8 @@ static void accept_datagram(const uint8_t *datagram, size_t size, const union wi
 		wire_drop(WIRE_PORT_DOWN, 1, peer, NULL);
 	} else {
 		subnet_port_count_outside(wire.port, false, frame_size(&packet, true));
-		deliver(&packet);
+		if (packet.opcode != OPCODE_CNP && !faults_take_packet(NULL, wire.port, &packet))
+			adapter_receive(wire.port, &packet, NULL);
 	}
 }
 

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <netinet/udp.h>
 
+#include "daemon/adapter/adapter.h"
 #include "daemon/loop.h"
 #include "daemon/wire/private.h"
 #include "proto/frame.h"
@@ -92,6 +93,7 @@ static void flush(void)
 			queue.sent += sent;
 		} else if (errno == EAGAIN) {
 			ev_io_start(EV_DEFAULT, &queue.writable);
+			task_cancel(&queue.task);
 			return;
 		} else {
 			lose_train(&queue.trains[queue.sent++], errno);
@@ -159,6 +161,12 @@ static void end_of_turn(struct task *task)
 static void writable(struct ev_loop *loop, ev_io *watcher, int events)
 {
 	flush();
+	adapter_resume();
+}
+
+bool wire_is_full(void)
+{
+	return ev_is_active(&queue.writable);
 }
 
 void wire_send_start(void)

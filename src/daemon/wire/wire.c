@@ -77,7 +77,8 @@ bool wire_reaches(const struct subnet_port *source, const struct gid *destinatio
 {
 	struct address address = { .dgid = *destination };
 
-	if (source != wire.port || grh_is_ipv4(&address) != wire_is_ipv4())
+	if (source != wire.port || grh_is_ipv4(&address) != wire_is_ipv4() ||
+	    subnet_find_gid(fabric.subnet, destination))
 		return false;
 
 	union wire_address peer = wire_peer(destination);

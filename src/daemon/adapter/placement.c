@@ -1,0 +1,202 @@
+/*
+ * --ordering weak: the last word of a message lands first, and the rest later and shuffled.
+ *
+ * The rest of a WRITE is held back for some milliseconds, and its ACK with it, so that completions
+ * keep their meaning. Whatever the rules order after the WRITE makes it land at once: a receive
+ * completion, a READ, an atomic, a later WRITE unless its region is relaxed, the loss of a key.
+ */
+#include <inttypes.h>
+
+#include "daemon/adapter/memory.h"
+#include "daemon/adapter/network.h"
+#include "daemon/events.h"
+#include "daemon/module.h"
+
+#define SHORTEST_HOLD (250 * MICROSECOND)
+
+enum {
+	HOLD_DOUBLINGS = 6,
+	/* Bytes that cannot be held back still leave a gap, in which the daemon gives up its CPU.
+	 */
+	GAP_MICROSECONDS = 20,
+	WORD = 8,
+	PIECES = 4,
+	MOST_HELD = 64, /* WRITEs of one QP */
+};
+
+struct held_back {
+	GList link; /* in `holders` */
+	struct qp *qp;
+	GPtrArray *writes; /* each a struct placed, followed by its bytes */
+	struct timer timer;
+	bool has_ack;
+	struct packet ack;
+};
+
+static GQueue holders;
+static GRand *dice;
+
+static int write_part(const struct placed *placed, uint32_t from, uint32_t to)
+{
+	return from < to ? client_write_memory(placed->client, placed->address + from,
+					       placed->bytes + from, to - from)
+			 : 0;
+}
+
+/* The offset of the word that holds the byte at `offset`, or 0. No aligned word is ever torn. */
+static uint32_t word_start(const struct placed *placed, uint32_t offset)
+{
+	return offset - MIN(offset, (placed->address + offset) % WORD);
+}
+
+static int write_shuffled(const struct placed *placed)
+{
+	unsigned int first = g_rand_int_range(dice, 0, PIECES);
+	int error = 0;
+
+	for (unsigned int i = 0; i < PIECES && !error; i++) {
+		unsigned int piece = (first + PIECES - i) % PIECES;
+		uint32_t end = placed->length * (piece + 1) / PIECES;
+
+		error = write_part(placed, word_start(placed, placed->length * piece / PIECES),
+				   end == placed->length ? end : word_start(placed, end));
+	}
+	return error;
+}
+
+/* The memory was there when the bytes were held. If it is gone now, nobody can miss them. */
+static void land(struct held_back *held)
+{
+	struct qp *qp = held->qp;
+
+	for (unsigned int i = held->writes->len; i--;)
+		write_shuffled(held->writes->pdata[i]);
+	qp->held_back = NULL;
+	if (held->has_ack) {
+		network_transmit(&qp->transport, &held->ack, &qp->transport.attr.ah_attr);
+		engine_nudge();
+	}
+	timer_stop(&held->timer);
+	g_queue_unlink(&holders, &held->link);
+	g_ptr_array_unref(held->writes);
+	g_free(held);
+}
+
+static void time_is_up(struct timer *timer)
+{
+	land(container_of(timer, struct held_back, timer));
+}
+
+void placement_finish(struct qp *qp)
+{
+	if (!qp->held_back)
+		return;
+	g_usleep(GAP_MICROSECONDS);
+	land(qp->held_back);
+}
+
+void placement_finish_all(void)
+{
+	while (holders.length)
+		land(g_queue_peek_head(&holders));
+}
+
+static struct held_back *held_back_new(struct qp *qp)
+{
+	struct held_back *held = g_new(struct held_back, 1);
+
+	*held = (struct held_back){
+		.link.data = held,
+		.qp = qp,
+		.writes = g_ptr_array_new_with_free_func(g_free),
+		.timer.fire = time_is_up,
+	};
+	g_queue_push_tail_link(&holders, &held->link);
+	timer_start(&held->timer,
+		    clock_now() + (SHORTEST_HOLD << g_rand_int_range(dice, 0, HOLD_DOUBLINGS)));
+	return held;
+}
+
+/* Reading the memory first finds a hole in it while the WRITE can still be refused. */
+static int hold(struct qp *qp, const struct placed *placed)
+{
+	struct placed *copy = g_malloc(sizeof(*copy) + placed->length);
+	int error = client_read_memory(placed->client, placed->address, copy + 1, placed->length);
+
+	if (error) {
+		g_free(copy);
+		return error;
+	}
+	*copy = *placed;
+	copy->bytes = memcpy(copy + 1, placed->bytes, placed->length);
+	if (!qp->held_back)
+		qp->held_back = held_back_new(qp);
+	g_ptr_array_add(qp->held_back->writes, copy);
+	return 0;
+}
+
+/* Where two WRITEs overlap, the later one's bytes must be the ones that stay. */
+static bool may_pass(const struct held_back *held, const struct placed *placed)
+{
+	for (unsigned int i = 0; i < held->writes->len; i++) {
+		const struct placed *earlier = held->writes->pdata[i];
+
+		if (earlier->address < placed->address + placed->length &&
+		    placed->address < earlier->address + earlier->length)
+			return false;
+	}
+	return placed->relaxed && held->writes->len < MOST_HELD;
+}
+
+int placement_write(struct qp *qp, const struct placed *placed, bool ends_write)
+{
+	struct placed rest = *placed;
+
+	if (qp->held_back && !(ends_write && may_pass(qp->held_back, placed)))
+		placement_finish(qp);
+	/* Holding all of it lets a later WRITE pass even one of a single word. */
+	if (ends_write && placed->relaxed && !g_rand_int_range(dice, 0, 4))
+		return hold(qp, placed);
+	rest.length = word_start(placed, placed->length - 1);
+
+	int error = write_part(placed, rest.length, placed->length);
+
+	if (error || !rest.length)
+		return error;
+	if (ends_write)
+		return hold(qp, &rest);
+	g_usleep(GAP_MICROSECONDS);
+	return write_shuffled(&rest);
+}
+
+bool placement_delays(struct qp *qp, const struct packet *packet)
+{
+	if (!qp->held_back || !(opcode_traits(packet->opcode) & IS_RESPONSE))
+		return false;
+	if ((packet->opcode & OP_MASK) != OP_ACK || packet->syndrome != AETH_ACK) {
+		placement_finish(qp);
+		return false;
+	}
+	qp->held_back->has_ack = true;
+	qp->held_back->ack = *packet;
+	return true;
+}
+
+static bool start(GString *error)
+{
+	uint64_t seed = fabric.options.seed;
+
+	if (!fabric.options.weak_ordering)
+		return true;
+	dice = g_rand_new_with_seed_array((uint32_t[]){ seed, seed >> 32 }, 2);
+	event_log(&(struct event){ .kind = "ordering", .cause = "weak" },
+		  "ordering is weak, with --seed %" PRIu64, seed);
+	return true;
+}
+
+static void stop(void)
+{
+	g_clear_pointer(&dice, g_rand_free);
+}
+
+MODULE(placement, .order = ORDER_CORE, .start = start, .stop = stop);

@@ -1,0 +1,52 @@
+"""weft against the Linux kernel's Soft-RoCE, which runs in a QEMU guest."""
+
+import pytest
+
+from harness import Sandbox
+from harness.network import Guest, Machine
+from harness.wire_programs import OUTCOMES, PROGRAMS, memory_operations
+
+pytestmark = pytest.mark.xdist_group("guest")
+
+CHECKS = PROGRAMS | OUTCOMES
+
+
+@pytest.fixture(scope="module")
+def sandbox(build_copy):
+    box = Sandbox(build_copy)
+    yield box
+    box.close()
+
+
+@pytest.fixture(scope="module")
+def machine(sandbox):
+    return Machine(sandbox, 1)
+
+
+@pytest.fixture(scope="module")
+def guest(machine):
+    return Guest(machine)
+
+
+@pytest.fixture
+def weft(machine, guest, request):
+    yield machine.bring_up(getattr(machine, getattr(request, "param", "ipv4")))
+    dropped = machine.fabric.status()["wire"]["dropped"]
+    machine.fabric.down()
+    assert not any(dropped.values()), dropped
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_weft_as_client(sandbox, weft, guest, check):
+    CHECKS[check](guest, weft, guest.ipv4)
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_weft_as_server(sandbox, weft, guest, check):
+    CHECKS[check](weft, guest, weft.ipv4)
+
+
+@pytest.mark.parametrize("weft", ["ipv6"], indirect=True)
+def test_ipv6(sandbox, weft, guest):
+    memory_operations(guest, weft, guest.ipv6)
+    memory_operations(weft, guest, weft.ipv6)
