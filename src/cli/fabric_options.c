@@ -54,6 +54,11 @@ const char *option_fabric(void)
 	return name;
 }
 
+bool option_capture(void)
+{
+	return given.capture;
+}
+
 bool option_private(void)
 {
 	return given.private;

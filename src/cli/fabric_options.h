@@ -11,6 +11,7 @@ extern const struct command_option fabric_options[];
 /* The value of --fabric, checked; NULL if it was not given. */
 const char *option_fabric(void);
 bool option_private(void);
+bool option_capture(void);
 
 /* The other options that were given, checked, in the form of daemon/settings.c. */
 json_t *options_to_json(void);

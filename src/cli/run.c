@@ -1,3 +1,4 @@
+#include "cli/capture.h"
 #include "cli/command.h"
 #include "cli/faults.h"
 #include "cli/membership.h"
@@ -41,6 +42,7 @@ static int run(int count, char **program)
 	int status = program_run(program, membership.hold, NULL);
 
 	faults_withdraw(&given);
+	capture_warn_if_cut_short();
 	membership_leave(&membership);
 	return program_exit_status(status);
 }

@@ -9,10 +9,14 @@
 #include "daemon/loop.h"
 #include "daemon/mad_frame.h"
 #include "daemon/module.h"
+#include "proto/field.h"
 #include "proto/frame.h"
 
 enum {
 	FLUSH_BYTES = 256 << 10,
+	ERF_BYTES = 16,
+	ERF_INFINIBAND = 21,
+	ERF_VARYING_LENGTH = 0x04,
 };
 
 static struct {
@@ -55,17 +59,35 @@ static void flush(void)
 		give_up(errno);
 }
 
+/* Wireshark reads InfiniBand frames only inside records of the Extensible Record Format. */
+static void store_erf_header(uint8_t header[ERF_BYTES], const struct pcap_pkthdr *record)
+{
+	uint64_t time = (uint64_t)record->ts.tv_sec << 32 |
+			((uint64_t)record->ts.tv_usec << 32) / G_USEC_PER_SEC;
+
+	field_store(header, 8, __builtin_bswap64(time));
+	header[8] = ERF_INFINIBAND;
+	header[9] = ERF_VARYING_LENGTH;
+	field_store(header + 10, 2, record->len);
+	field_store(header + 12, 2, 0);
+	field_store(header + 14, 2, record->len - ERF_BYTES);
+}
+
 void capture_packet(const struct packet *packet)
 {
 	if (!capture.dumper)
 		return;
 
-	uint8_t frame[FRAME_MAX];
-	size_t size = frame_encode(packet, fabric.options.link == SUBNET_ROCE, frame);
+	bool roce = fabric.options.link == SUBNET_ROCE;
+	uint8_t bytes[ERF_BYTES + FRAME_MAX];
+	size_t header = roce ? 0 : ERF_BYTES;
+	size_t size = header + frame_encode(packet, roce, bytes + header);
 	int64_t now = g_get_real_time();
 	struct pcap_pkthdr record = { { now / G_USEC_PER_SEC, now % G_USEC_PER_SEC }, size, size };
 
-	pcap_dump((u_char *)capture.dumper, &record, frame);
+	if (!roce)
+		store_erf_header(bytes, &record);
+	pcap_dump((u_char *)capture.dumper, &record, bytes);
 	capture.packets++;
 	capture.unflushed += size;
 	if (capture.unflushed >= FLUSH_BYTES || ferror(pcap_dump_file(capture.dumper)))
@@ -104,8 +126,9 @@ static bool start(GString *error)
 	FILE *file = open_file(path);
 
 	if (file) {
-		pcap_t *format = pcap_open_dead(
-			fabric.options.link == SUBNET_ROCE ? DLT_RAW : DLT_INFINIBAND, FRAME_MAX);
+		pcap_t *format =
+			pcap_open_dead(fabric.options.link == SUBNET_ROCE ? DLT_RAW : DLT_ERF,
+				       ERF_BYTES + FRAME_MAX);
 
 		setvbuf(file, NULL, _IOFBF, FLUSH_BYTES);
 		capture.dumper = pcap_dump_fopen(format, file);

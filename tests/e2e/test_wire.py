@@ -111,8 +111,9 @@ def test_a_stopped_target_still_serves(sandbox, pair):
     server, client = start_session(*pair, "pause", "write", "add", "read")
     server.stop()
     client.send()
-    assert "read: success, first word 101," in client.finish().output
+    client.wait_for("read: success, first word 101,")
     server.resume()
+    client.finish()
     assert "first word 101" in server.finish().output
 
 

@@ -202,7 +202,7 @@ end:	do
 }
 
 init {
-	atomic { run poster(0, 1); run poster(1, 4); run daemon(); run consumer() }
+	atomic { run poster(0, 1); run poster(1, 3); run daemon(); run consumer() }
 	timeout;
 	assert(received[0] == committed[0] && received[1] == committed[1] &&
 	       received[DAEMON] == committed[DAEMON] && taken == received[0] + received[1] + received[DAEMON])

@@ -17,7 +17,8 @@ MUTATIONS = [(name, mutation) for name, path in MODELS.items()
 def verify(directory, model, *mutations):
     defines = [f"-D{name}" for name in mutations]
     subprocess.run(["spin", *defines, "-a", MODELS[model]], cwd=directory, check=True)
-    subprocess.run(["cc", "-w", "-DSAFETY", "-o", "pan", "pan.c"], cwd=directory, check=True)
+    subprocess.run(["cc", "-w", "-O0" if mutations else "-O1", "-DSAFETY", "-o", "pan", "pan.c"],
+                   cwd=directory, check=True)
     return subprocess.check_output(["./pan", "-w22"], cwd=directory, text=True)
 
 

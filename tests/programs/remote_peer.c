@@ -86,7 +86,7 @@ static int serve(const char *address, int rejects)
 		printf("event: %s\n", ibv_event_type_str(async.event_type));
 		ibv_ack_async_event(&async);
 	}
-	return rdma_disconnect(id);
+	return 0;
 }
 
 static double seconds(void)

@@ -1,5 +1,5 @@
 /*
- * --ordering weak: the last word of a message lands first, and the rest later and shuffled.
+ * --ordering weak: the last bytes of a message land first, and the rest later and shuffled.
  *
  * The rest of a WRITE is held back for some milliseconds, and its ACK with it, so that completions
  * keep their meaning. Whatever the rules order after the WRITE makes it land at once: a receive
@@ -19,7 +19,9 @@ enum {
 	/* Bytes that cannot be held back still leave a gap, in which the daemon gives up its CPU.
 	 */
 	GAP_MICROSECONDS = 20,
-	WORD = 8,
+	/* An aligned block is never split: librdmacm's rsockets polls on descriptors of this size.
+	 */
+	BLOCK = 16,
 	PIECES = 4,
 	MOST_HELD = 64, /* WRITEs of one QP */
 };
@@ -43,10 +45,10 @@ static int write_part(const struct placed *placed, uint32_t from, uint32_t to)
 			 : 0;
 }
 
-/* The offset of the word that holds the byte at `offset`, or 0. No aligned word is ever torn. */
-static uint32_t word_start(const struct placed *placed, uint32_t offset)
+/* The offset of the block that holds the byte at `offset`, or 0. */
+static uint32_t block_start(const struct placed *placed, uint32_t offset)
 {
-	return offset - MIN(offset, (placed->address + offset) % WORD);
+	return offset - MIN(offset, (placed->address + offset) % BLOCK);
 }
 
 static int write_shuffled(const struct placed *placed)
@@ -58,8 +60,8 @@ static int write_shuffled(const struct placed *placed)
 		unsigned int piece = (first + PIECES - i) % PIECES;
 		uint32_t end = placed->length * (piece + 1) / PIECES;
 
-		error = write_part(placed, word_start(placed, placed->length * piece / PIECES),
-				   end == placed->length ? end : word_start(placed, end));
+		error = write_part(placed, block_start(placed, placed->length * piece / PIECES),
+				   end == placed->length ? end : block_start(placed, end));
 	}
 	return error;
 }
@@ -154,10 +156,10 @@ int placement_write(struct qp *qp, const struct placed *placed, bool ends_write)
 
 	if (qp->held_back && !(ends_write && may_pass(qp->held_back, placed)))
 		placement_finish(qp);
-	/* Holding all of it lets a later WRITE pass even one of a single word. */
+	/* Holding all of it lets a later WRITE pass even one of a single block. */
 	if (ends_write && placed->relaxed && !g_rand_int_range(dice, 0, 4))
 		return hold(qp, placed);
-	rest.length = word_start(placed, placed->length - 1);
+	rest.length = block_start(placed, placed->length - 1);
 
 	int error = write_part(placed, rest.length, placed->length);
 
