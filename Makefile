@@ -43,7 +43,7 @@ demo: packages-demo test-programs
 	@$(BUILD)/bin/weft run --private -- scripts/demo
 
 test: packages-test test-programs
-	@$(PYTHON) -m pytest -n $(JOBS) $(if $(EXHAUSTIVE),,-m 'not exhaustive') $(TESTS)
+	@$(PYTHON) -m pytest -n $(JOBS) --dist loadgroup $(if $(EXHAUSTIVE),,-m 'not exhaustive') $(TESTS)
 
 # libFuzzer comes with clang, so the fuzzers have a build of their own.
 fuzzers:
