@@ -5,6 +5,7 @@ import os
 from harness.cm import start_listener
 
 SEEDS = range(1, int(os.environ.get("WEFT_SEEDS", 20)) + 1)
+MPI_JOBS_AT_ONCE = 5
 LOSSY = "lossy h2 drop=2% duplicate=2% reorder=2% corrupt=2%"
 
 
@@ -58,14 +59,21 @@ def test_mpi(sandbox):
         return ["-np", 1, "weft", "run", "--host", host, "--",
                 sandbox.build / "tests/mpi/collectives"]
 
+    def scratch(fabric):
+        """Launchers that start together race to make a session directory in the same place."""
+        (sandbox.directory / fabric.name).mkdir()
+        return sandbox.give(sandbox.directory / fabric.name)
+
     settings = {"UCX_TLS": "rc_verbs,ud_verbs,self", "UCX_RC_TIMEOUT": "4ms",
                 "UCX_UD_TIMER_TICK": "2ms", "OMPI_MCA_pml": "ucx", "OMPI_MCA_osc": "ucx",
                 "OMPI_MCA_btl": "self", "OMPI_MCA_pml_ucx_tls": "any",
                 "OMPI_MCA_pml_ucx_devices": "any", "OMPI_MCA_mpi_yield_when_idle": 1}
     fabrics = lossy_fabrics(sandbox)
-    for fabric in fabrics:
-        job = fabric.run("h1", "mpirun", "--oversubscribe", "--bind-to", "none", *rank("h1"), ":",
-                         *rank("h2"), env=settings)
-        assert job.output.count("all values are right") == 2
-        assert fabric.status()["faults"][0]["fired"] > 0
+    for first in range(0, len(fabrics), MPI_JOBS_AT_ONCE):
+        jobs = [fabric.start("h1", "mpirun", "--oversubscribe", "--bind-to", "none", *rank("h1"),
+                             ":", *rank("h2"), env=settings | {"TMPDIR": scratch(fabric)})
+                for fabric in fabrics[first:first + MPI_JOBS_AT_ONCE]]
+        for job in jobs:
+            assert job.finish().output.count("all values are right") == 2
+    assert all(fabric.status()["faults"][0]["fired"] for fabric in fabrics)
     assert_every_effect(fabrics)
