@@ -152,6 +152,16 @@ void connection_leave_rdma(struct connection *connection, const char *reason)
 		refuse_tcp(connection, reason);
 }
 
+static bool has_link_to(const union address *host)
+{
+	const struct connection *other;
+
+	LIST_FOREACH(other, &connections, entry)
+		if (other->seen_phase == PHASE_RDMA && address_same_host(&other->peer, host))
+			return true;
+	return false;
+}
+
 static void await_answer(struct connection *connection)
 {
 	struct stream *stream = connection->stream;
@@ -164,7 +174,8 @@ static void await_answer(struct connection *connection)
 		connection_stay_on_tcp(connection, "it was closed before the switch");
 	} else if (expired(connection, &connection->phase_deadline,
 			   settings.require_rdma ? OFFER_PATIENCE : DIAL_PATIENCE)) {
-		route_remember_failure(&connection->peer);
+		if (!has_link_to(&connection->peer))
+			route_remember_failure(&connection->peer);
 		connection_stay_on_tcp(connection, "the client's host did not answer");
 	}
 }
@@ -269,6 +280,12 @@ static void send_return(struct connection *connection)
 	connection_move(connection, PHASE_RETURNING);
 }
 
+static bool reader_is_overdue(struct connection *connection)
+{
+	return (connection->hurried || !settings.require_rdma) &&
+	       expired(connection, &connection->closing_deadline, CLOSING_PATIENCE);
+}
+
 static void close_on_rdma(struct connection *connection)
 {
 	struct stream *stream = connection->stream;
@@ -280,8 +297,7 @@ static void close_on_rdma(struct connection *connection)
 		return;
 	if (last && (unread || connection->abortive)) {
 		connection_fail(connection, ECONNRESET);
-	} else if (stream->out.posted < stream->out.written &&
-		   !expired(connection, &connection->closing_deadline, CLOSING_PATIENCE)) {
+	} else if (stream->out.posted < stream->out.written && !reader_is_overdue(connection)) {
 		return;
 	} else if (last) {
 		stream->over = true;
@@ -368,7 +384,6 @@ static void drain(struct connection *connection)
 		stream->in.promised = 0;
 	}
 	error = anchor_discard(connection, stream->in.consumed);
-	/* A reset may have overtaken spare copies, but the slots have those bytes. */
 	if (error && error != -EAGAIN)
 		connection_fail(connection, -error);
 	if (error || stream->out.flushing || stream->in.consumed < stream->in.promised)

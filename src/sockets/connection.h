@@ -39,6 +39,7 @@ struct connection {
 	bool needs_kernel; /* the program is about to use it in a way that we cannot follow */
 
 	bool closing;
+	bool hurried;	  /* the process cannot go on until it is closed */
 	bool provisional; /* for an exec, which may fail */
 	bool abortive;	  /* SO_LINGER with no time */
 	bool closed;	  /* nothing is left for this process to do */

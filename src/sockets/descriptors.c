@@ -74,7 +74,7 @@ int private_dup(int fd)
 	int copy;
 
 	getrlimit(RLIMIT_NOFILE, &limit);
-	copy = fcntl(fd, F_DUPFD_CLOEXEC, limit.rlim_cur > 2048 ? 1024 : (int)limit.rlim_cur / 2);
+	copy = fcntl(fd, F_DUPFD_CLOEXEC, (int)MIN(limit.rlim_cur, FD_SETSIZE) * 3 / 4);
 	if (copy < 0)
 		copy = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 	if (copy < 0)

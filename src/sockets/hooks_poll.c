@@ -215,20 +215,35 @@ static short selected_events(const struct request *request, int fd)
 	return events;
 }
 
+/* Programs pass getdtablesize() with small sets, as the kernel reads no further than its table. */
+static int within_table(int limit)
+{
+	FILE *status = fopen("/proc/self/status", "re");
+	int size = FD_SETSIZE;
+	char line[128];
+
+	if (!status)
+		return size;
+	while (fgets(line, sizeof(line), status) && sscanf(line, "FDSize: %d", &size) != 1)
+		continue;
+	fclose(status);
+	return MIN(limit, size);
+}
+
 /* Counts the descriptors, and says whether any is ours. */
 static bool selects_ours(struct request *request)
 {
 	bool ours = false;
 
-	if (inside || request->limit > MAX_DESCRIPTORS)
+	for (int fd = 0; fd < MIN(request->limit, descriptors_end) && !ours; fd++)
+		ours = is_ours(fd) && selected_events(request, fd);
+	if (!ours)
 		return false;
-	for (int fd = 0; fd < request->limit; fd++) {
-		if (selected_events(request, fd)) {
-			request->polling.count++;
-			ours |= is_ours(fd);
-		}
-	}
-	return ours;
+	if (request->limit > FD_SETSIZE && fcntl(request->limit - 1, F_GETFD) < 0)
+		request->limit = within_table(request->limit);
+	for (int fd = 0; fd < request->limit; fd++)
+		request->polling.count += selected_events(request, fd) != 0;
+	return true;
 }
 
 static int store_selection(struct request *request)

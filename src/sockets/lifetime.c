@@ -227,7 +227,8 @@ static void close_in_background(struct connection *connection, struct linger lin
 				   sizeof(linger));
 		change_anchor(connection, fd);
 	}
-	if (fd < 0 || !connection->monitored)
+	connection->hurried = fd < 0 || !connection->monitored;
+	if (connection->hurried)
 		await_or_reset(serial);
 	else if (linger.l_onoff && linger.l_linger)
 		await(serial, (unsigned)linger.l_linger * SECONDS);
@@ -304,9 +305,13 @@ void connections_before_spawn(void)
 
 void connections_before_daemon(void)
 {
+	struct connection *connection;
+
 	for (int fd = 0; fd < descriptors_end; fd++)
 		if (switched(fd) && switched(fd)->owner)
 			connection_hand_back(fd, "a second process used it");
+	LIST_FOREACH(connection, &connections, entry)
+		connection->hurried = connection->closing;
 	await_or_reset(0);
 }
 
@@ -315,9 +320,11 @@ void connections_before_exit(void)
 	struct connection *connection;
 
 	devices_poll();
-	LIST_FOREACH(connection, &connections, entry)
+	LIST_FOREACH(connection, &connections, entry) {
+		connection->hurried = true;
 		if (connection->stream && !connection->closing)
 			begin_closing(connection);
+	}
 	await_or_reset(0);
 }
 
@@ -336,7 +343,7 @@ void connections_after_failed_exec(void)
 	struct connection *connection;
 
 	LIST_FOREACH(connection, &connections, entry) {
-		connection->provisional = false;
+		connection->provisional = connection->hurried = false;
 		if (!connection->closed || !connection->descriptors)
 			continue;
 		connection_lock(connection);

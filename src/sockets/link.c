@@ -349,8 +349,8 @@ static void take_error(struct link *link, enum ibv_wc_status status)
 	case IBV_WC_RETRY_EXC_ERR:
 	case IBV_WC_RNR_RETRY_EXC_ERR:
 	case IBV_WC_RESP_TIMEOUT_ERR:
-		/* A peer that has disconnected says why on the anchor. */
-		if (link->connection->disconnected)
+		/* If the peer is known to have gone, the anchor or the watch will say how. */
+		if (link->connection->disconnected || link->connection->anchor_lost)
 			link->broken = true;
 		else
 			break_locked(link, ETIMEDOUT, 0);

@@ -8,7 +8,7 @@ import pytest
 
 from harness import free_port
 from harness.process import process_state
-from harness.sockets import Switch, script
+from harness.sockets import PYTHON, Switch, script
 
 TIMEOUT = 0.4
 OPTIONS = ["--require-rdma", "--timeout", f"{TIMEOUT}s"]
@@ -81,23 +81,45 @@ def test_a_server_takes_new_clients_after_a_fault(ib, sandbox, fault):
     Switch(ib, "h1", *OPTIONS).run(*script(sandbox, "echo.py"), "h2", peer.port, 2, 100000)
 
 
-def test_a_write_and_close_over_a_dead_link_are_not_delivered_by_tcp(ib, sandbox):
-    program = """
+def start_late_writer(fabric, ending, peer_options=OPTIONS):
+    """A client that, given a line of input, writes and then runs the statement `ending`."""
+    program = f"""
 import socket, sys
 connection = socket.create_connection(("h2", int(sys.argv[1])))
 connection.send(b"e"), connection.recv(1)
 print("connected", flush=True), input()
-connection.send(b"lost"), connection.close()
+connection.send(b"lost")
+{ending}
 """
     port = free_port()
-    peer = Switch(ib, "h2", "--timeout", "off").start(*script(sandbox, "peer.py"), port)
+    peer = Switch(fabric, "h2", *peer_options).start(*script(fabric.sandbox, "peer.py"), port)
     peer.wait_listening(port)
-    client = Switch(ib, "h1", *OPTIONS).start("/usr/bin/python3", "-c", program, port)
+    client = Switch(fabric, "h1", "--timeout", "1s").start(PYTHON, "-c", program, port)
     client.wait_for("connected")
+    return client, peer
+
+
+def test_a_write_and_close_over_a_dead_link_are_not_delivered_by_tcp(ib):
+    client, peer = start_late_writer(ib, "connection.close()", ["--timeout", "off"])
     ib.fault("link-down h2")
     client.send()
     client.finish()
     peer.wait_for("timed out")
+
+
+def test_a_reboot_is_a_reset_even_if_a_send_times_out_first(ib):
+    client, _ = start_late_writer(ib, "connection.recv(1)")
+    ib.fault("reboot h2")
+    client.send()
+    assert "ConnectionResetError" in client.finish(1).errors
+
+
+def test_a_short_loss_of_the_link_is_ridden_out(ib):
+    client, _ = start_late_writer(ib, "print(connection.recv(4))", [])
+    ib.fault("link-up h2 after=300ms")
+    ib.fault("link-down h2")
+    client.send()
+    assert "b'lost'" in client.finish().output
 
 
 def assert_no_alarm(victim):

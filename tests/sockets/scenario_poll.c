@@ -69,6 +69,7 @@ SCENARIO(select_sets_and_time_left, ON_RDMA)
 	FD_SET(p.client, &reads);
 	SEE(select(FD_SETSIZE, &reads, &writes, NULL, NULL));
 	SEE(FD_ISSET(p.server, &reads) + 2 * FD_ISSET(p.client, &reads));
+	SEE(select(1 << 20, &reads, NULL, NULL, NULL));
 	FD_SET(30, &reads);
 	SEE(select(FD_SETSIZE, &reads, NULL, NULL, NULL));
 }
