@@ -116,7 +116,7 @@ endfunction()
 
 weft_programs(tests/unit weft_engines cmocka pcap)
 target_compile_definitions(tests_unit_test_frame PRIVATE TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
-weft_programs(tests/programs rdma_core)
+weft_programs(tests/programs rdma_core cmocka)
 weft_programs(examples rdma_core)
 weft_programs(bench/programs rdma_core)
 

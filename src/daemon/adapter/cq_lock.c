@@ -1,11 +1,14 @@
 /* The daemon's side of a CQ's lock: taking it from a poster, and the void slots that leaves. */
 #include "daemon/adapter/event_socket.h"
 #include "daemon/adapter/queues.h"
+#include "daemon/counters.h"
 
 enum {
 	SPINS = 256,	       /* a running poster lets go within these, unless it copies much */
 	MAX_EVENTS_DUE = 4096, /* more can only be a scribble */
 };
+
+HW_COUNTER(cq_locks_taken);
 
 static unsigned int void_count(const struct cq *cq)
 {
@@ -102,6 +105,7 @@ static void take_from(struct cq *cq, uint32_t holder)
 	uint32_t full = slot_word(cq->position, SLOT_FULL);
 	uint32_t word = slot->word;
 
+	hw_counter_add(&cq_locks_taken, host_port(cq->object.owner->client->host, 1), 1);
 	/* Nobody else writes the word, so it can only have become full. */
 	if (word != full &&
 	    atomic_compare_exchange_strong(&slot->word, &word, slot_word(cq->position, SLOT_VOID)))

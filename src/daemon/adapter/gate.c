@@ -209,7 +209,7 @@ static bool in_step(const struct qp *from, const struct qp *to)
 	const struct transport *requester = &from->transport;
 	const struct transport *responder = &to->transport;
 
-	if (qp_state(to) == IBV_QPS_RTR && !from->engine_messages)
+	if (qp_state(to) == IBV_QPS_RTR && !to->established)
 		return false;
 	return network_peer(to) == from && transport_mtu(requester) == transport_mtu(responder) &&
 	       !transport_retrying(requester) &&

@@ -96,7 +96,7 @@ static void apply(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 		stage_forget(qp);
 		work_discard(qp);
 		g_clear_pointer(&qp->loss, g_free);
-		qp->timeout_floor = false;
+		qp->timeout_floor = qp->established = false;
 	}
 	transport_modify(&qp->transport, attr, mask);
 	if ((mask & IBV_QP_RETRY_CNT) && state == IBV_QPS_RTS && leaves_by_wire(qp))

@@ -1,6 +1,7 @@
 /* The device list, and opening and closing the device. */
 #include <dlfcn.h>
 #include <endian.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -113,7 +114,8 @@ static void init_context(struct context *context, int async_fd)
 	verbs->sz = sizeof(*verbs);
 	verbs->context = (struct ibv_context){
 		.device = &device.ibv,
-		.cmd_fd = -1,
+		/* Programs dup() it and pass it around, but nothing is done through it. */
+		.cmd_fd = open("/dev/null", O_RDWR | O_CLOEXEC),
 		.async_fd = async_fd,
 		.num_comp_vectors = COMPLETION_VECTORS,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -181,6 +183,7 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 		context_forget_queues(context);
 	}
 	event_socket_close(&context->async);
+	close(ibv->cmd_fd);
 	free(context->verbs.priv);
 	free(context->stock);
 	free(context);

@@ -17,12 +17,20 @@ static bool covers(const struct dm *dm, uint64_t offset, size_t length)
 	return length <= dm->length && offset <= dm->length - length;
 }
 
+/* Adapters copy in words of 4 bytes. */
+static int check_copy(const struct dm *dm, uint64_t offset, size_t length)
+{
+	if (!covers(dm, offset, length))
+		return verb_result(EFAULT);
+	return (offset | length) % 4 ? verb_result(EINVAL) : 0;
+}
+
 static int copy_to(struct ibv_dm *ibv, uint64_t offset, const void *from, size_t length)
 {
 	struct dm *dm = (struct dm *)ibv;
 
-	if (!covers(dm, offset, length))
-		return verb_result(EFAULT);
+	if (check_copy(dm, offset, length))
+		return errno;
 	memcpy(dm->bytes + offset, from, length);
 	return 0;
 }
@@ -31,8 +39,8 @@ static int copy_from(void *to, struct ibv_dm *ibv, uint64_t offset, size_t lengt
 {
 	struct dm *dm = (struct dm *)ibv;
 
-	if (!covers(dm, offset, length))
-		return verb_result(EFAULT);
+	if (check_copy(dm, offset, length))
+		return errno;
 	memcpy(to, dm->bytes + offset, length);
 	return 0;
 }

@@ -1,0 +1,101 @@
+"""The verbs, by the programs of tests/programs and by stock ones."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from harness import BUILD
+
+LONG = int(os.environ.get("WEFT_TEST_SCALE", 1))
+
+# What only formats, converts or reads sysfs, and so needs no device.
+LEFT_TO_LIBIBVERBS = r"""ibv_\w+_str | ibv_copy_\w+ | ibv_rate_to_\w+ | \w+_to_ibv_rate |
+    ibv_get_sysfs_path | ibv_read_sysfs_file | ibv_do(nt)?fork_range | ibv_register_driver"""
+
+
+@pytest.mark.parametrize("group", ["rc_errors", "queues", "unreliable", "memory", "processes"])
+def test_verbs(fabric, group):
+    fabric.run("h1", f"verbs_{group}")
+    counters = fabric.counters("h1")
+    assert counters["engine_messages"] > 0
+    assert (counters["shortcut_messages"] > 0) == fabric.shortcut
+
+
+def test_every_limit_is_true(ib):
+    ib.run("h1", "verbs_limits", timeout=300)
+
+
+def test_the_engine_carries_the_longest_message(sandbox):
+    sandbox.fabric("--no-shortcut").run("h1", "verbs_limits", "the_longest_message")
+
+
+def test_a_dead_daemon_is_a_fatal_device_error(fabric):
+    program = fabric.start("h1", "verbs_orphan")
+    program.wait_for("^ready")
+    fabric.kill_daemon()
+    program.finish()
+
+
+@pytest.mark.parametrize("seed", range(4 * LONG))
+def test_both_paths_do_the_same(sandbox, seed):
+    link = ["--link", "roce" if seed % 2 else "ib"]
+    fabrics = [sandbox.fabric(*link), sandbox.fabric(*link, "--no-shortcut")]
+    shortcut, engine = (f.run("h1", "verbs_random", seed, 2500).output for f in fabrics)
+    assert shortcut.split("\n") == engine.split("\n")
+    assert all(word in engine for word in ["success", "remote access error", "Flushed", "memory"])
+    assert fabrics[0].counters("h1")["shortcut_messages"] > 1000
+
+
+@pytest.mark.parametrize("queue", ["srq", "rq"])
+def test_senders_may_stop_or_die_at_any_moment(fabric, queue):
+    rounds = (200 if fabric.shortcut else 30) * LONG
+    seed = int.from_bytes(os.urandom(4), "little")
+    fabric.run("h1", "verbs_torture", seed, rounds, queue, timeout=60 * LONG)
+    sent = fabric.counters("h2")
+    assert sent["engine_messages"] > 0 and (sent["shortcut_messages"] > 0) == fabric.shortcut
+    assert not fabric.events(kind="completion")
+
+
+def test_a_program_that_scribbles_on_its_queues_harms_only_itself(each_path):
+    each_path.run("h1", "verbs_scribble", 20 * LONG, timeout=60 * LONG)
+    each_path.run_pair("ibv_rc_pingpong", "-c", "-n", 100)
+
+
+@pytest.mark.parametrize("kind", ["uc", "ud", "srq", "xsrq"])
+def test_pingpong(fabric, kind):
+    gid = ["-g", 1] if fabric.roce else []
+    check = [] if kind == "xsrq" else ["-c"]
+    for side in fabric.run_pair(f"ibv_{kind}_pingpong", "-n", 100, *gid, *check):
+        assert re.search(r"^100 iters in|^success", side.output, re.M), side
+        assert "invalid data" not in side.output
+    assert fabric.counters("h2")["port_xmit_packets"] >= 100
+    if fabric.shortcut and kind != "xsrq":
+        assert fabric.counters("h2")["shortcut_messages"] >= 100
+
+
+@pytest.mark.parametrize("command", [
+    "ib_send_lat -c UC", "ib_send_bw -c UC", "ib_write_bw -c UC",
+    "ib_send_lat -c UD", "ib_send_bw -c UD -s 1024",
+    "ib_send_lat -c XRC", "ib_send_bw -c XRC", "ib_write_bw -c XRC", "ib_read_bw -c XRC",
+    "ib_atomic_bw -c XRC", "ib_send_lat --use-srq", "ib_send_bw --use-srq -q 4",
+    "ib_send_bw --odp", "ib_write_bw --odp", "ib_read_lat --odp",
+])
+def test_perftest(fabric, command):
+    server, client = fabric.run_pair(*command.split(), "-F", "-n", 50)
+    size, count = re.search(r"^ (\d+) +(\d+) ", client.output, re.M).groups()
+    moved = sum(4 * fabric.counters(host)["port_xmit_data"] for host in ["h1", "h2"])
+    assert int(count) >= 50 and moved >= 50 * int(size)
+
+
+def exports(library):
+    listing = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+    return {match[1] for match in re.finditer(r" T (\w+)(@@IBVERBS_1\.\d+)?$", listing, re.M)}
+
+
+def test_every_public_verb_of_the_installed_libibverbs_is_ours():
+    stock = subprocess.check_output(["gcc", "-print-file-name=libibverbs.so"], text=True).strip()
+    verbs = {name for name in exports(stock) if not re.fullmatch(LEFT_TO_LIBIBVERBS, name, re.X)}
+    assert "ibv_reg_mr_iova2" in verbs
+    assert verbs - exports(BUILD / "lib/weft/libweft-preload.so") == set()

@@ -1,0 +1,67 @@
+/* Prints "ready", and checks what happens when the daemon is then killed. */
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "support/rig.h"
+
+static void expect_wake_up(const struct end *end)
+{
+	struct ibv_cq *cq;
+	void *context;
+
+	assert_int_equal(ibv_get_cq_event(end->channel, &cq, &context), 0);
+	assert_ptr_equal(cq, end->recv_cq);
+	ibv_ack_cq_events(cq, 1);
+}
+
+static void everything_flushes_and_nothing_hangs(void **state)
+{
+	struct pair *pair = *state;
+	struct ibv_async_event event;
+	struct ibv_cq *cq;
+	void *context;
+
+	pair_open(pair, IBV_QPT_RC);
+	pair->a.attr.rnr_retry = 7;
+	pair_connect(pair);
+	post_receive(&pair->a, 7, 1 << 20, 64);
+	post_receive(&pair->b, 5, 0, 1000);
+	for (int i = 1; i <= 3; i++)
+		post_simple(pair, IBV_WR_SEND, 1000, i);
+	assert_int_equal(ibv_req_notify_cq(pair->a.recv_cq, 0), 0);
+	settle(pair->a.context);
+	puts("ready");
+	fflush(stdout);
+
+	expect_wake_up(&pair->a);
+	expect_completion(pair->a.recv_cq, 7, IBV_WC_WR_FLUSH_ERR);
+	for (int i = 1; i <= 3; i++)
+		expect_completion(pair->a.send_cq, i,
+				  i == 1 ? IBV_WC_SUCCESS : IBV_WC_WR_FLUSH_ERR);
+	expect_completion(pair->b.recv_cq, 5, IBV_WC_SUCCESS);
+	assert_memory_equal(pair->b.buffer, pair->a.buffer, 1000);
+
+	/* One event, and then descriptors on which an event loop does not spin. */
+	expect_event(pair->a.context, IBV_EVENT_DEVICE_FATAL);
+	assert_false(is_readable(pair->a.context->async_fd, 0));
+	fcntl(pair->a.context->async_fd, F_SETFL, O_NONBLOCK);
+	assert_true(ibv_get_async_event(pair->a.context, &event) && errno == EAGAIN);
+	fcntl(pair->a.channel->fd, F_SETFL, O_NONBLOCK);
+	assert_true(ibv_get_cq_event(pair->a.channel, &cq, &context) && errno == EAGAIN);
+	assert_false(is_readable(pair->a.channel->fd, 0));
+
+	assert_int_equal(ibv_req_notify_cq(pair->a.recv_cq, 0), 0);
+	post_receive(&pair->a, 8, 0, 64);
+	expect_wake_up(&pair->a);
+	expect_completion(pair->a.recv_cq, 8, IBV_WC_WR_FLUSH_ERR);
+	assert_int_equal(post(pair->a.qp, &(struct ibv_send_wr){ 4, .opcode = IBV_WR_SEND }), 0);
+	expect_completion(pair->a.send_cq, 4, IBV_WC_WR_FLUSH_ERR);
+	assert_true(!ibv_alloc_pd(pair->a.context) && errno == EIO);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = { PAIR_TEST(everything_flushes_and_nothing_hangs) };
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
