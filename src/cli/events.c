@@ -4,6 +4,7 @@
 
 #include "cli/command.h"
 #include "cli/control.h"
+#include "cli/source.h"
 
 static bool follow;
 static bool as_json;
@@ -54,6 +55,7 @@ static int run(int count, char **operands)
 
 		if ((!entry && follow) || json_object_get(control_check(entry), "end"))
 			return 0;
+		source_resolve(entry);
 		print_entry(entry);
 		if (follow && fflush(stdout))
 			return 0;

@@ -2,16 +2,22 @@
 #include "cli/command.h"
 #include "cli/faults.h"
 #include "cli/membership.h"
+#include "cli/observe.h"
 #include "cli/places.h"
 #include "cli/program.h"
 #include "ipc/message.h"
 
 static const char *host;
 static GPtrArray *faults;
+static bool explain;
+static bool check;
 
 static const struct command_option options[] = {
 	{ "host", "H", "the host to run on (default: the one we are on, or the first)",
 	  .value = &host },
+	{ "explain", NULL, "print each error as it happens, with its cause", .flag = &explain },
+	{ "check", NULL, "report misuse that hardware lets pass, and then exit with 66",
+	  .flag = &check },
 	{ "fault", "SPEC", "a fault, as for `weft fault`, while CMD runs; may be repeated",
 	  .values = &faults },
 	{ NULL },
@@ -39,12 +45,13 @@ static int run(int count, char **program)
 	g_setenv(ENV_FABRIC_DIR, place->directory, true);
 	g_setenv(ENV_HOST, membership.host, true);
 
-	int status = program_run(program, membership.hold, NULL);
+	int status = program_run(program, membership.hold, observe_begin(explain, check));
+	unsigned int findings = observe_end();
 
 	faults_withdraw(&given);
 	capture_warn_if_cut_short();
 	membership_leave(&membership);
-	return program_exit_status(status);
+	return findings ? EXIT_CHECK_FAILED : program_exit_status(status);
 }
 
 COMMAND(run, .order = 10, .usage = "[OPTIONS] -- CMD...",

@@ -12,6 +12,7 @@ struct client {
 	int pidfd;   /* -1, and pid 0, if it is in a PID namespace that the daemon cannot see */
 	int memory;  /* its /proc/thread-self/mem; the core uses only pread and pwrite on it */
 	char command[16];
+	uint32_t observers[MAX_OBSERVERS]; /* as in ENV_OBSERVERS; the rest are 0 */
 
 	/* Each module's own. */
 	struct adapter_client *adapter;

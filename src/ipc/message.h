@@ -13,6 +13,7 @@
 #define ENV_FABRIC "WEFT_FABRIC"
 #define ENV_FABRIC_DIR "WEFT_FABRIC_DIR"
 #define ENV_HOST "WEFT_HOST"
+#define ENV_OBSERVERS "WEFT_OBSERVERS" /* the runs with --explain or --check, innermost first */
 
 /* In the fabric's directory. */
 #define FABRIC_SOCKET "control"
@@ -29,6 +30,7 @@ enum {
 	MESSAGE_MAX_BODY = 4096,
 	MESSAGE_MAX_VERBS_BODY = 512,
 	MESSAGE_MAX_FDS = 4,
+	MAX_OBSERVERS = 8,
 	HOST_NAME_SIZE = 64,
 	FABRIC_PATH_SIZE = 512, /* of a fabric's directory, with the NUL */
 };

@@ -37,6 +37,9 @@ enum verbs_op {
 	VERBS_GET_HANDLE,  /* the reply brings the one that `peer` gave */
 	VERBS_ASK,	   /* with ALERT_ASK: may this call go ahead? */
 	VERBS_REPORT,	   /* a line for the event log */
+	VERBS_POSTED,	   /* under --check, in place of the doorbell */
+	VERBS_IDLE,	   /* under --check: the program is waiting for what it has posted */
+	VERBS_SCAN,	   /* under --check: before a region is marked */
 	VERBS_OPS,
 };
 
@@ -64,6 +67,8 @@ struct verbs_request {
 	uint64_t site;	 /* where the program called the verb */
 	uint64_t cookie; /* a new object's, to come back in its events */
 	union {
+		uint32_t observers[MAX_OBSERVERS];
+		bool sends; /* VERBS_POSTED */
 		uint64_t segment;
 		uint32_t port;
 		uint32_t peer;
@@ -86,6 +91,7 @@ struct verbs_request {
 			uint32_t access;
 			uint32_t dm;
 			uint32_t pd; /* VERBS_REREG_MR's new one */
+			bool marked; /* with MADV_RANDOM, under --check */
 		} mr;
 		struct {
 			uint32_t entries;
@@ -162,6 +168,7 @@ struct verbs_reply {
 			struct shm_ref page;
 			uint64_t fabric;
 			uint64_t keys;
+			bool checked;
 		} join;
 		struct {
 			uint64_t size;

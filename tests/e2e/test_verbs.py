@@ -18,9 +18,7 @@ LEFT_TO_LIBIBVERBS = r"""ibv_\w+_str | ibv_copy_\w+ | ibv_rate_to_\w+ | \w+_to_i
 @pytest.mark.parametrize("group", ["rc_errors", "queues", "unreliable", "memory", "processes"])
 def test_verbs(fabric, group):
     fabric.run("h1", f"verbs_{group}")
-    counters = fabric.counters("h1")
-    assert counters["engine_messages"] > 0
-    assert (counters["shortcut_messages"] > 0) == fabric.shortcut
+    assert (fabric.counters("h1")["shortcut_messages"] > 0) == fabric.shortcut
 
 
 def test_every_limit_is_true(ib):

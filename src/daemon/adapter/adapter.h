@@ -18,5 +18,8 @@ void adapter_note_loss(struct subnet_port *source, const struct packet *packet, 
 /* Closes every gate. Each opens again at its next request, if it may. */
 void adapter_close_gates(void);
 
+/* --check: makes its last findings on processes that have ended, ahead of their clean-up. */
+void adapter_check_ended_processes(void);
+
 /* The QPs take no turn while wire_is_full(). This lets them go on. */
 void adapter_resume(void);

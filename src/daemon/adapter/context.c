@@ -50,12 +50,8 @@ void context_take_down(struct object *object)
 
 	/* The newest first: a parent domain before its PD. */
 	for (int kind = 0; kind < OBJECT_CONTEXT; kind++)
-		while (context->objects[kind].length) {
-			struct object *left = g_queue_peek_tail(&context->objects[kind]);
-
-			left->site = 0;
-			object_destroy(left);
-		}
+		while (context->objects[kind].length)
+			object_destroy(g_queue_peek_tail(&context->objects[kind]));
 	event_socket_free(context->events);
 }
 
@@ -180,7 +176,7 @@ static void raise_on_port(struct subnet_port *port, enum ibv_event_type event)
 			continue;
 		for (GList *each = owner->contexts.head; each; each = each->next)
 			event_socket_send(((struct context *)each->data)->events, NULL,
-					  (struct event_record){ port->number, event });
+					  (struct event_record){ port->number, event }, 1);
 		explain_port_event(owner, port, event);
 	}
 }

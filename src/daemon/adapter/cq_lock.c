@@ -4,8 +4,7 @@
 #include "daemon/counters.h"
 
 enum {
-	SPINS = 256,	       /* a running poster lets go within these, unless it copies much */
-	MAX_EVENTS_DUE = 4096, /* more can only be a scribble */
+	SPINS = 256, /* a running poster lets go within these, unless it copies much */
 };
 
 HW_COUNTER(cq_locks_taken);
@@ -154,9 +153,9 @@ void cq_deliver(struct cq *cq)
 	if (!due)
 		return;
 	cq->ring.shared->delivered = cq->delivered = fired;
-	for (due = MIN(due, MAX_EVENTS_DUE); cq->channel && due; due--)
+	if (cq->channel)
 		event_socket_send(cq->channel->events, &cq->notified,
-				  (struct event_record){ cq->object.cookie });
+				  (struct event_record){ cq->object.cookie }, due);
 }
 
 void cq_settle(struct cq *cq, const struct poster *poster)

@@ -119,6 +119,12 @@ static void serve(struct task *task)
 
 static struct task serving = { .run = serve };
 
+void engine_catch_up(void)
+{
+	if (ready.length)
+		serve(&serving);
+}
+
 void engine_nudge(void)
 {
 	task_schedule(&serving);

@@ -99,41 +99,59 @@ int event_socket_program_end(const struct event_socket *socket)
 	return socket->program_end;
 }
 
-static struct waiting *new_waiting(struct event_record record)
+static struct waiting *new_waiting(struct event_record record, uint32_t count)
 {
-	return g_memdup2(&(struct waiting){ record, 1 }, sizeof(struct waiting));
+	return g_memdup2(&(struct waiting){ record, count }, sizeof(struct waiting));
 }
 
 void event_socket_send(struct event_socket *socket, struct event_source *source,
-		       struct event_record record)
+		       struct event_record record, uint32_t count)
 {
 	bool merges = socket->backlog.length >= ORDERED_BACKLOG;
 	struct waiting *waiting = merges ? g_hash_table_lookup(socket->merged, &record) : NULL;
 
 	if (source)
-		source->sent++;
+		source->sent += count;
 	if (waiting) {
-		waiting->count++;
-	} else if (socket->backlog.length || !try_send(socket, &record)) {
-		waiting = new_waiting(record);
+		waiting->count += count;
+	} else if (count > 1 || socket->backlog.length || !try_send(socket, &record)) {
+		waiting = new_waiting(record, count);
 		g_queue_push_tail(&socket->backlog, waiting);
 		if (merges)
 			g_hash_table_add(socket->merged, waiting);
-		ev_io_start(EV_DEFAULT, &socket->writable);
+		send_backlog(socket);
 	}
+}
+
+/* Moves what is in the socket to the front of the backlog. send_backlog() must follow. */
+static void take_back(struct event_socket *socket)
+{
+	GList *first = socket->backlog.head;
+	struct event_record record;
+
+	while (recv(socket->program_end, &record, sizeof(record), MSG_DONTWAIT) == sizeof(record))
+		g_queue_insert_before(&socket->backlog, first, new_waiting(record, 1));
+}
+
+bool event_socket_holds(struct event_socket *socket, struct event_record record)
+{
+	bool found = false;
+
+	take_back(socket);
+	for (GList *link = socket->backlog.head; link && !found; link = link->next)
+		found = waiting_equal(link->data, &record);
+	send_backlog(socket);
+	return found;
 }
 
 uint32_t event_socket_withdraw(struct event_socket *socket, struct event_source *source,
 			       uint64_t cookie, uint32_t acknowledged)
 {
-	struct event_record record;
 	GList *next;
 
 	if (source->sent == acknowledged)
 		return acknowledged;
-	next = socket->backlog.head;
-	while (recv(socket->program_end, &record, sizeof(record), MSG_DONTWAIT) == sizeof(record))
-		g_queue_insert_before(&socket->backlog, next, new_waiting(record));
+	take_back(socket);
 	for (GList *link = socket->backlog.head; link; link = next) {
 		const struct waiting *waiting = link->data;
 

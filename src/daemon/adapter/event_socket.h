@@ -13,14 +13,9 @@ int event_socket_program_end(const struct event_socket *socket);
 
 /* Never blocks: what the socket has no room for waits here. `source` may be NULL. */
 void event_socket_send(struct event_socket *socket, struct event_source *source,
-		       struct event_record record);
+		       struct event_record record, uint32_t count);
+/* Whether such an event has yet to be read. */
+bool event_socket_holds(struct event_socket *socket, struct event_record record);
 /* Takes back an object's unread events, and returns how many the program has read. */
 uint32_t event_socket_withdraw(struct event_socket *socket, struct event_source *source,
 			       uint64_t cookie, uint32_t acknowledged);
-
-/* Sends an async event to an object's context. */
-static inline void object_raise(struct object *object, enum ibv_event_type type)
-{
-	event_socket_send(object->context->events, &object->async,
-			  (struct event_record){ object->cookie, type });
-}

@@ -64,6 +64,8 @@ void story_add_request(struct story *story, const struct qp *qp, const struct se
 /* What the QP itself knows of an error: the cause, and for a key or a window the details. */
 void story_add_cause(struct story *story, const struct qp *qp, enum transport_cause cause);
 
+/* Its process has died, so its errors reach nobody and need no explaining. */
+bool qp_is_dying(const struct qp *qp);
 /* An event about a QP. */
 struct event event_of_qp(const struct qp *qp, const char *kind, const char *cause, bool error);
 /* The word for a cause; for a memory access, the more exact one. */

@@ -86,6 +86,10 @@ static void add_retries(struct story *story, const struct qp *qp, const struct q
 		return;
 	}
 	story_add(story, " (retry_cnt is %u, timeout is %u)", attr->retry_cnt, attr->timeout);
+	if (peer && qp_state(peer) >= IBV_QPS_RTR && peer->transport.type == qp->transport.type &&
+	    attr->sq_psn != peer->transport.attr.rq_psn)
+		story_add(story, "; its sq_psn was set to 0x%x, but the peer's rq_psn to 0x%x",
+			  attr->sq_psn, peer->transport.attr.rq_psn);
 	if (qp->loss)
 		story_add(story, "; %s", qp->loss);
 	else if (cause == CAUSE_OUT_OF_SEQUENCE && peer)
@@ -131,6 +135,8 @@ void explain_send_error(struct qp *qp, const struct send_wqe *wqe, enum ibv_wc_s
 						     : cause_word(qp, cause);
 	struct story story;
 
+	if (qp_is_dying(qp))
+		return;
 	count_send_error(qp, status);
 	if (!story_begin(&story, event_of_qp(qp, "completion", word, is_news(qp, status))))
 		return;
@@ -150,6 +156,8 @@ void explain_receive_error(struct qp *qp, const struct recv_wqe *wqe,
 	enum ibv_wc_status status = completion->status;
 	struct story story;
 
+	if (qp_is_dying(qp))
+		return;
 	hw_counter_add(&resp_cqe_error, qp_port(qp), 1);
 	hw_counter_add(&resp_cqe_flush_error, qp_port(qp), status == IBV_WC_WR_FLUSH_ERR);
 	hw_counter_add(&resp_local_length_error, qp_port(qp), status == IBV_WC_LOC_LEN_ERR);

@@ -34,6 +34,8 @@ void explain_qp_event(struct qp *qp, enum ibv_event_type event, enum transport_c
 	bool error = !last_wqe && event != IBV_EVENT_COMM_EST && event != IBV_EVENT_SQ_DRAINED;
 	struct story story;
 
+	if (qp_is_dying(qp))
+		return;
 	hw_counter_add(&resp_remote_access_errors, qp_port(qp), event == IBV_EVENT_QP_ACCESS_ERR);
 	qp->told_of_error |= error;
 	if (!begin_event(

@@ -75,7 +75,7 @@ void explain_drop(struct subnet_port *port, const struct qp *qp, const struct pa
 		  struct qp *sender, const char *cause, const char *text)
 {
 	const struct host *host = host_of_port(port);
-	g_autofree char *where = qp ? g_strdup_printf("by QP 0x%x on %s (in %s)", qp_number(qp),
+	g_autofree char *where = qp ? g_strdup_printf("at QP 0x%x on %s (in %s)", qp_number(qp),
 						      host->name, qp_state_name(qp_state(qp)))
 				    : g_strdup_printf("at %s", port->node->info->name);
 

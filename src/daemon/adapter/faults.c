@@ -98,8 +98,7 @@ unsigned int adapter_fail_device(struct host *host)
 			continue;
 		context->failed = true;
 		count++;
-		event_socket_send(context->events, NULL,
-				  (struct event_record){ 0, IBV_EVENT_DEVICE_FATAL });
+		object_raise(&context->object, IBV_EVENT_DEVICE_FATAL);
 		explain_port_event(context->object.owner, host_port(host, 1),
 				   IBV_EVENT_DEVICE_FATAL);
 		for (GList *link = context->objects[OBJECT_QP].head; link; link = link->next)

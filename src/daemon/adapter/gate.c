@@ -86,7 +86,7 @@ static void harvest(struct gate *gate)
 	/* Only a scribble shows a tally while the engine has work. */
 	if (transport_requester_idle(&from->transport))
 		transport_advance_requester(&from->transport, psns);
-	if (to && to->transport.type != IBV_QPT_UD && transport_responder_idle(&to->transport))
+	if (to && to->transport.type != IBV_QPT_UD)
 		transport_advance_responder(&to->transport, psns, messages);
 	from->shortcut_messages += messages;
 	from->bytes += pushed.bytes + pulled.bytes;
@@ -191,9 +191,11 @@ static bool way_is_clear(const struct qp *from, const struct qp *to)
 {
 	enum ibv_qp_state state = qp_state(to);
 
+	if (from->object.owner->checks || to->transport.type != from->transport.type ||
+	    to->object.owner->checks)
+		return false;
 	if (fabric.options.capture || fabric.options.weak_ordering ||
-	    qp_state(from) != IBV_QPS_RTS || to->transport.type != from->transport.type ||
-	    state < IBV_QPS_RTR || state == IBV_QPS_ERR ||
+	    qp_state(from) != IBV_QPS_RTS || state < IBV_QPS_RTR || state == IBV_QPS_ERR ||
 	    !pkey_match(qp_pkey(from), qp_pkey(to)) || !client_lives(to->object.owner) ||
 	    holder_died(&to->object.owner->page->alive))
 		return false;

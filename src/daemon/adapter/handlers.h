@@ -6,6 +6,7 @@
 /* process.c */
 int verb_join(struct verb *verb);
 int verb_map_segment(struct verb *verb);
+void process_answer_doorbell(struct adapter_client *client);
 void process_leave(struct client *client);
 void process_stop_all(void);
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "daemon/adapter/check.h"
 #include "ipc/maps.h"
 
 /* A running poster holds an atomic's lock for three system calls. */
@@ -34,6 +35,7 @@ static int locate(struct qp *qp, const struct memory_ref *ref, uint64_t *address
 	if (last->verdict != KEY_OK)
 		return -EACCES;
 	*address = key_translate(&last->grant, ref->address);
+	check_access(qp, ref->key, *address, ref->length);
 	if ((last->grant.flags & IBV_ACCESS_ON_DEMAND) &&
 	    !pages_allow(qp_owner(qp)->client, *address, ref)) {
 		memory_fault(qp, qp_owner(qp));

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "daemon/adapter/check.h"
 #include "daemon/adapter/explain.h"
 #include "daemon/adapter/handlers.h"
 #include "daemon/adapter/network.h"
@@ -65,6 +66,9 @@ static const struct operation {
 	[VERBS_GET_HANDLE] = { NULL, verb_get_handle },
 	[VERBS_ASK] = { NULL, verb_pass },
 	[VERBS_REPORT] = { NULL, verb_report },
+	[VERBS_POSTED] = { NULL, verb_posted, QP | SRQ },
+	[VERBS_IDLE] = { NULL, verb_pass },
+	[VERBS_SCAN] = { NULL, verb_scan },
 };
 
 static const char *name_of(struct verb *verb)
@@ -80,6 +84,17 @@ static const char *name_of(struct verb *verb)
 	return request->report.call;
 }
 
+/* An adapter sends what was posted long before a system call, such as a disconnect, takes effect.
+ */
+static void catch_up(const struct verb *verb)
+{
+	if (!verb->owner || verb->request.op == VERBS_POSTED)
+		return;
+	if (verb->owner->page->rung)
+		process_answer_doorbell(verb->owner);
+	engine_catch_up();
+}
+
 static int perform(struct verb *verb)
 {
 	enum verbs_op op = verb->request.op;
@@ -93,6 +108,8 @@ static int perform(struct verb *verb)
 		if (verb->object->context->failed && operation->name && op != VERBS_DETACH_MCAST)
 			return -EIO;
 	}
+	check_verb(verb);
+	catch_up(verb);
 	verb->name = name_of(verb);
 	error = verb->name && op != VERBS_REPORT ? faults_fail_call(verb->client, verb->name) : 0;
 	return error ? error : operation->handler(verb);

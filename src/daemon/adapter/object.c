@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "daemon/adapter/check.h"
 #include "daemon/adapter/event_socket.h"
 #include "daemon/adapter/handlers.h"
 #include "daemon/adapter/queues.h"
@@ -148,6 +149,13 @@ void object_release(struct object *user, void *used)
 	((struct object *)used)->users--;
 }
 
+void object_raise(struct object *object, enum ibv_event_type type)
+{
+	check_note_event(object, type);
+	event_socket_send(object->context->events, &object->async,
+			  (struct event_record){ object->cookie, type }, 1);
+}
+
 void object_free(struct object *object)
 {
 	struct adapter_client *owner = object->owner;
@@ -169,6 +177,8 @@ static void take_down(struct object *object)
 
 void object_destroy(struct object *object)
 {
+	check_events_were_read(object);
+	object->site = 0;
 	take_down(object);
 	object_free(object);
 }
@@ -196,6 +206,7 @@ int verb_destroy(struct verb *verb)
 		return verb_refuse(verb, EBUSY, "the %s is still in use (%u %s)",
 				   kinds[object->kind].name, object->users,
 				   object->kind == OBJECT_QP ? "multicast groups" : "objects");
+	check_events_were_read(object);
 	object->site = verb->request.site;
 	take_down(object);
 	if (object->kind != OBJECT_CONTEXT)

@@ -59,9 +59,10 @@ struct adapter_client {
 
 	GHashTable
 		*handles; /* on this process's memory, by the id of the process that may use each */
-	GHashTable *reaches;  /* the set of processes that hold a handle for this one to use */
-	bool dying;	      /* its memory has gone, and the news is on its way */
-	uint64_t marked_time; /* when its `alive` mutex was first seen marked, or 0 */
+	GHashTable *reaches; /* the set of processes that hold a handle for this one to use */
+	struct process_checks *checks; /* NULL without --check */
+	bool dying;		       /* its memory has gone, and the news is on its way */
+	uint64_t marked_time;	       /* when its `alive` mutex was first seen marked, or 0 */
 };
 
 /* The events of one object on one socket. */
@@ -83,6 +84,7 @@ struct object {
 	unsigned int users;
 	struct object *holds[MAX_HOLDS]; /* it is a user of each */
 	struct event_source async;
+	uint32_t fatal_events; /* under --check, a bit for each type that it has had */
 	GList link;
 };
 
@@ -133,6 +135,8 @@ GPtrArray *host_objects(const struct host *host, enum object_kind kind);
 /* `used` cannot be destroyed while `user` exists. Takes NULL for `used`. */
 void object_hold(struct object *user, void *used);
 void object_release(struct object *user, void *used);
+/* Sends an async event to the object's context. */
+void object_raise(struct object *object, enum ibv_event_type type);
 /* Frees an object that its own code has not set up, or has taken down. */
 void object_free(struct object *object);
 /* Takes it down and frees it, whoever uses it. */

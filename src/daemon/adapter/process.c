@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "daemon/adapter/check.h"
 #include "daemon/adapter/handlers.h"
 #include "daemon/adapter/queues.h"
 #include "daemon/fault/fault.h"
@@ -58,14 +59,9 @@ static uint64_t take_bits(_Atomic uint64_t *word)
 	return *word ? atomic_exchange(word, 0) : 0;
 }
 
-static void on_doorbell(struct ev_loop *loop, ev_io *watcher, int events)
+void process_answer_doorbell(struct adapter_client *client)
 {
-	struct adapter_client *client = container_of(watcher, struct adapter_client, doorbell);
 	struct process_page *page = client->page;
-	eventfd_t count;
-
-	eventfd_read(watcher->fd, &count);
-	page->rung = 0;
 	for (uint32_t i = 0; i * 64 * 64 < client->objects->len; i++)
 		for (uint64_t words = take_bits(&page->summary[i]); words; words &= words - 1) {
 			uint32_t word = i * 64 + __builtin_ctzll(words);
@@ -73,6 +69,16 @@ static void on_doorbell(struct ev_loop *loop, ev_io *watcher, int events)
 			for (uint64_t bits = take_bits(&page->bells[word]); bits; bits &= bits - 1)
 				answer(client, word * 64 + __builtin_ctzll(bits));
 		}
+}
+
+static void on_doorbell(struct ev_loop *loop, ev_io *watcher, int events)
+{
+	struct adapter_client *client = container_of(watcher, struct adapter_client, doorbell);
+	eventfd_t count;
+
+	eventfd_read(watcher->fd, &count);
+	client->page->rung = 0;
+	process_answer_doorbell(client);
 }
 
 static void init_robust_mutex(pthread_mutex_t *mutex)
@@ -177,6 +183,9 @@ int verb_join(struct verb *verb)
 	if (!client->adapter)
 		return verb_refuse(verb, ENOMEM, "the daemon is out of memory or descriptors: %s",
 				   g_strerror(errno));
+	memcpy(client->observers, verb->request.observers, sizeof(client->observers));
+	check_begin(client->adapter);
+	verb->reply.join.checked = client->adapter->checks;
 	verb->reply.join.page = client->adapter->page_block->ref;
 	verb->reply.join.fabric = fabric_page->id;
 	verb->reply.join.keys = client->host->adapter->keys->id;
@@ -208,6 +217,7 @@ void process_leave(struct client *client)
 	while (leaving->contexts.length)
 		object_destroy(g_queue_peek_head(&leaving->contexts));
 	leaving->page->alert = ALERT_DEAD;
+	check_end(leaving);
 	handles_close(leaving);
 	ev_io_stop(EV_DEFAULT, &leaving->doorbell);
 	close(leaving->doorbell.fd);

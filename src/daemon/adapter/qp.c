@@ -1,6 +1,7 @@
 /* Making and destroying QPs. */
 #include <errno.h>
 
+#include "daemon/adapter/check.h"
 #include "daemon/adapter/event_socket.h"
 #include "daemon/adapter/handlers.h"
 #include "daemon/adapter/memory.h"
@@ -141,6 +142,7 @@ int verb_create_qp(struct verb *verb)
 void qp_dismantle(struct qp *qp)
 {
 	engine_forget(qp);
+	check_forget_qp(qp);
 	stage_forget(qp);
 	g_hash_table_remove(qp->adapter->qps, GUINT_TO_POINTER(qp_number(qp)));
 	g_free(qp->wqes);

@@ -56,6 +56,7 @@ struct srq {
 	struct rq_ring ring;
 	uint32_t max_wr;
 	uint32_t limit;
+	uint32_t posted; /* as far as --check has seen */
 	struct cq *cq;	 /* of an XRC SRQ; otherwise that of its QPs, while it has any */
 	bool many_cqs;	 /* its QPs differ in that, so no one CQ's lock guards it */
 	uint32_t number; /* XRC */
@@ -135,6 +136,7 @@ struct qp {
 	uint32_t fetched;
 	uint32_t visible;
 	struct held_receive *receive;
+	struct qp_checks *checks;
 
 	struct gate **gates; /* by route; the array and each gate are made on first need */
 	GQueue incoming;
@@ -258,6 +260,8 @@ void engine_wake(struct qp *qp);
 void engine_touch(struct qp *qp);
 /* Delivers the packets under way, and brings touched QPs' gates, timers and queues up to date. */
 void engine_settle(void);
+/* Gives the QPs that are ready their turns now, for one slice of time. */
+void engine_catch_up(void);
 /* Has engine_settle() run soon. */
 void engine_nudge(void);
 void engine_forget(struct qp *qp);

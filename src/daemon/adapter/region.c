@@ -122,6 +122,8 @@ static void describe(struct region *region, const struct verbs_request *request)
 	region->grant.pd = region->pd->number;
 	region->grant.flags =
 		(request->mr.access & (REGION_FLAGS | IBV_ACCESS_RELAXED_ORDERING)) | KEY_VALID;
+	region->marked = request->mr.marked;
+	region->hole_start = region->hole_end = 0;
 	region->grant.iova = request->mr.iova;
 	region->grant.length = request->mr.length;
 	region->grant.address = request->mr.address;

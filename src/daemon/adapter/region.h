@@ -23,6 +23,11 @@ struct region {
 	struct key_grant grant;
 	enum ibv_mw_type type; /* of a window */
 	struct region *bound;  /* a window's region */
+
+	/* Under --check: its pages have the mark, until this part is found to have lost it. */
+	bool marked;
+	uint64_t hole_start;
+	uint64_t hole_end;
 };
 
 /* The slot that a key would have, or NULL if that has never been used. */

@@ -81,6 +81,11 @@ void story_add_request(struct story *story, const struct qp *qp, const struct se
 	story_add(story, ")");
 }
 
+bool qp_is_dying(const struct qp *qp)
+{
+	return qp_owner(qp) && qp_owner(qp)->dying;
+}
+
 struct event event_of_qp(const struct qp *qp, const char *kind, const char *cause, bool error)
 {
 	return (struct event){ kind,	      cause, qp->adapter->host, process_of(qp)->client->pid,

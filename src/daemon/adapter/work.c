@@ -1,6 +1,7 @@
 /* Hands the engine private copies of what programs post, and turns its verdicts into CQEs. */
 #include <errno.h>
 
+#include "daemon/adapter/check.h"
 #include "daemon/adapter/explain.h"
 #include "daemon/adapter/memory.h"
 #include "daemon/counters.h"
@@ -34,6 +35,7 @@ static void fetch(struct qp *qp)
 	wqe->inline_length = MIN(wqe->inline_length, shape->max_inline);
 	memcpy((uint8_t *)wqe + SEND_WQE_HEADER, (const uint8_t *)shared + SEND_WQE_HEADER,
 	       wqe->inline_length + wqe->num_sge * sizeof(struct ibv_sge));
+	check_fetched(qp, wqe, qp->fetched - 1);
 }
 
 const struct send_wqe *work_send_wqe(struct transport *transport, uint32_t n)
@@ -74,6 +76,7 @@ void work_retire_send(struct transport *transport, enum ibv_wc_status status,
 	if (status) {
 		explain_send_error(qp, wqe, status, cause);
 	} else {
+		check_retired(qp, wqe, qp->retired);
 		qp->engine_messages++;
 		qp->bytes += send_wqe_length(wqe);
 		hw_counter_add(&engine_messages, qp_port(qp), 1);
@@ -107,6 +110,7 @@ void work_discard(struct qp *qp)
 	const struct rq_ring *ring = &qp->rings.rq;
 	uint64_t word;
 
+	check_forget_qp(qp);
 	qp->retired = qp->fetched = qp->visible;
 	for (uint32_t i = 0; i < ring->shape.slots && rq_peek(ring, ring->shared->taken, &word);
 	     i++)

@@ -54,8 +54,31 @@ static int check_memory(struct process *process, const struct key_grant *grant, 
 	return 0;
 }
 
-static void describe(struct call *call, const struct key_grant *grant)
+/*
+ * Under --check: gives the pages a mark that a later mapping at their address will lack. Each may
+ * split a mapping, and a process can have only so many.
+ */
+static bool mark_pages(struct process *process, const struct key_grant *grant)
 {
+	enum {
+		MAX_MARKS = 10000
+	};
+	uint64_t start = grant->address & ~(uint64_t)(getpagesize() - 1);
+	static atomic_uint marks;
+	struct call call;
+
+	if (!process->checked || !grant->length || (grant->flags & IBV_ACCESS_ON_DEMAND) ||
+	    marks >= MAX_MARKS)
+		return false;
+	marks++;
+	call_init(&call, VERBS_SCAN, NO_HANDLE, 0);
+	return !call_daemon(process, &call) &&
+	       !madvise((void *)start, grant->address + grant->length - start, MADV_RANDOM);
+}
+
+static void describe(struct process *process, struct call *call, const struct key_grant *grant)
+{
+	call->request.mr.marked = mark_pages(process, grant);
 	call->request.mr.address = grant->address;
 	call->request.mr.iova = grant->iova;
 	call->request.mr.length = grant->length;
@@ -87,7 +110,7 @@ struct ibv_mr *mr_register(struct pd *pd, struct key_grant grant, uint32_t dm, u
 	if (!mr)
 		return NULL;
 	call_init(&call, VERBS_REG_MR, pd->object.handle, site);
-	describe(&call, &grant);
+	describe(process, &call, &grant);
 	call.request.mr.dm = dm;
 	error = check_memory(process, &grant, site);
 	if (!error)
@@ -161,7 +184,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 	if (flags & IBV_REREG_MR_CHANGE_ACCESS)
 		grant.flags = access;
 	call_init(&call, VERBS_REREG_MR, mr->object.handle, CALL_SITE);
-	describe(&call, &grant);
+	describe(process, &call, &grant);
 	call.request.mr.pd = pd_of(pd)->object.handle;
 	error = check_memory(process, &grant, CALL_SITE);
 	if (verb_result(error ? error : call_daemon(process, &call)))

@@ -144,6 +144,14 @@ int cq_take(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp)
 	return taken;
 }
 
+static void tell_of_waiting(struct process *process)
+{
+	struct call call;
+
+	call_init(&call, VERBS_IDLE, NO_HANDLE, 0);
+	call_daemon(process, &call);
+}
+
 int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp, uintptr_t site)
 {
 	struct process *process = cq->object.process;
@@ -164,6 +172,8 @@ int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp, ui
 	}
 	if (taken)
 		poll_was_useful();
+	else if (process->checked && atomic_exchange(&process->holding, false))
+		tell_of_waiting(process);
 	else
 		poll_was_empty();
 	return taken;

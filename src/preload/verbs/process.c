@@ -118,6 +118,17 @@ void ring_doorbell(const struct object *qp)
 		syscall(SYS_write, process->doorbell.fd, &one, sizeof(one));
 }
 
+void tell_of_post(const struct object *queue, bool sends, uintptr_t site)
+{
+	struct call call;
+
+	call_init(&call, VERBS_POSTED, queue->handle, site);
+	call.request.sends = sends;
+	call_daemon(queue->process, &call);
+	if (sends)
+		queue->process->holding = true;
+}
+
 void *fail_with(int error, void *memory)
 {
 	free(memory);
@@ -149,13 +160,17 @@ static int map_pages(struct process *process, const struct verbs_reply *reply)
 
 static int join(struct process *process)
 {
+	char *observers = getenv(ENV_OBSERVERS);
 	struct call call;
 	int error;
 
 	call_init(&call, VERBS_JOIN, NO_HANDLE, 0);
+	for (int i = 0; observers && i < MAX_OBSERVERS; i++)
+		call.request.observers[i] = strtoul(observers, &observers, 10);
 	error = call_daemon(process, &call);
 	if (error)
 		return error;
+	process->checked = call.reply.join.checked;
 	private_fd_close(&process->doorbell);
 	private_fd_adopt(&process->doorbell, call.fd);
 	error = map_pages(process, &call.reply);

@@ -30,6 +30,8 @@ struct process {
 
 	pthread_mutex_t lock;
 	bool joined;
+	bool checked;	     /* by --check */
+	atomic_bool holding; /* then: the daemon holds requests until we wait for them */
 	LIST_HEAD(, qp) qps;
 	LIST_HEAD(, cq) cqs;
 	LIST_HEAD(, srq) srqs;
@@ -96,6 +98,9 @@ int ask_daemon(struct process *process, const char *verb, uintptr_t site);
 
 /* Asks the daemon to look at a QP: its send queue, its flushing, and the CQs that it pushed to. */
 void ring_doorbell(const struct object *qp);
+
+/* Under --check, in place of that. */
+void tell_of_post(const struct object *queue, bool sends, uintptr_t site);
 
 /* For verbs that return a pointer. Frees `memory`, which may be NULL. */
 void *fail_with(int error, void *memory);

@@ -94,6 +94,8 @@ static inline int post_list(struct queues *queues, struct ibv_recv_wr *wr, struc
 	while (wr && !(error = post_one(queues, wr, site)))
 		wr = wr->next;
 	pthread_mutex_unlock(&queues->rq.lock);
+	if (queues->object.process->checked)
+		tell_of_post(&queues->object, false, site);
 	if (error)
 		*bad = wr;
 	return verb_result(error);

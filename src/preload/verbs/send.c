@@ -121,24 +121,27 @@ static inline int build(const struct qp *qp, struct send_wqe *wqe, const struct 
 	return error;
 }
 
-bool send_submit(struct qp *qp, struct send_wqe *wqe)
+bool send_submit(struct qp *qp, struct send_wqe *wqe, bool queued)
 {
 	size_t data = wqe->inline_length + wqe->num_sge * sizeof(struct ibv_sge);
 
 	wqe->ordinal = qp->posted++;
-	if (shortcut_post(qp, wqe))
+	if (!queued && shortcut_post(qp, wqe))
 		return false;
 	memcpy(sq_wqe(&qp->rings, qp->produced), wqe, SEND_WQE_HEADER + data);
 	atomic_store_explicit(&qp->rings.shared->produced, ++qp->produced, memory_order_release);
 	return true;
 }
 
-void send_conclude(struct qp *qp, bool queued)
+void send_conclude(struct qp *qp, bool queued, uintptr_t site)
 {
 	poll_was_useful();
 	if (!queued)
 		return;
-	ring_doorbell(&qp->queues.object);
+	if (qp->queues.object.process->checked)
+		tell_of_post(&qp->queues.object, true, site);
+	else
+		ring_doorbell(&qp->queues.object);
 	if (process_alert(qp->queues.object.process) & ALERT_DEAD)
 		channel_wake_orphan(cq_of(qp->ibv.send_cq));
 }
@@ -153,9 +156,9 @@ static int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send
 	if (!error) {
 		pthread_mutex_lock(&qp->send_lock);
 		for (; wr && !(error = build(qp, &wqe, wr, CALL_SITE)); wr = wr->next)
-			queued |= send_submit(qp, &wqe);
+			queued = send_submit(qp, &wqe, queued);
 		pthread_mutex_unlock(&qp->send_lock);
-		send_conclude(qp, queued);
+		send_conclude(qp, queued, CALL_SITE);
 	}
 	if (error)
 		*bad = wr;
@@ -176,11 +179,11 @@ static int bind_mw(struct ibv_qp *ibv, struct ibv_mw *mw, struct ibv_mw_bind *bi
 					      &bind->bind_info)
 			      : ENOMEM;
 	if (!error) {
-		send_submit(qp, &wqe);
+		send_submit(qp, &wqe, false);
 		mw->rkey = wqe.bind.rkey;
 	}
 	pthread_mutex_unlock(&qp->send_lock);
-	send_conclude(qp, !error);
+	send_conclude(qp, !error, CALL_SITE);
 	return verb_result(error);
 }
 

@@ -33,10 +33,13 @@ static inline uint32_t send_room(const struct qp *qp)
 	       (qp->posted - atomic_load_explicit(&qp->queues.retired, memory_order_acquire));
 }
 
-/* Performs a request by the shortcut or queues it. Returns whether the daemon has work to do. */
-bool send_submit(struct qp *qp, struct send_wqe *wqe);
-/* After the lock has been dropped. `queued` is whether any send_submit() said so. */
-void send_conclude(struct qp *qp, bool queued);
+/*
+ * Performs a request by the shortcut or queues it, and returns whether it did the latter. `queued`
+ * says that it did so for the one before in the list, which this one then follows.
+ */
+bool send_submit(struct qp *qp, struct send_wqe *wqe, bool queued);
+/* After the lock has been dropped. `queued` is what the last send_submit() returned. */
+void send_conclude(struct qp *qp, bool queued, uintptr_t site);
 
 /* send_extended.c */
 

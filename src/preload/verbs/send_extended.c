@@ -213,9 +213,9 @@ static int wr_complete(struct ibv_qp_ex *ex)
 	if (!error)
 		error = qp->batch.error;
 	for (uint32_t i = 0; i < qp->batch.count && !error; i++)
-		queued |= send_submit(qp, batch_wqe(qp, i));
+		queued = send_submit(qp, batch_wqe(qp, i), queued);
 	pthread_mutex_unlock(&qp->send_lock);
-	send_conclude(qp, queued);
+	send_conclude(qp, queued, CALL_SITE);
 	return verb_result(error);
 }
 

@@ -9,6 +9,10 @@ enum {
 	PATIENCE_ALONE = 50 * 1000, /* the thread that would help may well be this one */
 };
 
+enum {
+	HURRIED_POSTS = 32
+};
+
 static inline bool find_buffers(struct attempt *attempt, unsigned int traits)
 {
 	const struct send_wqe *wqe = attempt->wqe;
@@ -92,6 +96,8 @@ static inline bool perform(struct attempt *attempt, const struct wr_info *info)
 	while ((outcome = try_once(attempt, info)) == OUTCOME_WAIT)
 		if (!patience_wait(&patience, alone ? PATIENCE_ALONE : PATIENCE, &qp->sulk_until))
 			return false;
+	/* The next request may well be of the same kind, and then waiting for it gains nothing. */
+	qp->hurried = outcome == OUTCOME_DONE ? 0 : HURRIED_POSTS;
 	return outcome == OUTCOME_DONE;
 }
 
@@ -102,8 +108,10 @@ static inline bool queue_drains(struct qp *qp, const struct route *route)
 
 	while (atomic_load_explicit(&qp->rings.shared->consumed, memory_order_acquire) !=
 	       qp->produced) {
-		if (!patience.tries)
-			ring_doorbell(&qp->queues.object);
+		if (qp->hurried) {
+			qp->hurried--;
+			return false;
+		}
 		if (!route_is_open(route) || !patience_wait(&patience, PATIENCE, &qp->sulk_until))
 			return false;
 	}

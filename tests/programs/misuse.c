@@ -1,0 +1,116 @@
+/*
+ * `misuse KIND [right]` makes one mistake that hardware lets pass, or with `right` avoids it. The
+ * lines that --check should name end in a comment with the kind.
+ */
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "support/rig.h"
+
+static struct pair pair;
+static bool right;
+
+static void prepare(struct request *request, enum ibv_wr_opcode opcode)
+{
+	struct card card = end_card(&pair.b);
+
+	request_init(request, &pair.a, &card, opcode, 64);
+}
+
+static void buffer_changed(void)
+{
+	struct ibv_send_wr *bad;
+	struct request request;
+
+	prepare(&request, IBV_WR_RDMA_WRITE);
+	for (int i = 0; i < 20; i++) {
+		assert_false(ibv_post_send(pair.a.qp, &request.wr, &bad)); /* buffer_changed */
+		pair.a.buffer[5] += !right;
+		expect_completion(pair.a.send_cq, 1, IBV_WC_SUCCESS);
+		pair.a.buffer[5]++;
+	}
+}
+
+static void region_in_use(void)
+{
+	post_receive(&pair.b, 5, 0, 64);
+	if (right)
+		assert_false(move_to(pair.b.qp, IBV_QPS_ERR));
+	assert_false(ibv_dereg_mr(pair.b.mr)); /* region_in_use */
+}
+
+/* What a registration cache does when it misses an munmap(). */
+static void region_unmapped(void)
+{
+	const int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+	uint8_t *memory = mmap(NULL, 8192, PROT_READ | PROT_WRITE, flags, -1, 0);
+	struct ibv_mr *mr = ibv_reg_mr(pair.b.pd, memory, 8192, ALL_ACCESS); /* region_unmapped */
+	struct request request;
+
+	prepare(&request, IBV_WR_RDMA_WRITE);
+	request.wr.wr.rdma.rkey = mr->rkey;
+	request.wr.wr.rdma.remote_addr = (uintptr_t)memory + 4096;
+	munmap(memory + (right ? 0 : 4096), 4096);
+	assert_true(mmap(memory + (right ? 0 : 4096), 4096, PROT_WRITE, flags | MAP_FIXED, -1, 0));
+	assert_false(post(pair.a.qp, &request.wr));
+	expect_completion(pair.a.send_cq, 1, IBV_WC_SUCCESS);
+	assert_memory_equal(memory + 4096, pair.a.buffer, 64);
+}
+
+static void cq_too_small(void)
+{
+	struct end end = pair.b;
+
+	end.recv_cq = ibv_create_cq(end.context, 15, NULL, NULL, 0); /* cq_too_small */
+	end.qp = end_new_qp(&end, IBV_QPT_RC);
+	end_connect(&end, &(struct card){ 0 }, IBV_QPS_INIT);
+	for (int i = right; i < 16; i++)
+		post_receive(&end, i, 0, 8);
+}
+
+static void unsignalled(void)
+{
+	struct ibv_send_wr *bad;
+	struct request request;
+
+	prepare(&request, IBV_WR_RDMA_WRITE);
+	for (int i = 0; i < 64; i++) {
+		request.wr.send_flags = right && i == 63 ? IBV_SEND_SIGNALED : 0;
+		assert_false(ibv_post_send(pair.a.qp, &request.wr, &bad)); /* unsignalled */
+	}
+}
+
+static void unread_event(void)
+{
+	struct request request;
+
+	prepare(&request, IBV_WR_RDMA_WRITE);
+	request.wr.wr.rdma.rkey = BAD_KEY;
+	assert_false(post(pair.a.qp, &request.wr));
+	expect_completion(pair.a.send_cq, 1, IBV_WC_REM_ACCESS_ERR);
+	if (right)
+		expect_event(pair.b.context, IBV_EVENT_QP_ACCESS_ERR);
+}
+
+int main(int count, char **arguments)
+{
+	static const struct {
+		const char *name;
+		void (*make)(void);
+	} kinds[] = {
+		{ "buffer_changed", buffer_changed },	{ "region_in_use", region_in_use },
+		{ "region_unmapped", region_unmapped }, { "cq_too_small", cq_too_small },
+		{ "unsignalled", unsignalled },		{ "unread_event", unread_event },
+	};
+
+	setenv("CMOCKA_TEST_ABORT", "1", 1);
+	right = count > 2;
+	pair_open(&pair, IBV_QPT_RC);
+	pair_connect(&pair);
+	for (size_t i = 0; count > 1 && i < sizeof(kinds) / sizeof(kinds[0]); i++)
+		if (!strcmp(arguments[1], kinds[i].name)) {
+			kinds[i].make();
+			return 0;
+		}
+	return 2;
+}
