@@ -187,7 +187,7 @@ int anchor_take_record(struct connection *connection)
 {
 	struct stream *stream = connection->stream;
 	struct inbox *in = &stream->in;
-	int error = inbox_is_early(stream) ? -EAGAIN : anchor_discard(connection, in->record_at);
+	int error = anchor_discard(connection, in->record_at);
 
 	while (!error && in->record_length < sizeof(in->record)) {
 		ssize_t taken = take(connection->fd, (char *)&in->record + in->record_length,

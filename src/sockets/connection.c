@@ -16,6 +16,10 @@
 #define OFFER_PATIENCE (10 * SECONDS)
 /* How long such a client keeps its end of file from a server that may be plain. */
 #define ENDING_PATIENCE (200 * MILLISECONDS)
+/* How long it holds up a writer, rather than send on TCP what it could not repeat. */
+#define RING_PATIENCE (50 * MILLISECONDS)
+/* How long either side holds its writes while the server catches up. */
+#define CATCHING_UP_PATIENCE (1 * SECONDS)
 /* How long a closed socket waits for the peer's program before it leaves the rest to the kernel. */
 #define CLOSING_PATIENCE (1 * SECONDS)
 /* How often to look at a handshake that is in another process's hands. */
@@ -83,8 +87,6 @@ void connection_fail(struct connection *connection, int error)
 		anchor_flush(connection);
 	}
 	anchor_abort(connection->fd);
-	if (inbox_is_early(stream))
-		inbox_drop(stream);
 	stream->error = error;
 	counters.failed_connections += !connection->closing;
 	connection_move(connection, PHASE_FAILED);
@@ -136,6 +138,7 @@ void connection_stay_on_tcp(struct connection *connection, const char *reason)
 		refuse_tcp(connection, reason);
 		return;
 	}
+	stream->in.promised = 0;
 	anchor_queue_stream(connection, stream->out.flushed);
 	connection_move(connection, PHASE_DRAINING);
 }
@@ -180,6 +183,40 @@ static void await_answer(struct connection *connection)
 	}
 }
 
+static const char too_late[] = "the server was slow to read what came before the switch";
+
+static void catch_up(struct connection *connection)
+{
+	struct stream *stream = connection->stream;
+	bool owes = stream->out.written || stream->out.shut;
+
+	if (stream->leaving)
+		connection_stay_on_tcp(connection, stream->tcp_reason);
+	else if (!connection->owner)
+		return;
+	else if (stream->in.consumed == stream->in.promised)
+		handshake_dial(connection);
+	else if (settings.require_rdma || connection->closing || !outbox_is_writable(stream) ||
+		 (owes && expired(connection, &connection->phase_deadline, CATCHING_UP_PATIENCE)))
+		connection_stay_on_tcp(connection, too_late);
+}
+
+static void pace_early_writes(struct connection *connection)
+{
+	struct outbox *out = &connection->stream->out;
+
+	if (out->holding) {
+		if (expired(connection, &connection->holding_deadline, CATCHING_UP_PATIENCE))
+			connection_stay_on_tcp(connection, too_late);
+	} else if (!outbox_is_writable(connection->stream) &&
+		   expired(connection, &connection->holding_deadline, RING_PATIENCE)) {
+		connection->holding_deadline = 0;
+		out->unkept = true;
+		out->released = out->written;
+		connection_notify(connection, POLLOUT);
+	}
+}
+
 static void await_dial(struct connection *connection)
 {
 	struct stream *stream = connection->stream;
@@ -198,6 +235,8 @@ static void await_dial(struct connection *connection)
 	} else if ((ending || stream->out.written) &&
 		   expired(connection, &connection->phase_deadline, OFFER_PATIENCE)) {
 		connection_stay_on_tcp(connection, "the server did not ask for RDMA in time");
+	} else if (!settings.require_rdma) {
+		pace_early_writes(connection);
 	}
 }
 
@@ -244,6 +283,7 @@ static void obey_record(struct connection *connection)
 		return;
 	}
 	stream->over = kind == RECORD_CLOSE;
+	stream->in.crossed = stream->over && stream->phase == PHASE_RETURNING;
 	if (stream->phase == PHASE_RDMA) {
 		stream->tcp_reason = "the peer took it back to TCP";
 		stream->out.released = MAX(stream->out.released, consumed);
@@ -261,16 +301,11 @@ static void obey_record(struct connection *connection)
  */
 static void weigh_losses(struct connection *connection)
 {
-	const struct stream *stream = connection->stream;
 	uint64_t grace = (settings.timeout_ms * 5 / 4 + 1000) * MILLISECONDS;
-	/* Behind bytes that the program has yet to read, a record can wait for any length of time.
-	 */
-	bool record_may_wait =
-		inbox_is_early(stream) && stream->out.released == stream->out.written;
 
 	if (connection->anchor_lost && (connection->disconnected || !connection->owner))
 		connection_fail(connection, ECONNRESET);
-	else if (connection->anchor_lost || (connection->disconnected && !record_may_wait))
+	else if (connection->anchor_lost || connection->disconnected)
 		connection_suspect(connection, ECONNRESET, grace);
 }
 
@@ -316,7 +351,9 @@ static void run_on_rdma(struct connection *connection)
 
 	if (!connection->owner && !stream->leaving)
 		return;
-	if (connection->stirred && !inbox_is_early(stream)) {
+	/* Before we write a record we look for one, since ours would reset a peer that has closed.
+	 */
+	if (connection->stirred || stream->leaving || connection->closing) {
 		int error = anchor_take_record(connection);
 
 		connection->stirred = false;
@@ -342,29 +379,24 @@ static void run_on_rdma(struct connection *connection)
 		close_on_rdma(connection);
 }
 
-/* False if that failed the connection. */
-static bool flush(struct connection *connection)
+/* What the peer has sent can still be read after a failure here, so that is kept for later. */
+static void flush(struct connection *connection)
 {
-	struct outbox *out = &connection->stream->out;
+	struct stream *stream = connection->stream;
 	int error = anchor_flush(connection);
 
-	if (error == -EPIPE) {
-		/* The peer has closed: what it sent can still be read, and the next write is told.
-		 */
-		out->flushing = false;
-	} else if (error && error != -EAGAIN) {
-		connection_fail(connection, -error);
-		return false;
-	}
-	return true;
+	if (!error || error == -EAGAIN)
+		return;
+	stream->out.flushing = false;
+	if (error != -EPIPE)
+		stream->error = -error;
 }
 
 static void await_record(struct connection *connection)
 {
 	int error;
 
-	if (!flush(connection))
-		return;
+	flush(connection);
 	error = anchor_take_record(connection);
 	if (!error)
 		obey_record(connection);
@@ -375,22 +407,28 @@ static void await_record(struct connection *connection)
 static void drain(struct connection *connection)
 {
 	struct stream *stream = connection->stream;
+	struct inbox *in = &stream->in;
 	int error;
 
-	if (!flush(connection))
-		return;
+	flush(connection);
 	if (connection->needs_kernel) {
 		inbox_drop(stream);
-		stream->in.promised = 0;
+		in->promised = 0;
+	} else if (in->crossed && MAX(in->consumed, in->received) == in->promised) {
+		in->finished = true;
+		return;
 	}
-	error = anchor_discard(connection, stream->in.consumed);
+	error = anchor_discard(connection, in->consumed);
 	if (error && error != -EAGAIN)
 		connection_fail(connection, -error);
-	if (error || stream->out.flushing || stream->in.consumed < stream->in.promised)
+	if (error || stream->out.flushing || in->consumed < in->promised)
 		return;
-	if (stream->in.shut)
+	if (in->shut)
 		shutdown(connection->fd, SHUT_RD);
-	connection_move(connection, PHASE_TCP);
+	if (stream->error)
+		connection_fail(connection, stream->error);
+	else
+		connection_move(connection, PHASE_TCP);
 }
 
 static void rest(struct connection *connection)
@@ -398,10 +436,15 @@ static void rest(struct connection *connection)
 }
 
 static void (*const steps[])(struct connection *) = {
-	[PHASE_ACCEPTED] = rest,      [PHASE_DIALING] = await_answer,
-	[PHASE_OFFERED] = await_dial, [PHASE_ANSWERED] = await_greeting,
-	[PHASE_RDMA] = run_on_rdma,   [PHASE_RETURNING] = await_record,
-	[PHASE_DRAINING] = drain,     [PHASE_TCP] = rest,
+	[PHASE_ACCEPTED] = rest,
+	[PHASE_CATCHING_UP] = catch_up,
+	[PHASE_DIALING] = await_answer,
+	[PHASE_OFFERED] = await_dial,
+	[PHASE_ANSWERED] = await_greeting,
+	[PHASE_RDMA] = run_on_rdma,
+	[PHASE_RETURNING] = await_record,
+	[PHASE_DRAINING] = drain,
+	[PHASE_TCP] = rest,
 	[PHASE_FAILED] = rest,
 };
 
@@ -417,7 +460,8 @@ static bool may_let_go(struct connection *connection)
 		return false;
 	/* A record or a copy that reached a closed socket would reset it, losing what it has
 	 * queued. */
-	if (stream->phase == PHASE_DRAINING && stream->in.tcp_at >= stream->in.consumed)
+	if (stream->phase == PHASE_DRAINING &&
+	    (stream->in.crossed || stream->in.tcp_at >= stream->in.consumed))
 		return true;
 	return expired(connection, &connection->phase_deadline, CLOSING_PATIENCE);
 }

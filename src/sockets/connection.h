@@ -46,6 +46,7 @@ struct connection {
 
 	/* Each is 0 until its wait begins. */
 	uint64_t phase_deadline;
+	uint64_t holding_deadline;
 	uint64_t closing_deadline;
 	uint64_t suspicion_deadline;
 	int suspicion; /* the errno, unless something better explains the trouble in time */

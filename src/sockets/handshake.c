@@ -180,7 +180,8 @@ static struct rdma_conn_param parameters(struct connection *connection, const vo
 
 static void send_dial(struct connection *connection)
 {
-	struct dial dial = { htobe64(WIRE_MAGIC) };
+	struct dial dial = { htobe64(WIRE_MAGIC),
+			     .consumed = htobe64(connection->stream->in.consumed) };
 	struct rdma_conn_param request;
 	union address local;
 
@@ -200,7 +201,7 @@ static void take_answer(struct connection *connection, const struct answer *answ
 	int error;
 
 	if (be64toh(answer->magic) != WIRE_MAGIC ||
-	    be64toh(answer->rdma_start) > be64toh(answer->tcp_bytes)) {
+	    be64toh(answer->tcp_bytes) < stream->in.consumed) {
 		connection_stay_on_tcp(connection, "another program has the client's RDMA port");
 		return;
 	}
@@ -216,12 +217,34 @@ static void take_answer(struct connection *connection, const struct answer *answ
 		return;
 	}
 	stream->in.record_at = be64toh(answer->tcp_bytes);
-	stream->in.received = stream->in.rdma_start = be64toh(answer->rdma_start);
+	stream->in.received = stream->in.consumed;
 	link_await_proof(connection->link);
 	counters.rdma_connections++;
 	connection_move(connection, PHASE_RDMA);
-	if (inbox_is_early(stream))
-		connection_notify(connection, POLLIN);
+}
+
+static void take_rejection(struct connection *connection, const struct postponement *postponement)
+{
+	struct inbox *in = &connection->stream->in;
+
+	if (be64toh(postponement->magic) != WIRE_MAGIC ||
+	    be64toh(postponement->tcp_bytes) <= in->consumed) {
+		connection_stay_on_tcp(connection, "the client did not offer RDMA");
+		return;
+	}
+	in->promised = be64toh(postponement->tcp_bytes);
+	connection_move(connection, PHASE_CATCHING_UP);
+	connection_notify(connection, POLLIN);
+}
+
+static void postpone(struct connection *connection, struct rdma_cm_id *id)
+{
+	struct outbox *out = &connection->stream->out;
+	const struct postponement postponement = { htobe64(WIRE_MAGIC), htobe64(out->released) };
+
+	out->holding = true;
+	rdma_reject(id, &postponement, sizeof(postponement));
+	rdma_destroy_id(id);
 }
 
 static bool comes_from_server(const struct connection *connection, struct rdma_cm_id *id,
@@ -246,13 +269,16 @@ static void take_dial(struct connection *connection, struct rdma_cm_id *id, cons
 	struct answer answer = {
 		.magic = htobe64(WIRE_MAGIC),
 		.tcp_bytes = htobe64(stream->out.flushed),
-		.rdma_start = htobe64(stream->out.released),
 	};
 	struct rdma_conn_param reply;
 
 	if (stream->phase != PHASE_OFFERED || !comes_from_server(connection, id, dial)) {
 		rdma_reject(id, NULL, 0);
 		rdma_destroy_id(id);
+		return;
+	}
+	if (be64toh(dial->consumed) != stream->out.released) {
+		postpone(connection, id);
 		return;
 	}
 	connection->id = id;
@@ -272,6 +298,7 @@ static void take_dial(struct connection *connection, struct rdma_cm_id *id, cons
 union private_data {
 	struct dial dial;
 	struct answer answer;
+	struct postponement postponement;
 };
 
 static void take_dialing_event(struct connection *connection, enum rdma_cm_event_type type,
@@ -285,7 +312,7 @@ static void take_dialing_event(struct connection *connection, enum rdma_cm_event
 	} else if (type == RDMA_CM_EVENT_CONNECT_RESPONSE) {
 		take_answer(connection, &data->answer);
 	} else if (type == RDMA_CM_EVENT_REJECTED) {
-		connection_stay_on_tcp(connection, "the client did not offer RDMA");
+		take_rejection(connection, &data->postponement);
 	} else {
 		connection_stay_on_tcp(connection, no_route);
 	}

@@ -39,13 +39,12 @@ static ssize_t receive_from_slots(struct connection *connection, struct cursor *
 	return length;
 }
 
-/* The peer has vouched for the stream up to `end`, so an anchor that ends sooner is broken. */
-static ssize_t receive_from_anchor(struct connection *connection, struct cursor *to, int flags,
-				   uint64_t end)
+/* An anchor that ends before what the peer has promised is broken. */
+static ssize_t receive_from_anchor(struct connection *connection, struct cursor *to, int flags)
 {
 	struct inbox *in = &connection->stream->in;
-	bool vouched = in->consumed < end;
-	struct iovec run = cursor_run(to, vouched ? end - in->consumed : to->left);
+	bool vouched = in->consumed < in->promised;
+	struct iovec run = cursor_run(to, vouched ? in->promised - in->consumed : to->left);
 	ssize_t length = recv(connection->fd, run.iov_base, run.iov_len,
 			      (flags & (MSG_PEEK | MSG_TRUNC)) | MSG_DONTWAIT);
 
@@ -68,7 +67,8 @@ static ssize_t receive_from_anchor(struct connection *connection, struct cursor 
 
 static bool anchor_is_level(const struct stream *stream)
 {
-	return stream->phase == PHASE_DRAINING && stream->in.tcp_at == stream->in.consumed;
+	return stream->phase == PHASE_CATCHING_UP ||
+	       (stream->phase == PHASE_DRAINING && stream->in.tcp_at == stream->in.consumed);
 }
 
 ssize_t io_receive(struct connection *connection, struct cursor *to, int flags)
@@ -80,28 +80,27 @@ ssize_t io_receive(struct connection *connection, struct cursor *to, int flags)
 		return IO_IN_KERNEL;
 	if (inbox_length(stream))
 		result = receive_from_slots(connection, to, flags);
-	else if (inbox_is_early(stream) && stream->phase != PHASE_FAILED)
-		result = receive_from_anchor(connection, to, flags, stream->in.rdma_start);
 	else if (stream->in.finished)
 		return 0;
 	else if (stream->phase == PHASE_FAILED)
 		return IO_FAILED;
 	else if (anchor_is_level(stream))
-		result = receive_from_anchor(connection, to, flags, stream->in.promised);
+		result = receive_from_anchor(connection, to, flags);
 	else
 		return stream->in.shut ? 0 : -EAGAIN;
 
 	/* The anchor's next bytes may have been waiting behind these, and will raise no new event.
 	 */
-	if (result > 0 && (stream->phase != PHASE_RDMA || connection->stirred))
+	if (result > 0 && stream->phase != PHASE_RDMA)
 		connection_advance(connection);
 	return result;
 }
 
-static ssize_t send_on_anchor(struct connection *connection, struct cursor *from, int flags)
+static ssize_t send_on_anchor(struct connection *connection, struct cursor *from, int flags,
+			      size_t limit)
 {
-	struct iovec run = cursor_run(from, from->left);
-	int more = run.iov_len < from->left ? MSG_MORE : flags & MSG_MORE;
+	struct iovec run = cursor_run(from, limit);
+	int more = run.iov_len < limit ? MSG_MORE : flags & MSG_MORE;
 	ssize_t length =
 		send(connection->fd, run.iov_base, run.iov_len, more | MSG_DONTWAIT | MSG_NOSIGNAL);
 
@@ -109,11 +108,7 @@ static ssize_t send_on_anchor(struct connection *connection, struct cursor *from
 		counters.tcp_sent += length;
 		return length;
 	}
-	/* The kernel tells an error only once, and a reader must not miss it. */
-	if (errno == EAGAIN || errno == EPIPE || connection->stream->phase == PHASE_OFFERED)
-		return -errno;
-	connection_fail(connection, errno);
-	return IO_FAILED;
+	return -errno;
 }
 
 /* As the server may be plain, the bytes go now. While the ring has them all, RDMA can repeat them.
@@ -121,11 +116,12 @@ static ssize_t send_on_anchor(struct connection *connection, struct cursor *from
 static ssize_t send_early(struct connection *connection, struct cursor *from, int flags)
 {
 	struct stream *stream = connection->stream;
-	ssize_t length = send_on_anchor(connection, from, flags);
+	size_t limit = stream->out.unkept ? from->left : MIN(from->left, outbox_room(stream));
+	ssize_t length = limit ? send_on_anchor(connection, from, flags, limit) : -EAGAIN;
 
 	if (length < 0)
 		return length;
-	if (stream->out.written + length <= RING_BYTES) {
+	if (!stream->out.unkept) {
 		outbox_write(stream, from, length);
 	} else {
 		cursor_skip(from, length);
@@ -157,7 +153,7 @@ static ssize_t send_after_rdma(struct connection *connection, struct cursor *fro
 		return refuse_tcp(connection);
 	if (stream->out.flushing)
 		return -EAGAIN;
-	length = send_on_anchor(connection, from, flags);
+	length = send_on_anchor(connection, from, flags, from->left);
 	if (length > 0)
 		cursor_skip(from, length);
 	return length;
@@ -176,7 +172,7 @@ ssize_t io_send(struct connection *connection, struct cursor *from, int flags)
 		return 0;
 	if (stream->phase > PHASE_RDMA)
 		result = send_after_rdma(connection, from, flags);
-	else if (stream->phase != PHASE_OFFERED)
+	else if (stream->phase != PHASE_OFFERED || stream->out.holding)
 		result = send_to_ring(connection, from);
 	else if (!settings.require_rdma)
 		result = send_early(connection, from, flags);
@@ -184,7 +180,7 @@ ssize_t io_send(struct connection *connection, struct cursor *from, int flags)
 		result = anchor_poll(connection->fd) & POLLOUT ? send_to_ring(connection, from)
 							       : -EAGAIN;
 	connection->starved |= from->left > 0;
-	if (stream->phase == PHASE_OFFERED)
+	if (stream->phase < PHASE_RDMA)
 		connection_advance(connection);
 	return result;
 }
@@ -203,8 +199,8 @@ static int read_readiness(const struct stream *stream, int anchor)
 	int events = inbox_length(stream) ? POLLIN : 0;
 
 	if (stream->in.finished || stream->in.shut)
-		events |= POLLRDHUP | (inbox_is_early(stream) && !stream->in.shut ? 0 : POLLIN);
-	if (inbox_is_early(stream) || anchor_is_level(stream))
+		events |= POLLIN | POLLRDHUP;
+	if (anchor_is_level(stream))
 		events |= anchor & POLLIN;
 	if (stream->phase == PHASE_DRAINING)
 		events |= anchor & (POLLRDHUP | POLLHUP | POLLERR);
@@ -218,7 +214,7 @@ static bool is_writable(const struct stream *stream, int anchor)
 	if (stream->phase > PHASE_RDMA)
 		return !stream->out.flushing && (anchor & POLLOUT);
 	if (stream->phase == PHASE_OFFERED)
-		return (anchor & POLLOUT) && (!settings.require_rdma || outbox_is_writable(stream));
+		return (anchor & POLLOUT) && outbox_is_writable(stream);
 	return outbox_is_writable(stream);
 }
 
@@ -229,7 +225,7 @@ static int readiness(struct connection *connection)
 
 	if (stream->phase == PHASE_FAILED)
 		return stream->error_told ? EVERY_EVENT & ~POLLERR : EVERY_EVENT;
-	if (stream->phase > PHASE_RDMA || stream->phase == PHASE_OFFERED || inbox_is_early(stream))
+	if (stream->phase > PHASE_RDMA || stream->phase == PHASE_OFFERED || anchor_is_level(stream))
 		anchor = anchor_poll(connection->fd);
 	if (stream->phase == PHASE_TCP)
 		return anchor;
@@ -256,8 +252,8 @@ bool io_may_grow(const struct connection *connection)
 {
 	const struct stream *stream = connection->stream;
 
-	return stream->phase == PHASE_RDMA && !inbox_is_early(stream) && !stream->in.finished &&
-	       !stream->in.shut && stream->in.count < DATA_SLOTS - CREDIT_BATCH;
+	return stream->phase == PHASE_RDMA && !stream->in.finished && !stream->in.shut &&
+	       stream->in.count < DATA_SLOTS - CREDIT_BATCH;
 }
 
 static int ask_kernel(int fd, unsigned long request)
@@ -275,9 +271,6 @@ int io_unread(struct connection *connection)
 
 	if (stream->phase == PHASE_TCP || anchor_is_level(stream))
 		return MAX(held, ask_kernel(connection->fd, SIOCINQ));
-	if (inbox_is_early(stream))
-		return MIN((uint64_t)ask_kernel(connection->fd, SIOCINQ),
-			   stream->in.rdma_start - stream->in.consumed);
 	return held;
 }
 

@@ -123,7 +123,7 @@ static void sweep(struct connection *connection)
 				stream->tcp_reason);
 		return;
 	}
-	if (connection->seen_phase > PHASE_RDMA)
+	if (connection->seen_phase > PHASE_RDMA || connection->seen_phase == PHASE_CATCHING_UP)
 		drop_rdma(connection);
 	else if (connection->seen_phase > PHASE_OFFERED)
 		drop_listener(connection);

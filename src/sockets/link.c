@@ -129,7 +129,7 @@ void link_await_proof(struct link *link)
 {
 	link->owes_proof = false;
 	link->awaits_proof = true;
-	link->reported = link->connection->stream->in.rdma_start;
+	link->reported = link->connection->stream->in.consumed;
 }
 
 uint32_t link_qp_number(const struct link *link)
@@ -202,7 +202,7 @@ static void add_message(struct link *link, struct batch *batch, struct iovec pay
 			uint32_t flags)
 {
 	const struct inbox *in = &link->connection->stream->in;
-	uint32_t consumed = in->consumed > link->reported ? in->consumed - link->reported : 0;
+	uint32_t consumed = in->consumed - link->reported;
 	struct ibv_send_wr *request = &batch->requests[batch->count];
 	struct ibv_sge *buffer = &batch->buffers[batch->count++];
 

@@ -42,7 +42,7 @@ extern unsigned backlogged_links;
 int link_create(struct connection *connection);
 /* Moves the QP to RTS, and has the peer's host watched. */
 int link_connect(struct link *link);
-/* Makes it the server's end. The inbox must know where RDMA starts. */
+/* Makes it the server's end. */
 void link_await_proof(struct link *link);
 uint32_t link_qp_number(const struct link *link);
 /* Posts all that there is credit for. */

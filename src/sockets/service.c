@@ -74,7 +74,9 @@ static void take_anchor_event(int fd, int events)
 
 	if (phase == PHASE_OFFERED)
 		connection_notify(connection, events & POLLOUT);
-	else if (phase > PHASE_RDMA || inbox_is_early(connection->stream))
+	else if (phase == PHASE_CATCHING_UP)
+		connection_notify(connection, events & POLLIN);
+	else if (phase > PHASE_RDMA)
 		connection_notify(connection, events);
 	connection_unlock(connection);
 }

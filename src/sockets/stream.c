@@ -102,11 +102,12 @@ size_t inbox_length(const struct stream *stream)
 {
 	const struct inbox *in = &stream->in;
 
-	return in->count && !inbox_is_early(stream) ? in->received - in->consumed : 0;
+	return in->count ? in->received - in->consumed : 0;
 }
 
 void inbox_drop(struct stream *stream)
 {
+	stream->in.received = stream->in.consumed;
 	stream->in.count = 0;
 	stream->in.offset = 0;
 	stream->in.finished = false;

@@ -26,13 +26,14 @@ enum {
 
 /* In the order in which a connection may pass through them. */
 enum phase {
-	PHASE_ACCEPTED,	 /* server: unused so far, and free to be used by any process */
-	PHASE_DIALING,	 /* server: waits for the answer, holding both directions */
-	PHASE_OFFERED,	 /* client: waits for a dial, writing on TCP meanwhile */
-	PHASE_ANSWERED,	 /* client: waits for the greeting, holding both directions */
-	PHASE_RDMA,	 /* the anchor is silent until a record */
-	PHASE_RETURNING, /* our record is out, and we wait for the peer's */
-	PHASE_DRAINING,	 /* on TCP, but not yet level with what the kernel has */
+	PHASE_ACCEPTED,	   /* server: unused so far, and free to be used by any process */
+	PHASE_CATCHING_UP, /* server: reads what the client cannot repeat, holding its own writes */
+	PHASE_DIALING,	   /* server: waits for the answer, holding both directions */
+	PHASE_OFFERED,	   /* client: waits for a dial, writing on TCP meanwhile */
+	PHASE_ANSWERED,	   /* client: waits for the greeting, holding both directions */
+	PHASE_RDMA,	   /* the anchor is silent until a record */
+	PHASE_RETURNING,   /* our record is out, and we wait for the peer's */
+	PHASE_DRAINING,	   /* on TCP, but not yet level with what the kernel has */
 	PHASE_TCP,
 	PHASE_FAILED,
 };
@@ -44,6 +45,8 @@ struct outbox {
 	uint64_t released; /* read by the peer's program */
 	uint64_t flushed;  /* the next byte for the anchor */
 	bool shut;
+	bool unkept;   /* before the switch: what goes on TCP is no longer kept in the ring */
+	bool holding;  /* before the switch: nothing more goes on TCP */
 	bool flushing; /* the anchor is owed the record, the ring or a shutdown */
 	struct record record;
 	size_t record_left;
@@ -55,10 +58,10 @@ struct inbox {
 	bool finished;	   /* the peer's FIN came by RDMA */
 	bool shut;
 
-	uint64_t tcp_at;     /* the next byte on the anchor */
-	uint64_t rdma_start; /* earlier bytes are read from the anchor */
-	uint64_t record_at;  /* where the anchor has the peer's record */
-	uint64_t promised;   /* that record's `end` */
+	uint64_t tcp_at;    /* the next byte on the anchor */
+	uint64_t record_at; /* where the anchor has the peer's record */
+	uint64_t promised;  /* the peer has said that the anchor has the stream up to here */
+	bool crossed; /* our record may reset the closed peer, so the stream ends as promised */
 	struct record record;
 	size_t record_length;
 
@@ -116,9 +119,3 @@ size_t inbox_peek(const struct stream *stream, struct cursor *to);
 slot_set inbox_consume(struct stream *stream, size_t length);
 size_t inbox_length(const struct stream *stream);
 void inbox_drop(struct stream *stream);
-
-/* Whether the next byte is one that the client wrote on TCP and could not repeat by RDMA. */
-static inline bool inbox_is_early(const struct stream *stream)
-{
-	return stream->in.consumed < stream->in.rdma_start;
-}

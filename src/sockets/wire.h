@@ -25,14 +25,19 @@
 struct dial {
 	__be64 magic;
 	__be64 server_port;
+	__be64 consumed;
+};
+
+/* Rejects a dial when the client has written more on TCP than it can repeat by RDMA. */
+struct postponement {
+	__be64 magic;
+	__be64 tcp_bytes; /* the server dials again when it has read these */
 };
 
 struct answer {
 	__be64 magic;
 	uint64_t nonce;
-	__be64 tcp_bytes;  /* how much the client has written on the anchor */
-	__be64 rdma_start; /* the offset from which RDMA carries its stream, repeating any of that
-			    */
+	__be64 tcp_bytes; /* written on the anchor; RDMA repeats those that are not consumed */
 };
 
 struct greeting {

@@ -155,3 +155,9 @@ def test_it_brings_up_a_fabric_when_there_is_none(sandbox):
 ])
 def test_bad_command_lines(sandbox, arguments, status, complaint):
     assert complaint in sandbox.run("weft", "sockets", *arguments, status=status).errors
+
+
+def test_a_late_server_still_gets_rdma(ib):
+    switch = Switch(ib, "h1")
+    switch.run(*scenarios("bulk_before_the_server_looks"))
+    assert switch.totals()["rdma_connections"] == 2 and switch.totals()["rdma_received"] > 1 << 20

@@ -205,7 +205,9 @@ static void plan(unsigned seed, unsigned number, bool serves)
 	uint64_t lengths[2];
 	bool half_closes[2];
 
-	*end = (struct end){ { seed, seed >> 16, number } };
+	*end = (struct end){ { seed, number, seed >> 16 } };
+	for (int i = 0; i < 4; i++)
+		below(1);
 	for (int i = 0; i < 2; i++) {
 		lengths[i] = below(2) ? some_size(LONGEST_STREAM_BITS)
 				      : 1 + below(1 << LONGEST_STREAM_BITS);
@@ -236,6 +238,9 @@ int main(int argc, char **argv)
 		fd = serves ? accept(listener, NULL, NULL) : -1;
 		if (!fork()) {
 			fd = serves ? fd : connect_to(argv[2], port);
+			/* Long enough for the client to get far ahead on TCP. */
+			if (serves && sharing && !below(5))
+				usleep(70000);
 			run_end();
 		}
 		close(fd);

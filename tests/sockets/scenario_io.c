@@ -126,18 +126,28 @@ SCENARIO(full_socket_refuses_then_takes_more, ON_RDMA)
 	SEE(read_text(p.server));
 }
 
-SCENARIO(writes_before_the_server_looks, ON_RDMA)
+SCENARIO(bulk_before_the_server_looks, ON_RDMA)
 {
 	struct pair p = unused_pair();
-	uint64_t sent = fill(p.client);
 	struct task task;
 
+	start_blocked(&task, send_bulk, p.client);
+	usleep(100000);
+	SEE(receive_all(p.server));
+	SEE(finish(&task));
+}
+
+SCENARIO(a_late_server_writes_before_it_reads, ON_RDMA)
+{
+	struct pair p = unused_pair();
+	struct task task;
+
+	start_blocked(&task, send_bulk, p.client);
+	usleep(100000);
 	put(p.server, "server first");
 	SEE_TEXT(read_text(p.client));
-	start(&task, receive_all, p.server);
-	send_pattern(p.client, sent, sent + 500000);
-	SEE(close(p.client));
-	SEE(finish(&task) - sent);
+	SEE(receive_all(p.server));
+	SEE(finish(&task));
 }
 
 SCENARIO(sendfile_with_and_without_an_offset, ON_RDMA)
