@@ -26,6 +26,7 @@ void host_identify(const struct host *host, struct host_identity *identity)
 		.number = host->number,
 		.address = host->address,
 		.guid = host->node->info->guid,
+		.on_wire = fabric.options.wire != NULL,
 		.port_count = host->node->info->port_count,
 		.link_layer = fabric.options.link == SUBNET_ROCE ? IBV_LINK_LAYER_ETHERNET
 								 : IBV_LINK_LAYER_INFINIBAND,

@@ -263,6 +263,25 @@ static void put_driver_files(const struct host *host, const struct device_driver
 	}
 }
 
+/*
+ * UCX and NCCL take processes with one boot id for neighbours, and would join them by shared
+ * memory, past the fabric. Host 1 keeps the machine's.
+ */
+static void put_boot_id(const struct host *host)
+{
+	enum {
+		KEPT = 28
+	}; /* all but the last 32 bits */
+	struct place place = enter(host, "proc/sys/kernel/random");
+	g_autofree char *id = NULL;
+	gsize length;
+
+	if (g_file_get_contents("/proc/sys/kernel/random/boot_id", &id, &length, NULL) &&
+	    length > KEPT)
+		put(&place, "boot_id", "%.*s%08lx", KEPT, id,
+		    strtoul(id + KEPT, NULL, 16) ^ (host->number - 1));
+}
+
 static void put_host(const struct host *host)
 {
 	struct place mad = enter(host, "sys/class/infiniband_mad");
@@ -270,6 +289,8 @@ static void put_host(const struct host *host)
 
 	put(&mad, "abi_version", "5");
 	put(&cm, "abi_version", "4");
+	if (!host->tree->complete)
+		put_boot_id(host);
 	for (const struct device_driver *driver = device_drivers; driver; driver = driver->next)
 		put_driver_files(host, driver);
 	if (host->device_removed) {

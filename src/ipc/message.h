@@ -74,6 +74,8 @@ struct host_identity {
 	uint64_t guid;	  /* of the node, in host byte order */
 	uint32_t port_count;
 	uint32_t link_layer; /* IBV_LINK_LAYER_INFINIBAND or IBV_LINK_LAYER_ETHERNET */
+	uint32_t on_wire;    /* not 0: to others the host is the machine itself */
+	uint32_t reserved;
 };
 
 struct tree_request {

@@ -11,6 +11,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -22,6 +23,7 @@ _Static_assert(sizeof(long) == 8, "each function is taken to be the same as its 
 int __open_2(const char *path, int flags);
 int __openat_2(int directory, const char *path, int flags);
 ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room);
+int __gethostname_chk(char *name, size_t length, size_t room);
 char *__realpath_chk(const char *path, char *resolved, size_t room);
 
 /* clang-format off */
@@ -32,7 +34,8 @@ char *__realpath_chk(const char *path, char *resolved, size_t room);
 	X(listxattr) X(llistxattr)                                                                 \
 	X(read) X(__read_chk) X(write) X(ioctl) X(dup) X(dup2) X(dup3) X(fcntl)                    \
 	X(socket) X(getifaddrs) X(getaddrinfo) X(getnameinfo) X(gethostbyname) X(gethostbyname2)   \
-	X(gethostbyname_r) X(gethostbyname2_r) X(gethostbyaddr) X(gethostbyaddr_r)
+	X(gethostbyname_r) X(gethostbyname2_r) X(gethostbyaddr) X(gethostbyaddr_r)                \
+	X(uname) X(gethostname) X(__gethostname_chk)
 /* clang-format on */
 
 #define DECLARE_NEXT(name) extern void *_Atomic next_##name;

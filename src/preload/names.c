@@ -61,6 +61,42 @@ static const struct host_identity *host_at(int family, const void *address, size
 	return index < host_count ? &hosts[index] : NULL;
 }
 
+/*
+ * Middleware tells hosts apart by name: Open MPI names its shared memory so, and crashes if two
+ * hosts have the same. NULL where the machine's own name is the right one.
+ */
+static const char *own_name(void)
+{
+	const struct host_identity *host = host_named(session_host_name());
+
+	return host && !host->on_wire ? host->name : NULL;
+}
+
+EXPORT int uname(struct utsname *system)
+{
+	int result = NEXT(uname)(system);
+
+	if (!result && own_name())
+		snprintf(system->nodename, sizeof(system->nodename), "%s", own_name());
+	return result;
+}
+
+EXPORT int gethostname(char *name, size_t length)
+{
+	if (!own_name())
+		return NEXT(gethostname)(name, length);
+	if ((size_t)snprintf(name, length, "%s", own_name()) < length)
+		return 0;
+	errno = ENAMETOOLONG;
+	return -1;
+}
+
+EXPORT int __gethostname_chk(char *name, size_t length, size_t room)
+{
+	return length > room ? NEXT(__gethostname_chk)(name, length, room)
+			     : gethostname(name, length);
+}
+
 /* The resolver does the work on a host's address in digits; only the name is put back. */
 struct digits {
 	char text[INET_ADDRSTRLEN];

@@ -7,8 +7,10 @@
 #include "preload/libc.h"
 
 static const char *const roots[] = {
-	"/sys/class/infiniband",   "/sys/class/infiniband_verbs",    "/sys/class/infiniband_mad",
-	"/sys/class/misc/rdma_cm", ("/sys/devices/" DEVICE_PCI_BUS), "/dev/infiniband",
+	"/sys/class/infiniband",	   "/sys/class/infiniband_verbs",
+	"/sys/class/infiniband_mad",	   "/sys/class/misc/rdma_cm",
+	("/sys/devices/" DEVICE_PCI_BUS),  "/dev/infiniband",
+	"/proc/sys/kernel/random/boot_id",
 };
 
 static atomic_bool visited;	   /* so relative paths may lead into the tree */

@@ -1,0 +1,112 @@
+"""UCX, libfabric and Open MPI, on both link layers."""
+
+import re
+
+import pytest
+
+from harness import free_port
+from harness.mpi import HOSTS, LIBFABRIC, UCX, run_mpi_job
+
+MIB = 1 << 20
+VERBS_ONLY = {"UCX_TLS": "rc_verbs,ud_verbs"}
+
+
+def sent_bytes(fabric, *hosts):
+    return sum(4 * fabric.counters(host)["port_xmit_data"] for host in hosts)
+
+
+def run_ucx(fabric, cases, count, env):
+    """Runs each (test, size) between h1 and h2, and checks that its bytes crossed the fabric."""
+    batch = fabric.sandbox.write("batch", "".join(
+        f"{test}/{size} -t {test} -s {size} -n {count} -w 1\n" for test, size in cases))
+    port = free_port()
+    command = ["ucx_perftest", "-p", port, "-b", batch, "-f"]
+    server = fabric.start("h1", *command, env=env).wait_listening(port)
+    client = fabric.run("h2", *command, "h1", env=env)
+    server.finish()
+    rows = re.findall(rf"^\W*(\w+)/(\d+)\W+{count} ", client.output, re.M)
+    assert [(test, int(size)) for test, size in rows] == cases, client
+    assert not re.search("ERROR|WARN", server.output + client.output)
+    assert sent_bytes(fabric, "h1", "h2") >= count * sum(size for _, size in cases)
+
+
+def test_ucx_perftest(fabric):
+    transfers = [(test, size) for test in ["tag_bw", "ucp_put_bw", "ucp_get"] for size in [8, MIB]]
+    atomics = [(f"ucp_{name}", 8) for name in ["add", "fadd", "swap", "cswap"]]
+    run_ucx(fabric, [("tag_lat", 8), *transfers, *atomics], 10, VERBS_ONLY)
+
+
+def test_ucx_on_datagrams_alone(fabric):
+    run_ucx(fabric, [("tag_lat", 8), ("tag_bw", 100_000)], 10, {"UCX_TLS": "ud_verbs"})
+
+
+def test_ucx_does_not_join_two_hosts_by_shared_memory(ib):
+    run_ucx(ib, [("tag_bw", MIB)], 10, {})
+
+
+@pytest.mark.parametrize("endpoint, size", [("msg", MIB), ("rdm", MIB), ("dgram", 4000)])
+def test_fi_pingpong(each_link, endpoint, size):
+    port = free_port()
+    command = ["fi_pingpong", "-p", "verbs", "-e", endpoint, "-c", "-I", 5, "-S", size]
+    server = each_link.start("h1", *command, "-B", port).wait_listening(port)
+    client = each_link.run("h2", *command, "-P", port, "h1")
+    for side in [client, server.finish()]:
+        assert re.search(r"^\S+ +5 +=5 ", side.output, re.M)
+    assert sent_bytes(each_link, "h1", "h2") >= 10 * size
+
+
+@pytest.mark.parametrize("link, parameters", [("ib", UCX), ("roce", UCX), ("ib", LIBFABRIC)],
+                         ids=["ib-ucx", "roce-ucx", "ib-libfabric"])
+def test_open_mpi(sandbox, link, parameters):
+    fabric = sandbox.fabric("--link", link)
+    run_mpi_job(fabric, parameters)
+    for host in HOSTS:
+        # The largest alltoall alone: two ranks each send 128 KiB to six ranks on other hosts.
+        assert sent_bytes(fabric, host) >= 2 * 6 * 128 * 1024
+
+
+def test_each_host_has_its_own_name_and_boot_id(ib):
+    script = "hostname; uname -n; cat /proc/sys/kernel/random/boot_id"
+    answers = {host: ib.run(host, "sh", "-c", script).output.split() for host in HOSTS}
+    assert all(words[:2] == [host, host] for host, words in answers.items())
+    assert len({words[2] for words in answers.values()}) == len(HOSTS)
+
+
+def test_a_real_adapter_stays_hidden(ib, sandbox):
+    """libibverbs takes SYSFS_PATH for /sys, so this is what it finds on a machine with one."""
+    for name, text in {"infiniband_verbs/abi_version": "6",
+                       "infiniband_verbs/uverbs7/abi_version": "1",
+                       "infiniband_verbs/uverbs7/ibdev": "mlx5_0",
+                       "infiniband/mlx5_0/node_type": "1: CA"}.items():
+        path = sandbox.directory / "sys/class" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{text}\n")
+    env = {"SYSFS_PATH": sandbox.directory / "sys"}
+    assert re.findall(r"^ +(\w+)\s+[0-9a-f]{16}", ib.run("h1", "ibv_devices", env=env).output,
+                      re.M) == ["weft0"]
+    assert ib.run("h1", "ls", "/sys/class/infiniband").output == "weft0\n"
+    ib.run("h1", "python3", "-c", """
+import errno, socket
+try:
+    socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 20)
+except OSError as error:
+    assert error.errno == errno.EPROTONOSUPPORT
+else:
+    raise AssertionError("RDMA netlink would lead librdmacm to the real devices")
+""")
+
+
+def test_a_library_that_dlopens_verbs_and_wants_a_pci_device(each_link):
+    assert re.fullmatch(r"weft0 /sys/devices/pci\w{4}:\w\w/\w{4}:\w\w:\w\w\.\d\n",
+                        each_link.run("h1", "python3", "-c", """
+import os
+from ctypes import *
+verbs = CDLL("libibverbs.so.1")
+verbs.ibv_get_device_list.restype = POINTER(c_void_p)
+verbs.ibv_get_device_name.restype = c_char_p
+verbs.ibv_open_device.restype = c_void_p
+device = c_void_p(verbs.ibv_get_device_list(None)[0])
+name = verbs.ibv_get_device_name(device).decode()
+assert verbs.ibv_open_device(device)
+print(name, os.path.realpath(f"/sys/class/infiniband/{name}/device", strict=True))
+""").output)
