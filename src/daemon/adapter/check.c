@@ -54,6 +54,7 @@ void check_verb(struct verb *verb)
 
 	if (!verb->owner || !verb->owner->checks || op == VERBS_POSTED)
 		return;
+	site_describe(verb->owner, verb->request.site);
 	if ((op == VERBS_DESTROY || op == VERBS_REREG_MR) && verb->object->kind == OBJECT_MR)
 		check_region_is_unused((struct region *)verb->object, verb->request.site);
 	check_release(verb->owner);

@@ -51,6 +51,8 @@ bool story_begin(struct story *story, struct event event);
 void story_end(struct story *story);
 void story_add(struct story *story, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void story_set(struct story *story, const char *key, json_t *value);
+/* A place in a process's code, or NULL. Once asked for, it is known after the process has ended. */
+json_t *site_describe(const struct adapter_client *client, uint64_t site);
 /*
  * Adds `lead` and a place in a process's code, as FILE+0xOFFSET, unless that is unknown. The entry
  * lists these under "sites", and the command line turns them into source lines.

@@ -87,9 +87,9 @@ static void add_retries(struct story *story, const struct qp *qp, const struct q
 	}
 	story_add(story, " (retry_cnt is %u, timeout is %u)", attr->retry_cnt, attr->timeout);
 	if (peer && qp_state(peer) >= IBV_QPS_RTR && peer->transport.type == qp->transport.type &&
-	    attr->sq_psn != peer->transport.attr.rq_psn)
+	    qp->first_send_psn != peer->first_receive_psn)
 		story_add(story, "; its sq_psn was set to 0x%x, but the peer's rq_psn to 0x%x",
-			  attr->sq_psn, peer->transport.attr.rq_psn);
+			  qp->first_send_psn, peer->first_receive_psn);
 	if (qp->loss)
 		story_add(story, "; %s", qp->loss);
 	else if (cause == CAUSE_OUT_OF_SEQUENCE && peer)

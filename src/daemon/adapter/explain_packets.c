@@ -104,6 +104,19 @@ void adapter_note_loss(struct subnet_port *source, const struct packet *packet, 
 	lose(source, packet, cause, "on the way", text);
 }
 
+/* The SM withdraws the routes to a port whose link is down, which is then the real cause. */
+static const struct subnet_port *dead_destination(const struct address *address)
+{
+	const struct subnet_port *port =
+		fabric_is_roce() ? subnet_find_gid(fabric.subnet, &address->dgid) : NULL;
+
+	for (unsigned int i = 0; !fabric_is_roce() && !port && i < fabric.host_count; i++)
+		for (unsigned int n = 1; !port && host_port(&fabric.hosts[i], n); n++)
+			if (address->dlid && host_port(&fabric.hosts[i], n)->lid == address->dlid)
+				port = host_port(&fabric.hosts[i], n);
+	return port && port->state == IBV_PORT_DOWN ? port : NULL;
+}
+
 void explain_lost_route(struct subnet_port *source, const struct packet *packet,
 			struct subnet_route route)
 {
@@ -116,6 +129,9 @@ void explain_lost_route(struct subnet_port *source, const struct packet *packet,
 		[DROP_LOOP] = "routing_loop",
 		[DROP_UNKNOWN_GID] = "unknown_gid",
 	};
+	const struct subnet_port *dead =
+		route.drop == DROP_NO_ROUTE ? dead_destination(&packet->address) : NULL;
+	g_autoptr(GString) why = g_string_new(drop_cause_text(route.drop));
 	g_autoptr(GString) where = g_string_new(NULL);
 
 	g_string_printf(where, "at %s", route.port->node->info->name);
@@ -123,7 +139,10 @@ void explain_lost_route(struct subnet_port *source, const struct packet *packet,
 		g_string_append_printf(where, " port %u", route.port->number);
 	if (!fabric_is_roce())
 		g_string_append_printf(where, " (DLID %u)", packet->address.dlid);
-	lose(source, packet, words[route.drop], where->str, drop_cause_text(route.drop));
+	if (dead)
+		g_string_append_printf(why, ", %s port %u, where the link is down",
+				       dead->node->info->name, dead->number);
+	lose(source, packet, words[dead ? DROP_LINK_DOWN : route.drop], where->str, why->str);
 }
 
 static void count_note(const struct qp *qp, enum transport_note note, enum transport_cause cause)

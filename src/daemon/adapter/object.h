@@ -56,6 +56,7 @@ struct adapter_client {
 	GPtrArray *objects; /* by handle */
 	GArray *spare_handles;
 	GQueue contexts;
+	GHashTable *sites; /* see site_describe() */
 
 	GHashTable
 		*handles; /* on this process's memory, by the id of the process that may use each */

@@ -164,6 +164,7 @@ static struct adapter_client *make_client(struct client *client)
 		.spare_handles = g_array_new(false, false, sizeof(uint32_t)),
 		.handles = g_hash_table_new(NULL, NULL),
 		.reaches = g_hash_table_new(NULL, NULL),
+		.sites = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)json_decref),
 	};
 	g_ptr_array_add(made->objects, NULL);
 	init_robust_mutex(&made->page->alive);
@@ -225,6 +226,7 @@ void process_leave(struct client *client)
 	g_hash_table_remove(clients, GUINT_TO_POINTER(client->id));
 	g_hash_table_unref(leaving->handles);
 	g_hash_table_unref(leaving->reaches);
+	g_hash_table_unref(leaving->sites);
 	g_array_unref(leaving->spare_handles);
 	g_ptr_array_unref(leaving->objects);
 	g_clear_pointer(&client->adapter, g_free);

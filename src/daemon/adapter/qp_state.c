@@ -98,6 +98,10 @@ static void apply(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 		g_clear_pointer(&qp->loss, g_free);
 		qp->timeout_floor = qp->established = false;
 	}
+	if (mask & IBV_QP_SQ_PSN)
+		qp->first_send_psn = attr->sq_psn & PSN_MASK;
+	if (mask & IBV_QP_RQ_PSN)
+		qp->first_receive_psn = attr->rq_psn & PSN_MASK;
 	transport_modify(&qp->transport, attr, mask);
 	if ((mask & IBV_QP_RETRY_CNT) && state == IBV_QPS_RTS && leaves_by_wire(qp))
 		transport_set_window(&qp->transport, wire_window(transport_mtu(&qp->transport)));

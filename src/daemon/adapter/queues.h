@@ -151,6 +151,8 @@ struct qp {
 	struct held_back *held_back;	  /* --ordering weak; usually NULL */
 	enum transport_cause error_cause; /* of the move to ERR or SQE */
 	bool told_of_error;
+	uint32_t first_send_psn; /* as the program set them */
+	uint32_t first_receive_psn;
 	struct memory_failure failure;
 	char *loss; /* where its packets, or their answers, last died */
 	uint64_t engine_messages;

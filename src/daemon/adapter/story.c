@@ -35,26 +35,44 @@ void story_set(struct story *story, const char *key, json_t *value)
 	json_object_set_new(story->event.fields, key, value);
 }
 
-void story_add_site(struct story *story, const char *lead, const struct adapter_client *client,
-		    uint64_t site)
+json_t *site_describe(const struct adapter_client *client, uint64_t site)
 {
-	g_autofree char *maps =
-		client ? g_strdup_printf("/proc/%d/maps", client->client->pid) : NULL;
+	enum {
+		MAX_SITES = 4096
+	};
+	json_t *known = g_hash_table_lookup(client->sites, GSIZE_TO_POINTER(site));
+	g_autofree char *maps = NULL;
 	g_autofree char *name = NULL;
 	g_autofree char *text = NULL;
 	char path[PATH_MAX];
 	uint64_t offset;
 
-	if (!site || !maps || !maps_locate(maps, site, path, &offset))
-		return;
+	if (known || !site)
+		return known;
+	maps = g_strdup_printf("/proc/%d/maps", client->client->pid);
+	if (!maps_locate(maps, site, path, &offset))
+		return NULL;
 	name = g_path_get_basename(path);
 	text = g_strdup_printf("%s+0x%" PRIx64, name, offset);
-	story_add(story, "%s%s", lead, text);
+	known = json_pack("{so so sI}", "text", json_text(text), "file", json_text(path), "offset",
+			  (json_int_t)offset);
+	if (g_hash_table_size(client->sites) == MAX_SITES)
+		g_hash_table_remove_all(client->sites);
+	g_hash_table_insert(client->sites, GSIZE_TO_POINTER(site), known);
+	return known;
+}
+
+void story_add_site(struct story *story, const char *lead, const struct adapter_client *client,
+		    uint64_t site)
+{
+	json_t *place = client ? site_describe(client, site) : NULL;
+
+	if (!place)
+		return;
+	story_add(story, "%s%s", lead, json_string_value(json_object_get(place, "text")));
 	if (!json_object_get(story->event.fields, "sites"))
 		story_set(story, "sites", json_array());
-	json_array_append_new(json_object_get(story->event.fields, "sites"),
-			      json_pack("{so so sI}", "text", json_text(text), "file",
-					json_text(path), "offset", (json_int_t)offset));
+	json_array_append(json_object_get(story->event.fields, "sites"), place);
 }
 
 static const struct adapter_client *process_of(const struct qp *qp)
