@@ -12,7 +12,7 @@ static unsigned int transaction_hash(const void *key)
 {
 	const struct transaction *transaction = key;
 
-	return be64toh(transaction->tid) ^ transaction->lid << 16;
+	return be64toh(transaction->tid) ^ (uint32_t)transaction->lid << 16;
 }
 
 static gboolean transaction_equal(const void *left, const void *right)

@@ -237,7 +237,8 @@ def test_a_stock_program_meets_a_failing_call(ib):
     assert_healthy(ib)
 
 
-@pytest.mark.parametrize("fault", ["link-down h2", "qp-error h2", "partition h1 h2"])
+@pytest.mark.parametrize("fault", ["link-down h1", "link-down h2", "qp-error h2",
+                                   "partition h1 h2"])
 def test_after_counts_messages_exactly(fabric, fault):
     near, far = probe_pair(fabric)
     assert near.do("write", 5) == [1, 2, 3, 4, 5]

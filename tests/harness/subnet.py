@@ -39,8 +39,11 @@ class OpenSM:
                     "partition_config_file": directory / "partitions", **settings}
         configuration = sandbox.write(f"{name}/opensm.conf", "".join(
             f"{key} {value}\n" for key, value in settings.items()))
-        self.process = fabric.start(host, "opensm", "-F", configuration, *options,
-                                    env={"OSM_TMP_DIR": directory, "OSM_CACHE_DIR": directory})
+        # OpenSM may free a request, on its response, before the write() of it has returned.
+        ignored = sandbox.write(f"{name}/asan", "interceptor_name:write\n")
+        variables = {"OSM_TMP_DIR": directory, "OSM_CACHE_DIR": directory,
+                     "ASAN_OPTIONS": f"detect_leaks=0:suppressions={ignored}"}
+        self.process = fabric.start(host, "opensm", "-F", configuration, *options, env=variables)
 
     @property
     def log(self):

@@ -394,6 +394,21 @@ bool packets_intercept_mad(struct subnet_port *source, const struct mad_packet *
 	return take(&(struct passage){ source, route.drop ? NULL : route.port, &packet, mad });
 }
 
+/* A held packet counts as not yet sent, so a link that has gone down since then stops it. */
+static bool still_has_a_way(const struct passage *passage)
+{
+	const struct packet *packet = passage->packet;
+
+	if (!passage->source)
+		return true;
+
+	struct subnet_route route = subnet_route(passage->source, &packet->address, packet->pkey,
+						 (struct subnet_traffic){ 0 });
+
+	return route.drop != DROP_LINK_DOWN && route.drop != DROP_PORT_NOT_ACTIVE &&
+	       (route.drop != DROP_NO_ROUTE || packet->address.dlid >= LID_MULTICAST_FIRST);
+}
+
 void packets_release_held(void)
 {
 	GQueue waiting = held;
@@ -401,7 +416,7 @@ void packets_release_held(void)
 
 	g_queue_init(&held);
 	while ((kept = g_queue_pop_head(&waiting))) {
-		if (!take(&kept->passage))
+		if (still_has_a_way(&kept->passage) && !take(&kept->passage))
 			deliver(&kept->passage);
 		g_free(kept);
 	}
