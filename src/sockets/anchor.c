@@ -34,6 +34,12 @@ static void set_option(int fd, int level, int name, int value)
 	setsockopt(fd, level, name, &value, sizeof(value));
 }
 
+size_t anchor_capacity(int fd)
+{
+	/* The rest goes on the kernel's bookkeeping. */
+	return get_option(fd, SOL_SOCKET, SO_SNDBUF) / 8 * 7;
+}
+
 /* Turning TCP_NODELAY on sends what Nagle's rule or a cork holds back. */
 static void push(int fd)
 {
@@ -126,7 +132,7 @@ static int flush_some(struct connection *connection)
 	return 0;
 }
 
-/* With room for a whole ring in the kernel, a process can exit while its peer is not reading. */
+/* With room for all of it in the kernel, a process can exit while its peer is not reading. */
 static bool widen(int fd)
 {
 	int before = get_option(fd, SOL_SOCKET, SO_SNDBUF);
@@ -134,7 +140,7 @@ static bool widen(int fd)
 	set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, -1);
 	if (before >= 4 * RING_BYTES)
 		return false;
-	set_option(fd, SOL_SOCKET, SO_SNDBUF, 2 * RING_BYTES);
+	set_option(fd, SOL_SOCKET, SO_SNDBUF, SPILL_BYTES);
 	return get_option(fd, SOL_SOCKET, SO_SNDBUF) > before;
 }
 

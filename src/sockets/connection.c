@@ -22,6 +22,10 @@
 #define CATCHING_UP_PATIENCE (1 * SECONDS)
 /* How long a closed socket waits for the peer's program before it leaves the rest to the kernel. */
 #define CLOSING_PATIENCE (1 * SECONDS)
+/* The same for one that keeps reading, if RDMA is a must and the process is waiting to exit. */
+#define EXIT_PATIENCE (8 * SECONDS)
+/* How long a reader must have stalled before the writer gets more room than the ring. */
+#define STALL_PATIENCE (5 * MILLISECONDS)
 /* How often to look at a handshake that is in another process's hands. */
 #define SIBLING_INTERVAL (10 * MILLISECONDS)
 
@@ -113,6 +117,35 @@ void connection_suspect(struct connection *connection, int error, uint64_t grace
 	expired(connection, &connection->suspicion_deadline, grace);
 }
 
+/*
+ * Programs that write much before they read count on the kernel's large buffer. A stalled writer
+ * gets as much, but no more than the kernel could take over from us at exit.
+ */
+static void relieve_writer(struct connection *connection)
+{
+	struct stream *stream = connection->stream;
+	struct outbox *out = &stream->out;
+	bool uses_ring = stream->phase != PHASE_OFFERED || out->holding || settings.require_rdma;
+
+	if (!connection->starved || connection->closing || stream->phase > PHASE_RDMA ||
+	    !uses_ring || outbox_is_writable(stream) ||
+	    !expired(connection, &connection->stall_deadline, STALL_PATIENCE))
+		return;
+	size_t capacity = MIN(anchor_capacity(connection->fd), SPILL_BYTES);
+
+	out->spill_limit = MAX(out->spill_limit, out->released + capacity);
+	if (outbox_is_writable(stream)) {
+		connection->starved = false;
+		connection_notify(connection, POLLOUT);
+	}
+}
+
+void connection_starve(struct connection *connection)
+{
+	connection->starved = true;
+	relieve_writer(connection);
+}
+
 void complain_of_tcp(const union address *peer, const char *reason)
 {
 	char text[ADDRESS_TEXT_SIZE];
@@ -196,7 +229,7 @@ static void catch_up(struct connection *connection)
 		return;
 	else if (stream->in.consumed == stream->in.promised)
 		handshake_dial(connection);
-	else if (settings.require_rdma || connection->closing || !outbox_is_writable(stream) ||
+	else if (settings.require_rdma || connection->closing ||
 		 (owes && expired(connection, &connection->phase_deadline, CATCHING_UP_PATIENCE)))
 		connection_stay_on_tcp(connection, too_late);
 }
@@ -212,7 +245,7 @@ static void pace_early_writes(struct connection *connection)
 		   expired(connection, &connection->holding_deadline, RING_PATIENCE)) {
 		connection->holding_deadline = 0;
 		out->unkept = true;
-		out->released = out->written;
+		outbox_release(connection->stream, out->written);
 		connection_notify(connection, POLLOUT);
 	}
 }
@@ -286,7 +319,7 @@ static void obey_record(struct connection *connection)
 	stream->in.crossed = stream->over && stream->phase == PHASE_RETURNING;
 	if (stream->phase == PHASE_RDMA) {
 		stream->tcp_reason = "the peer took it back to TCP";
-		stream->out.released = MAX(stream->out.released, consumed);
+		outbox_release(stream, consumed);
 		if (stream->over)
 			anchor_queue_stream(connection, stream->out.released);
 		else
@@ -317,8 +350,11 @@ static void send_return(struct connection *connection)
 
 static bool reader_is_overdue(struct connection *connection)
 {
-	return (connection->hurried || !settings.require_rdma) &&
-	       expired(connection, &connection->closing_deadline, CLOSING_PATIENCE);
+	if (!settings.require_rdma)
+		return expired(connection, &connection->closing_deadline, CLOSING_PATIENCE);
+	return connection->hurried_since &&
+	       (expired(connection, &connection->stall_deadline, CLOSING_PATIENCE) ||
+		now() - connection->hurried_since > EXIT_PATIENCE);
 }
 
 static void close_on_rdma(struct connection *connection)
@@ -479,6 +515,7 @@ void connection_advance(struct connection *connection)
 			connection_fail(connection, connection->suspicion);
 	} while (stream->phase != before);
 
+	relieve_writer(connection);
 	if (connection->closing && !connection->closed && may_let_go(connection)) {
 		connection->closed = true;
 		stream->holders--;

@@ -39,14 +39,15 @@ struct connection {
 	bool needs_kernel; /* the program is about to use it in a way that we cannot follow */
 
 	bool closing;
-	bool hurried;	  /* the process cannot go on until it is closed */
-	bool provisional; /* for an exec, which may fail */
-	bool abortive;	  /* SO_LINGER with no time */
-	bool closed;	  /* nothing is left for this process to do */
+	uint64_t hurried_since; /* from then on, the process waits for it to be closed */
+	bool provisional;	/* for an exec, which may fail */
+	bool abortive;		/* SO_LINGER with no time */
+	bool closed;		/* nothing is left for this process to do */
 
 	/* Each is 0 until its wait begins. */
 	uint64_t phase_deadline;
 	uint64_t holding_deadline;
+	uint64_t stall_deadline;
 	uint64_t closing_deadline;
 	uint64_t suspicion_deadline;
 	int suspicion; /* the errno, unless something better explains the trouble in time */
@@ -79,6 +80,8 @@ void connection_leave_rdma(struct connection *connection, const char *reason);
 void connection_fail(struct connection *connection, int error);
 /* Fails after `grace`, unless the cause shows itself or a record arrives before that. */
 void connection_suspect(struct connection *connection, int error, uint64_t grace);
+/* A writer has found no room, and wants to be told when there is some. */
+void connection_starve(struct connection *connection);
 /* Wakes whatever waits for these poll events. */
 void connection_notify(struct connection *connection, int events);
 void complain_of_tcp(const union address *peer, const char *reason);

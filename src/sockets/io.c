@@ -125,7 +125,7 @@ static ssize_t send_early(struct connection *connection, struct cursor *from, in
 		outbox_write(stream, from, length);
 	} else {
 		cursor_skip(from, length);
-		stream->out.released = stream->out.written += length;
+		stream->out.released = stream->out.ring_end = stream->out.written += length;
 	}
 	stream->out.flushed = stream->out.written;
 	return length;
@@ -179,7 +179,8 @@ ssize_t io_send(struct connection *connection, struct cursor *from, int flags)
 	else
 		result = anchor_poll(connection->fd) & POLLOUT ? send_to_ring(connection, from)
 							       : -EAGAIN;
-	connection->starved |= from->left > 0;
+	if (from->left)
+		connection_starve(connection);
 	if (stream->phase < PHASE_RDMA)
 		connection_advance(connection);
 	return result;
@@ -233,7 +234,7 @@ static int readiness(struct connection *connection)
 	if (is_writable(stream, anchor))
 		events |= POLLOUT;
 	else
-		connection->starved = true;
+		connection_starve(connection);
 	return events | ((events & POLLRDHUP) && stream->out.shut ? POLLHUP : 0);
 }
 

@@ -199,6 +199,7 @@ static struct linger begin_closing(struct connection *connection)
 
 	getsockopt(connection->fd, SOL_SOCKET, SO_LINGER, &linger, &(socklen_t){ sizeof(linger) });
 	connection->closing = true;
+	connection->stall_deadline = 0;
 	connection->abortive = linger.l_onoff && !linger.l_linger;
 	connection_attend(connection);
 	return linger;
@@ -227,11 +228,12 @@ static void close_in_background(struct connection *connection, struct linger lin
 				   sizeof(linger));
 		change_anchor(connection, fd);
 	}
-	connection->hurried = fd < 0 || !connection->monitored;
-	if (connection->hurried)
+	if (fd < 0 || !connection->monitored) {
+		connection->hurried_since = now();
 		await_or_reset(serial);
-	else if (linger.l_onoff && linger.l_linger)
+	} else if (linger.l_onoff && linger.l_linger) {
 		await(serial, (unsigned)linger.l_linger * SECONDS);
+	}
 }
 
 void connection_release(struct connection *connection, int fd, bool still_open)
@@ -311,7 +313,7 @@ void connections_before_daemon(void)
 		if (switched(fd) && switched(fd)->owner)
 			connection_hand_back(fd, "a second process used it");
 	LIST_FOREACH(connection, &connections, entry)
-		connection->hurried = connection->closing;
+		connection->hurried_since = connection->closing ? now() : 0;
 	await_or_reset(0);
 }
 
@@ -321,7 +323,7 @@ void connections_before_exit(void)
 
 	devices_poll();
 	LIST_FOREACH(connection, &connections, entry) {
-		connection->hurried = true;
+		connection->hurried_since = now();
 		if (connection->stream && !connection->closing)
 			begin_closing(connection);
 	}
@@ -343,7 +345,8 @@ void connections_after_failed_exec(void)
 	struct connection *connection;
 
 	LIST_FOREACH(connection, &connections, entry) {
-		connection->provisional = connection->hurried = false;
+		connection->provisional = false;
+		connection->hurried_since = 0;
 		if (!connection->closed || !connection->descriptors)
 			continue;
 		connection_lock(connection);

@@ -105,7 +105,7 @@ int link_create(struct connection *connection)
 	link->queue = queue_join(connection->id->verbs->device);
 	if (!link->queue)
 		return -ENOMEM;
-	link->mr = ibv_reg_mr(link->queue->device->pd, stream, sizeof(*stream),
+	link->mr = ibv_reg_mr(link->queue->device->pd, stream, offsetof(struct stream, spill),
 			      IBV_ACCESS_LOCAL_WRITE);
 	if (!link->mr)
 		return -errno;
@@ -232,7 +232,7 @@ static void fill_batch(struct link *link, struct batch *batch)
 			    (struct iovec){ &stream->greeting.secret, sizeof(uint64_t) },
 			    MESSAGE_PROOF);
 	link->owes_proof = false;
-	while (out->posted < out->written && link->credits && link->in_flight < SEND_DEPTH) {
+	while (out->posted < out->ring_end && link->credits && link->in_flight < SEND_DEPTH) {
 		struct iovec run = outbox_run(stream, out->posted);
 
 		run.iov_len = MIN(run.iov_len, SLOT_BYTES);
@@ -327,7 +327,10 @@ static int take_message(struct link *link, const struct ibv_wc *completion)
 	repost(link, free_now);
 	link->owed_credits += free_now && completion->byte_len;
 	link->credits += header >> MESSAGE_CREDITS_SHIFT & MESSAGE_CREDITS_MASK;
-	stream->out.released += header & MESSAGE_CONSUMED_MASK;
+	if (header & MESSAGE_CONSUMED_MASK) {
+		outbox_release(stream, stream->out.released + (header & MESSAGE_CONSUMED_MASK));
+		connection->stall_deadline = 0;
+	}
 	if (connection->starved && outbox_is_writable(stream)) {
 		connection->starved = false;
 		events |= POLLOUT;

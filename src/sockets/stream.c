@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 static_assert(SLOTS <= 64 && DATA_SLOTS <= MESSAGE_CREDITS_MASK, "slots must fit their fields");
 static_assert(RING_BYTES <= MESSAGE_CONSUMED_MASK, "a whole ring must fit in one report");
@@ -9,11 +10,12 @@ static_assert(RING_BYTES <= MESSAGE_CONSUMED_MASK, "a whole ring must fit in one
 struct stream *stream_create(enum phase phase)
 {
 	struct stream *stream = mmap(NULL, sizeof(*stream), PROT_READ | PROT_WRITE,
-				     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+				     MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	pthread_mutexattr_t shared;
 
 	if (stream == MAP_FAILED)
 		return NULL;
+	madvise(stream, sizeof(*stream), MADV_DONTDUMP);
 	pthread_mutexattr_init(&shared);
 	pthread_mutexattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
 	pthread_mutexattr_setrobust(&shared, PTHREAD_MUTEX_ROBUST);
@@ -29,22 +31,68 @@ void stream_unmap(struct stream *stream)
 		munmap(stream, sizeof(*stream));
 }
 
+static void gather_into(char *buffer, size_t size, uint64_t position, struct cursor *from,
+			size_t length)
+{
+	size_t before_wrap = MIN(length, size - position % size);
+
+	cursor_gather(from, buffer + position % size, before_wrap);
+	cursor_gather(from, buffer, length - before_wrap);
+}
+
+static size_t fill_ring(struct stream *stream, struct cursor *from, size_t length)
+{
+	struct outbox *out = &stream->out;
+
+	length = MIN(length, out->released + RING_BYTES - out->ring_end);
+	gather_into(stream->ring, RING_BYTES, out->ring_end, from, length);
+	out->ring_end += length;
+	return length;
+}
+
+/* While anything is spilt the ring is full, so the order is kept. */
 void outbox_write(struct stream *stream, struct cursor *from, size_t length)
 {
-	size_t at = stream->out.written % RING_BYTES;
-	size_t before_wrap = MIN(length, RING_BYTES - at);
+	size_t in_ring = fill_ring(stream, from, length);
 
-	cursor_gather(from, stream->ring + at, before_wrap);
-	cursor_gather(from, stream->ring, length - before_wrap);
+	gather_into(stream->spill, SPILL_BYTES, stream->out.written + in_ring, from,
+		    length - in_ring);
 	stream->out.written += length;
+}
+
+static void free_spill(struct stream *stream)
+{
+	size_t to_page = -(uintptr_t)stream->spill % getpagesize();
+
+	madvise(stream->spill + to_page, SPILL_BYTES - to_page, MADV_REMOVE);
+}
+
+void outbox_release(struct stream *stream, uint64_t position)
+{
+	struct outbox *out = &stream->out;
+	bool has_spilt = out->ring_end < out->written;
+
+	out->released = MAX(out->released, position);
+	out->ring_end = MAX(out->ring_end, position);
+	while (out->ring_end < MIN(out->written, out->released + RING_BYTES)) {
+		struct iovec run = outbox_run(stream, out->ring_end);
+
+		fill_ring(stream, &(struct cursor){ &run, 0, run.iov_len }, run.iov_len);
+	}
+	if (has_spilt && out->ring_end == out->written)
+		free_spill(stream);
 }
 
 struct iovec outbox_run(struct stream *stream, uint64_t position)
 {
+	const struct outbox *out = &stream->out;
 	size_t at = position % RING_BYTES;
 
-	return (struct iovec){ stream->ring + at,
-			       MIN(stream->out.written - position, RING_BYTES - at) };
+	if (position < out->ring_end)
+		return (struct iovec){ stream->ring + at,
+				       MIN(out->ring_end - position, RING_BYTES - at) };
+	at = position % SPILL_BYTES;
+	return (struct iovec){ stream->spill + at, MIN(out->written - position, SPILL_BYTES - at) };
 }
 
 slot_set inbox_add(struct stream *stream, unsigned slot, size_t length)

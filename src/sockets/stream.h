@@ -13,6 +13,8 @@
 
 enum {
 	RING_BYTES = 112 << 10,
+	/* Resident only while in use, which is while the reader is stalled. */
+	SPILL_BYTES = 4 << 20,
 	SLOT_BYTES = 4 << 10,
 	/* The credits of a new link. */
 	DATA_SLOTS = 16,
@@ -38,12 +40,15 @@ enum phase {
 	PHASE_FAILED,
 };
 
-/* released <= posted <= written, and the ring has all from `released` on. */
+/* released <= posted <= ring_end <= written. The ring has up to ring_end, and the spill the rest.
+ */
 struct outbox {
-	uint64_t written;  /* by the program */
-	uint64_t posted;   /* to the QP */
-	uint64_t released; /* read by the peer's program */
-	uint64_t flushed;  /* the next byte for the anchor */
+	uint64_t written; /* by the program */
+	uint64_t ring_end;
+	uint64_t spill_limit; /* how far the program may write, even beyond the ring */
+	uint64_t posted;      /* to the QP */
+	uint64_t released;    /* read by the peer's program */
+	uint64_t flushed;     /* the next byte for the anchor */
 	bool shut;
 	bool unkept;   /* before the switch: what goes on TCP is no longer kept in the ring */
 	bool holding;  /* before the switch: nothing more goes on TCP */
@@ -88,6 +93,7 @@ struct stream {
 	struct inbox in;
 	_Alignas(4096) char ring[RING_BYTES];
 	char slots[SLOTS][SLOT_BYTES];
+	char spill[SPILL_BYTES]; /* not registered */
 };
 
 /* A bit for each slot. */
@@ -98,7 +104,9 @@ void stream_unmap(struct stream *stream);
 
 static inline size_t outbox_room(const struct stream *stream)
 {
-	return RING_BYTES - (stream->out.written - stream->out.released);
+	const struct outbox *out = &stream->out;
+
+	return MAX(out->released + RING_BYTES, out->spill_limit) - out->written;
 }
 
 static inline bool outbox_is_writable(const struct stream *stream)
@@ -108,6 +116,8 @@ static inline bool outbox_is_writable(const struct stream *stream)
 
 /* `length` must fit. */
 void outbox_write(struct stream *stream, struct cursor *from, size_t length);
+/* The peer needs nothing before `position` any more. */
+void outbox_release(struct stream *stream, uint64_t position);
 /* The unbroken run of written bytes that starts at `position`. */
 struct iovec outbox_run(struct stream *stream, uint64_t position);
 

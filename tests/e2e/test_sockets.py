@@ -29,8 +29,7 @@ def test_scenarios_give_the_same_with_rdma_required(sandbox, options):
     ours = switch.run(*scenarios("rdma"))
     assert ours.output == sandbox.run(*scenarios("rdma")).output
     assert ours.errors == ""
-    # Only exit_does_not_need_the_reader leaves a tail to the kernel.
-    assert switch.totals()["tcp_received"] < 128 << 10 < 40e6 < switch.totals()["rdma_received"]
+    switch.assert_all_on_rdma(40e6, 40e6)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

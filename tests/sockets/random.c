@@ -183,6 +183,9 @@ static void run_end(void)
 {
 	CHECK(!fcntl(fd, F_SETFL, O_NONBLOCK));
 	do {
+		/* Long enough for the other end to count as stalled. */
+		if (!below(300))
+			usleep(8000);
 		if (!below(30))
 			duplicate();
 		if (!below(40))
@@ -202,12 +205,11 @@ static void run_end(void)
 /* Both ends draw the same plan, and then part ways. */
 static void plan(unsigned seed, unsigned number, bool serves)
 {
+	uint64_t mixed = ((uint64_t)seed << 20 | number) * 0x9e3779b97f4a7c15;
 	uint64_t lengths[2];
 	bool half_closes[2];
 
-	*end = (struct end){ { seed, number, seed >> 16 } };
-	for (int i = 0; i < 4; i++)
-		below(1);
+	*end = (struct end){ { mixed >> 16, mixed >> 32, mixed >> 48 } };
 	for (int i = 0; i < 2; i++) {
 		lengths[i] = below(2) ? some_size(LONGEST_STREAM_BITS)
 				      : 1 + below(1 << LONGEST_STREAM_BITS);

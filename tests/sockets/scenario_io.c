@@ -114,6 +114,18 @@ SCENARIO(one_call_moves_everything, ON_RDMA)
 	SEE(finish(&task));
 }
 
+SCENARIO(a_megabyte_fits_before_anyone_reads, ON_RDMA)
+{
+	struct pair p = unused_pair();
+
+	for (int round = 0; round < 3; round++) {
+		send_pattern(p.client, 0, 1 << 20);
+		send_pattern(p.server, 0, 1 << 20);
+		SEE(receive_pattern(p.server, 0, 1 << 20));
+		SEE(receive_pattern(p.client, 0, 1 << 20));
+	}
+}
+
 SCENARIO(full_socket_refuses_then_takes_more, ON_RDMA)
 {
 	struct pair p = pair();

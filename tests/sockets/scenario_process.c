@@ -44,26 +44,30 @@ static int lengths[2];
 static void fill_and_exit(int fd)
 {
 	CHECK(read(fd, text, 1) == 1);
-	set_option(fd, SOL_SOCKET, SO_SNDBUF, 4096);
+	if (*text == 's')
+		set_option(fd, SOL_SOCKET, SO_SNDBUF, 4096);
 
 	uint64_t sent = fill(fd);
 
 	CHECK(write(lengths[1], &sent, sizeof(sent)) == sizeof(sent));
 }
 
-SCENARIO(exit_does_not_need_the_reader, ON_RDMA)
+SCENARIO(exit_does_not_need_the_reader, ENDS_ON_TCP)
 {
-	uint64_t sent;
-	pid_t child;
+	pid_t children[2];
+	uint64_t sent[2];
+	int fds[2];
 
 	CHECK(!pipe(lengths));
-
-	int fd = with_client(fill_and_exit, &child);
-
-	put(fd, "x");
-	SEE(reap(child));
-	CHECK(read(lengths[0], &sent, sizeof(sent)) == sizeof(sent));
-	SEE(receive_all(fd) - sent);
+	for (int i = 0; i < 2; i++) {
+		fds[i] = with_client(fill_and_exit, &children[i]);
+		put(fds[i], i ? "s" : "u");
+		CHECK(read(lengths[0], &sent[i], sizeof(*sent)) == sizeof(*sent));
+	}
+	for (int i = 0; i < 2; i++) {
+		SEE(reap(children[i]));
+		SEE(receive_all(fds[i]) - sent[i]);
+	}
 }
 
 static void write_at_once(int fd)
