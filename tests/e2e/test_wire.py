@@ -188,3 +188,68 @@ def test_keys_and_qp_numbers_differ_from_run_to_run(sandbox):
         offers.append(server.wait_for(r"qpn=(\d+) rkey=(\d+)").groups())
     for values in zip(*offers):
         assert len(set(values)) == 3
+
+
+def test_an_mpi_job(sandbox):
+    """mpirun starts its daemon on the other machine through a stand-in for ssh."""
+    a, b = two_machines(sandbox, 9000)
+    agent = sandbox.write("agent", '#!/bin/sh\nshift\nprintf "%s\\n" "$*" >job\nexec sleep 600\n')
+    agent.chmod(0o755)
+    b.filter("counter")
+    settings = {"UCX_TLS": "rc_verbs,ud_verbs,self", "OMPI_MCA_pml": "ucx", "OMPI_MCA_osc": "ucx",
+                "OMPI_MCA_btl": "self", "OMPI_MCA_pml_ucx_tls": "any",
+                "OMPI_MCA_pml_ucx_devices": "any", "OMPI_MCA_mpi_yield_when_idle": 1}
+    job = a.start("mpirun", "--allow-run-as-root", "--bind-to", "none", "-H", f"{a.ipv4},{b.ipv4}",
+                  "--mca", "plm_rsh_agent", agent, "-x", "UCX_TLS", "weft", "run", "--private",
+                  "--wire", "eth0", "--", sandbox.build / "tests/mpi/collectives", env=settings)
+    command = sandbox.directory / "job"
+    job.wait_until(lambda: command.exists() and command.read_text().endswith("\n"), "its agent")
+    b.start("sh", command)
+    assert job.finish().output.count("all values are right") == 2
+    assert int(re.search(r"bytes (\d+)", b.configure("nft list ruleset").output)[1]) > 200000
+
+
+def test_the_watch_sees_a_partition(sandbox, pair):
+    a, b = pair
+    watcher = a.launch("weft", "watch", "--json", "--timeout", "1s", b.address)
+    watcher.wait_for('"up"')
+    b.filter("drop")
+    watcher.wait_for('"down"')
+
+
+def test_the_sockets_switch(sandbox, pair):
+    a, b = pair
+    command = ["weft", "sockets", "--require-rdma", "--", "qperf", "-lp", 19000]
+    server = a.launch(*command)
+    server.wait_until(lambda: a.listens(19000), "it to listen")
+    client = b.launch(*command, a.address, "-t", 1, "tcp_bw").finish()
+    assert re.search(r"bw += +[1-9]", client.output)
+    assert 4 * a.fabric.counters("h1")["port_rcv_data"] > 1000000
+
+
+def test_faults_and_capture(sandbox):
+    a, b = two_machines(sandbox)
+    a.bring_up(a.ipv4, "--capture", "a.pcap")
+    b.bring_up(b.ipv4)
+    steps = ["write", "read"] * 5
+    _, client = start_session(a, b, "pause", *steps, "pause", "write", "pause")
+    a.fabric.fault("lossy h1 drop=2% duplicate=2% reorder=2% corrupt=2%")
+    client.send()
+    client.wait_until(lambda: client.output.count("paused") == 2)
+    assert client.output.count("success") == len(steps)
+    assert a.fabric.status()["faults"][0]["fired"] > 0
+    a.fabric.fault("link-down h1")
+    client.send()
+    client.wait_for("write: transport retry counter exceeded")
+    assert dropped(a).keys() == {"port-down"}
+    a.fabric.down()
+    sources = sandbox.run("tshark", "-r", "a.pcap", "-c", 9, "-Tfields", "-e", "ip.src").output
+    assert set(sources.split()) == {a.ipv4, b.ipv4}
+
+
+def test_a_slow_interface_holds_back_a_sender_that_has_no_acks(sandbox, pair):
+    a, b = pair
+    b.configure("tc qdisc add dev eth0 root tbf rate 400mbit burst 100k limit 50m")
+    command = ["ib_write_bw", "-c", "UC", "-x", 1, "-F", "-n", 400]
+    run_across(a, b, command, [*command, a.address], 18515)
+    assert dropped(b) == {}

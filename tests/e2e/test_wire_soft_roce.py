@@ -50,3 +50,14 @@ def test_weft_as_server(sandbox, weft, guest, check):
 def test_ipv6(sandbox, weft, guest):
     memory_operations(guest, weft, guest.ipv6)
     memory_operations(weft, guest, weft.ipv6)
+
+
+def test_the_watch_sees_the_kernel_up_and_then_frozen(sandbox, weft, guest):
+    watcher = weft.launch("weft", "watch", "--json", "--timeout", "2s", guest.ipv4)
+    watcher.wait_for('"up"')
+    assert '"down"' not in watcher.output
+    guest.freeze()
+    try:
+        watcher.wait_for('"down"')
+    finally:
+        guest.thaw()

@@ -165,7 +165,8 @@ class Guest:
 
 def run_across(server, client, server_command, client_command, tcp_port=None):
     """Runs a program on each of two machines or guests, and checks that both succeed."""
-    wait_until(lambda: not server.listens(tcp_port), "the last listener to go")
+    if isinstance(server, Machine):
+        wait_until(lambda: not server.listens(tcp_port), "the last listener to go")
     first = server.launch(*server_command)
     first.wait_until(lambda: server.listens(tcp_port), "it to listen")
     second = client.launch(*client_command).finish()

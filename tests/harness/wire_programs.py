@@ -3,7 +3,7 @@
 import re
 from functools import partial
 
-from harness.network import run_across
+from harness.network import Guest, run_across
 
 PINGPONG_PORT = 18515
 
@@ -37,6 +37,12 @@ def pingpong(service, server, client, address):
 def perftest(operation, server, client, address):
     size = 8 if operation == "atomic" else 20000
     command = [f"ib_{operation}_bw", "-R", "-F", "-n", 50, *(["-s", size] if size > 8 else [])]
+    # With -R the client may ask for its second connection before the server listens for it, and
+    # then crashes. A delay gives the server a lead; the slow guest needs the request lost.
+    if isinstance(server, Guest):
+        client.fabric.fault("drop h1 opcode=REQ nth=2")
+    elif not isinstance(client, Guest):
+        client.fabric.fault("lossy h1 delay=40ms")
     _, side = run_across(server, client, command, [*command, address])
     assert re.search(rf"^ {size} +50 +[\d.]+ +[\d.]+", side.output, re.M)
 

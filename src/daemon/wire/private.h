@@ -18,7 +18,8 @@ struct wire {
 	union wire_address local;
 	struct gid gid;
 	char interface[IF_NAMESIZE];
-	int receive_buffer; /* bytes, as the kernel counts them */
+	uint64_t last_traffic; /* by clock_now() */
+	int receive_buffer;    /* bytes, as the kernel counts them */
 };
 
 extern struct wire wire;

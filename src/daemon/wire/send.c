@@ -91,6 +91,7 @@ static void flush(void)
 
 		if (sent > 0) {
 			queue.sent += sent;
+			wire.last_traffic = clock_now();
 		} else if (errno == EAGAIN) {
 			ev_io_start(EV_DEFAULT, &queue.writable);
 			task_cancel(&queue.task);

@@ -1,6 +1,7 @@
 /* Opens the socket, gives the first host its address and MTU, and accounts for lost packets. */
 #include <errno.h>
 #include <netinet/udp.h>
+#include <sched.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -12,6 +13,8 @@
 #include "daemon/wire/private.h"
 #include "proto/frame.h"
 #include "proto/grh.h"
+
+#define LINGER (100 * MICROSECOND)
 
 enum {
 	HEADER_ROOM = 96,	 /* what Linux keeps of an interface's MTU for RoCE's headers */
@@ -189,6 +192,24 @@ static void stop(void)
 	wire.port = NULL;
 }
 
+static void nothing(struct task *task)
+{
+}
+
+/*
+ * A message crosses two daemons, and waking one costs more than all its work. So for a moment
+ * after a packet the loop keeps turning, and offers its CPU to others in each turn.
+ */
+static void linger(void)
+{
+	static struct task turn = { .run = nothing };
+
+	if (wire.port && clock_now() - wire.last_traffic < LINGER) {
+		sched_yield();
+		task_schedule(&turn);
+	}
+}
+
 static void unrouted_mad(struct subnet_port *source, const struct mad_packet *mad)
 {
 	struct packet packet = packet_of_mad(mad);
@@ -215,5 +236,5 @@ static void status(json_t *status)
 				      "dropped", dropped));
 }
 
-MODULE(wire, .order = ORDER_WIRE, .start = start, .stop = stop, .unrouted_mad = unrouted_mad,
-       .status = status);
+MODULE(wire, .order = ORDER_WIRE, .start = start, .stop = stop, .before_sleep = linger,
+       .unrouted_mad = unrouted_mad, .status = status);
