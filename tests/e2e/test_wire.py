@@ -1,5 +1,6 @@
 """--wire between two machines that both run weft."""
 
+import copy
 import json
 import re
 
@@ -7,7 +8,7 @@ import pytest
 
 from harness import ROOT, wait_until
 from harness.cm import Shell
-from harness.network import run_across, two_machines
+from harness.network import Machine, run_across, two_machines
 from harness.wire_programs import OUTCOMES, PROGRAMS, memory_operations, rping, rstream
 
 CHECKS = PROGRAMS | OUTCOMES
@@ -51,6 +52,12 @@ def test_ipv6_with_jumbo_frames(sandbox, check):
         a.address = a.ipv4
     CHECKS[check](a, b, a.address)
     assert dropped(a) == dropped(b) == {}
+
+
+def test_two_fabrics_on_one_machine(sandbox):
+    machine = Machine(sandbox, 1)
+    a, b = (copy.copy(machine).bring_up(address) for address in ["127.0.0.2", "127.0.0.3"])
+    memory_operations(a, b, a.address)
 
 
 def test_xrc(sandbox, pair):
@@ -253,3 +260,12 @@ def test_a_slow_interface_holds_back_a_sender_that_has_no_acks(sandbox, pair):
     command = ["ib_write_bw", "-c", "UC", "-x", 1, "-F", "-n", 400]
     run_across(a, b, command, [*command, a.address], 18515)
     assert dropped(b) == {}
+
+
+def test_explain(sandbox, pair):
+    a, b = pair
+    server = a.launch("remote_peer", "serve", a.address, weft=["--explain"])
+    server.wait_for("listening")
+    client = b.launch("remote_peer", "connect", a.address, "bad-rkey", weft=["--explain"]).finish()
+    assert "REM_ACCESS_ERR" in client.errors and a.address in client.errors
+    assert "QP_ACCESS_ERR" in server.finish().errors and "rkey" in server.errors

@@ -79,8 +79,8 @@ class Machine:
     def listens(self, tcp_port=None):
         """On that TCP port, or else on rdma_cm."""
         if tcp_port:
-            tables = "".join(path.read_text() for path in Path(f"/proc/{self.pid}/net").glob("tcp*"))
-            return re.search(rf":{tcp_port:04X} 0+:0000 0A ", tables)
+            return any(re.search(rf":{tcp_port:04X} 0+:0000 0A ", table.read_text())
+                       for table in Path(f"/proc/{self.pid}/net").glob("tcp*"))
         return any(entry["state"] == "LISTEN" for entry in self.fabric.host("h1")["connections"])
 
 

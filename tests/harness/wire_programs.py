@@ -1,4 +1,4 @@
-"""What must work across the wire. Each check takes the server, the client and the server's address."""
+"""What works across the wire. A check takes the server, the client and the server's address."""
 
 import re
 from functools import partial
