@@ -1,21 +1,24 @@
-"""Stock programs that check their data, on a link that does everything wrong."""
+"""Stock programs get the right data over a link that drops, repeats, reorders and corrupts.
+
+The MPI job is dear, and runs for one seed unless WEFT_MPI_SEEDS=20 asks for more.
+"""
 
 import os
 
+import pytest
+
 from harness.cm import start_listener
+from harness.mpi import UCX, run_mpi_job
 
-SEEDS = range(1, int(os.environ.get("WEFT_SEEDS", 20)) + 1)
-MPI_JOBS_AT_ONCE = 5
-LOSSY = "lossy h2 drop=2% duplicate=2% reorder=2% corrupt=2%"
+SEEDS = range(1, 21)
+MPI_SEEDS = range(1, int(os.environ.get("WEFT_MPI_SEEDS", 1)) + 1)
 
 
-def lossy_fabrics(sandbox):
+def lossy_fabric(sandbox, seed):
     """Most are RoCE, where rdma_cm's ACK timeout is 0.5 s and not 2 s."""
-    fabrics = [sandbox.fabric("--seed", seed, "--link", "roce" if seed % 5 else "ib")
-               for seed in SEEDS]
-    for fabric in fabrics:
-        fabric.fault(LOSSY)
-    return fabrics
+    fabric = sandbox.fabric("--seed", seed, "--link", "roce" if seed % 5 else "ib")
+    fabric.fault("lossy h2 drop=2% duplicate=2% reorder=2% corrupt=2%")
+    return fabric
 
 
 def assert_every_effect(fabrics):
@@ -29,7 +32,7 @@ def run_cm_pairs(sandbox, server, client):
 
     A server need not end: as on Linux, a DREQ is not repeated once its sender has exited.
     """
-    fabrics = lossy_fabrics(sandbox)
+    fabrics = [lossy_fabric(sandbox, seed) for seed in SEEDS]
     servers = [start_listener(fabric, "h1", *server) for fabric in fabrics]
     clients = [fabric.start("h2", *client) for fabric in fabrics]
     for process in clients:
@@ -54,26 +57,9 @@ def test_rstream(sandbox):
     assert not any("verification failed" in side.output for side in servers + clients)
 
 
-def test_mpi(sandbox):
-    def rank(host):
-        return ["-np", 1, "weft", "run", "--host", host, "--",
-                sandbox.build / "tests/mpi/collectives"]
-
-    def scratch(fabric):
-        """Launchers that start together race to make a session directory in the same place."""
-        (sandbox.directory / fabric.name).mkdir()
-        return sandbox.give(sandbox.directory / fabric.name)
-
-    settings = {"UCX_TLS": "rc_verbs,ud_verbs,self", "UCX_RC_TIMEOUT": "4ms",
-                "UCX_UD_TIMER_TICK": "2ms", "OMPI_MCA_pml": "ucx", "OMPI_MCA_osc": "ucx",
-                "OMPI_MCA_btl": "self", "OMPI_MCA_pml_ucx_tls": "any",
-                "OMPI_MCA_pml_ucx_devices": "any", "OMPI_MCA_mpi_yield_when_idle": 1}
-    fabrics = lossy_fabrics(sandbox)
-    for first in range(0, len(fabrics), MPI_JOBS_AT_ONCE):
-        jobs = [fabric.start("h1", "mpirun", "--oversubscribe", "--bind-to", "none", *rank("h1"),
-                             ":", *rank("h2"), env=settings | {"TMPDIR": scratch(fabric)})
-                for fabric in fabrics[first:first + MPI_JOBS_AT_ONCE]]
-        for job in jobs:
-            assert job.finish().output.count("all values are right") == 2
-    assert all(fabric.status()["faults"][0]["fired"] for fabric in fabrics)
-    assert_every_effect(fabrics)
+@pytest.mark.parametrize("seed", MPI_SEEDS)
+def test_mpi_job(sandbox, seed):
+    """UCX would wait a second for each lost ACK, with eight ranks spinning meanwhile."""
+    fabric = lossy_fabric(sandbox, seed)
+    run_mpi_job(fabric, UCX, env={"UCX_RC_TIMEOUT": "10ms"}, timeout=240)
+    assert_every_effect([fabric])

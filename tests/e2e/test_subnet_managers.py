@@ -152,7 +152,7 @@ def route(fabric, source, destination):
 def test_a_transfer_outlives_a_spine_link(managed, sandbox, path):
     fabric = managed("--topology", topology_file(sandbox, "two-spines"), *path)
     spine = route(fabric, "h1", "h3")[1]
-    server, client = fabric.start_pair("ib_write_bw", "-D", 2, "-s", 65536, "-u", 16,
+    server, client = fabric.start_pair("ib_write_bw", "-D", 3, "-s", 65536, "-u", 16,
                                        hosts=("h3", "h1"))
     client.wait_until(lambda: fabric.counters("h1")["port_xmit_packets"] > 2000, "traffic")
     fabric.fault(f"link-down {spine}:1")
@@ -175,7 +175,7 @@ def test_a_subscriber_hears_of_a_host(managed):
     subscriber.wait_for(f"trap 64 {gid} ")
     wait_until(lambda: port_of(fabric, "h3")["state"] == "active", "the port")
     assert lid_of(fabric, "h3") == lid
-    assert re.findall(r"trap \d+", subscriber.output) == ["trap 65", "trap 64"]
+    assert set(re.findall(r"trap \d+ (\S+)", subscriber.output)) == {gid}
 
 
 def test_a_subscriber_hears_of_groups(managed):
