@@ -41,7 +41,7 @@ def test_ucx_on_datagrams_alone(fabric):
 
 
 def test_ucx_does_not_join_two_hosts_by_shared_memory(ib):
-    run_ucx(ib, [("tag_bw", MIB)], 10, {})
+    run_ucx(ib, [("tag_bw", MIB)], 10, {"UCX_TLS": "sm,rc_verbs,ud_verbs"})
 
 
 @pytest.mark.parametrize("endpoint, size", [("msg", MIB), ("rdm", MIB), ("dgram", 4000)])

@@ -16,7 +16,7 @@ def run_mpi_job(fabric, parameters, **options):
     agent.chmod(0o755)
     parameters = {"plm_rsh_agent": agent, "mpi_yield_when_idle": 1} | parameters
     job = fabric.run("h1", "mpirun", "-H", ",".join(f"{host}:2" for host in HOSTS),
-                     "--bind-to", "none",
+                     "--bind-to", "none", "-x", "UCX_TLS=rc_verbs,ud_verbs,self",
                      *(word for pair in parameters.items() for word in ["--mca", *pair]),
                      fabric.sandbox.build / "tests/mpi/collectives", **options)
     ranks = re.findall(r"^rank (\d) of 8: all values are right", job.output, re.M)
