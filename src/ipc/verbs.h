@@ -187,6 +187,7 @@ struct verbs_reply {
 			struct ibv_port_attr attr;
 			struct gid gids[PORT_GIDS];
 			uint16_t pkeys[PORT_PKEYS];
+			uint32_t mbps;
 		} port;
 		uint32_t pd;
 		uint32_t key;

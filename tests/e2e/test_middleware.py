@@ -110,3 +110,29 @@ name = verbs.ibv_get_device_name(device).decode()
 assert verbs.ibv_open_device(device)
 print(name, os.path.realpath(f"/sys/class/infiniband/{name}/device", strict=True))
 """).output)
+
+
+def test_verbs_that_newer_programs_call(ib):
+    """rdma-core 65's ibv_rc_pingpong registers its buffer with ibv_reg_buf_mr()."""
+    ib.run("h1", "python3", "-c", """
+import errno
+from ctypes import *
+CDLL("libibverbs.so.1", RTLD_GLOBAL)
+def verb(name, result=c_void_p):
+    function = getattr(CDLL(None, use_errno=True), name)
+    function.restype = result
+    return function
+context = c_void_p(verb("ibv_open_device")(c_void_p(
+    verb("ibv_get_device_list", POINTER(c_void_p))(None)[0])))
+pd = c_void_p(verb("ibv_alloc_pd")(context))
+speed, memory = c_uint64(), create_string_buffer(64)
+assert verb("ibv_query_port_speed", c_int)(context, 1, byref(speed)) == 0
+assert speed.value == 10 * int(open("/sys/class/infiniband/weft0/ports/1/rate").read().split()[0])
+def register(mask):
+    attributes = (c_uint64 * 9)(64, 1, mask, 0, addressof(memory))
+    return verb("ibv_reg_mr_ex", POINTER(c_uint64))(pd, attributes)
+buffered = verb("ibv_reg_buf_mr", POINTER(c_uint64))(pd, None, memory, c_size_t(64), 1)
+for mr in [register(2), buffered]:
+    assert mr[2:4] == [addressof(memory), 64]
+assert not register(4) and get_errno() == errno.EOPNOTSUPP
+""")

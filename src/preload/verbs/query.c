@@ -127,6 +127,17 @@ int port_fetch(struct ibv_context *context, unsigned int port, struct verbs_repl
 	return error;
 }
 
+/* In units of 100 Mb/s. */
+EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
+{
+	struct verbs_reply reply;
+	int error = port_fetch(context, port, &reply);
+
+	if (!error)
+		*speed = reply.port.mbps / 100;
+	return verb_result(error);
+}
+
 static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
 		      size_t size)
 {
