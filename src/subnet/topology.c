@@ -6,7 +6,6 @@
 
 /* A locally administered OUI. Switches sort last, so any host's SM outranks the embedded one. */
 #define WEFT_OUI 0x027765
-#define HOST_GUIDS 0x0277650000000000ULL
 #define SWITCH_GUIDS 0x0277650001000000ULL
 
 enum {

@@ -5,6 +5,9 @@
 
 #include "subnet/topology.h"
 
+/* Where the GUIDs of hosts that have none come from. */
+#define HOST_GUIDS 0x0277650000000000ULL
+
 enum {
 	LID_UNICAST_LAST = 0xbfff,
 };

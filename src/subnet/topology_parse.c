@@ -149,12 +149,13 @@ static int compare_nodes(const void *left, const void *right)
 {
 	const struct topology_node *a = *(struct topology_node *const *)left;
 	const struct topology_node *b = *(struct topology_node *const *)right;
+	/* A node with no GUID takes the place that it will have with the one that it is given. */
+	uint64_t a_guid = a->guid ?: HOST_GUIDS;
+	uint64_t b_guid = b->guid ?: HOST_GUIDS;
 
 	if (a->type != b->type)
 		return a->type == NODE_HOST ? -1 : 1;
-	return strverscmp(a->name, b->name)		      ?:
-	       strverscmp(a->description, b->description) ?:
-							    (a->guid > b->guid) - (a->guid < b->guid);
+	return strverscmp(a->name, b->name) ?: strverscmp(a->description, b->description) ?: (a_guid > b_guid) - (a_guid < b_guid);
 }
 
 /* The second and later nodes of one name get "-2", "-3" and so on. */
