@@ -232,7 +232,8 @@ def test_failing_calls(each_path):
 
 
 def test_a_stock_program_meets_a_failing_call(ib):
-    failed = ib.run("h1", "ibv_rc_pingpong", weft=["--fault", "fail h1 call=ibv_create_qp"], status=1)
+    failed = ib.run("h1", "ibv_rc_pingpong", weft=["--fault", "fail h1 call=ibv_create_qp"],
+                    status=1)
     assert "Couldn't create QP" in failed.errors and "never fired" not in failed.errors
     assert_healthy(ib)
 
