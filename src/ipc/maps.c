@@ -3,16 +3,15 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-bool maps_allow(const char *path, uint64_t address, uint64_t length, bool write)
+uint64_t maps_reach(const char *path, uint64_t address, uint64_t goal, bool write)
 {
 	FILE *file = fopen(path, "re");
-	uint64_t last = address + length;
 	uint64_t start, end;
 	char rights[5];
 
 	if (!file)
-		return false;
-	while (address < last &&
+		return address;
+	while (address < goal &&
 	       fscanf(file, "%" SCNx64 "-%" SCNx64 " %4s%*[^\n]", &start, &end, rights) == 3) {
 		if (end <= address)
 			continue;
@@ -21,7 +20,7 @@ bool maps_allow(const char *path, uint64_t address, uint64_t length, bool write)
 		address = end;
 	}
 	fclose(file);
-	return address >= last;
+	return address;
 }
 
 bool maps_locate(const char *path, uint64_t address, char file[PATH_MAX], uint64_t *offset)

@@ -6,10 +6,10 @@
 #include <stdint.h>
 
 /*
- * Whether every byte of a range is mapped for reading, and if asked for writing, by the text of
- * `path`, which is a /proc/PID/maps. Touches no page of the range.
+ * How far memory is mapped for reading, or if asked for writing, from `address` on. It looks no
+ * further than the mapping that holds `goal` - 1. `path` is a /proc/PID/maps; no page is touched.
  */
-bool maps_allow(const char *path, uint64_t address, uint64_t length, bool write);
+uint64_t maps_reach(const char *path, uint64_t address, uint64_t goal, bool write);
 
 /* The file that is mapped at an address, and the offset in it. False if there is none. */
 bool maps_locate(const char *path, uint64_t address, char file[PATH_MAX], uint64_t *offset);

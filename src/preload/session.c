@@ -197,7 +197,8 @@ int session_call(struct session *session, struct message *message)
 	}
 	if (!err && message->header.flags & MESSAGE_FDS_LOST) {
 		message_close_fds(message);
-		err = -EMFILE;
+		message->fd_count = 0;
+		return -EMFILE;
 	}
 	if (!err)
 		return message->header.status;

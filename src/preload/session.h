@@ -40,7 +40,7 @@ struct session *session_get(void);
  * Sends a request and puts the reply in its place. Any thread may call; calls take turns, and are
  * no cancellation points. The request's descriptors stay the caller's, and the reply's become so.
  * Returns the reply's status; else -ENODEV if the daemon has gone, -EIO for an inherited session,
- * or -EMFILE if the reply's descriptors did not fit. Then the message has no body or descriptors.
+ * and then the message is empty; or -EMFILE, with the body, if the descriptors did not fit.
  */
 int session_call(struct session *session, struct message *message);
 

@@ -121,7 +121,7 @@ def test_a_run_hears_of_its_own_processes_and_only_once(ib):
     other = ib.start("h1", "cat", weft=["--explain"])
     other.send("up")
     other.wait_for("up")
-    nested = explained(ib, "weft", "run", "--host", "h2", "--explain", "--", "misuse", "unread_event")
+    nested = explained(ib, *"weft run --host h2 --explain -- misuse unread_event".split())
     assert nested.count("IBV_WC_REM_ACCESS_ERR") == 1
     assert other.finish().errors == ""
 

@@ -99,6 +99,52 @@ static void reregistration_changes_range_rights_and_pd(void **state)
 	assert_int_equal(ibv_dealloc_pd(other), 0);
 }
 
+/* The shortcut copies a run of these with one call. */
+static void adjacent_writes_each_complete_or_fail(void **state)
+{
+	enum {
+		WRITES = 40,
+		SIZE = 50,
+		FITTING = 30
+	};
+	struct pair *pair = connected(state, IBV_QPT_RC);
+	struct ibv_mr *mr = ibv_reg_mr(pair->b.pd, pair->b.buffer, FITTING * SIZE,
+				       ALL_ACCESS | IBV_ACCESS_RELAXED_ORDERING);
+	struct request list[WRITES];
+
+	for (int i = 0; i < WRITES; i++) {
+		struct card card = { .rkey = mr->rkey, .address = (uintptr_t)mr->addr + i * SIZE };
+
+		request_init(&list[i], &pair->a, &card, IBV_WR_RDMA_WRITE, SIZE);
+		list[i].sge.addr += 7 * i;
+		list[i].wr.wr_id = i;
+		list[i].wr.send_flags |= i % 3 ? 0 : IBV_SEND_INLINE;
+		list[i].wr.next = i + 1 < WRITES ? &list[i + 1].wr : NULL;
+	}
+	assert_int_equal(post(pair->a.qp, &list[0].wr), 0);
+	for (int i = 0; i < FITTING; i++) {
+		expect_completion(pair->a.send_cq, i, IBV_WC_SUCCESS);
+		assert_memory_equal(pair->b.buffer + i * SIZE, pair->a.buffer + 7 * i, SIZE);
+	}
+	expect_completion(pair->a.send_cq, FITTING, IBV_WC_REM_ACCESS_ERR);
+	assert_true(all_zero(pair->b.buffer + FITTING * SIZE, SIZE));
+	assert_int_equal(ibv_dereg_mr(mr), 0);
+}
+
+/* The poster remembers where it left the handle's position, which a revocation moves. */
+static void writes_to_one_place_outlast_other_revocations(void **state)
+{
+	struct pair *pair = connected(state, IBV_QPT_RC);
+
+	for (int i = 0; i < 12; i++) {
+		uint8_t *place = pair->b.buffer + (i < 6 ? 0 : 64 * i);
+
+		expect_write(pair, pair->b.mr->rkey, (uintptr_t)place, place);
+		if (i % 3 == 1)
+			assert_false(ibv_dereg_mr(ibv_reg_mr(pair->b.pd, place, 8, ALL_ACCESS)));
+	}
+}
+
 static void on_demand_regions_follow_the_mappings(void **state)
 {
 	const int access = ALL_ACCESS | IBV_ACCESS_ON_DEMAND;
@@ -301,6 +347,8 @@ int main(void)
 		PAIR_TEST(registration_checks_what_pinning_would),
 		PAIR_TEST(an_iova_is_translated_for_every_access),
 		PAIR_TEST(reregistration_changes_range_rights_and_pd),
+		PAIR_TEST(adjacent_writes_each_complete_or_fail),
+		PAIR_TEST(writes_to_one_place_outlast_other_revocations),
 		PAIR_TEST(on_demand_regions_follow_the_mappings),
 		PAIR_TEST(device_memory_is_zero_based),
 		PAIR_TEST(a_type_1_window_moves_with_each_bind),

@@ -176,7 +176,8 @@ static void begin_life(int index)
 
 	snprintf(number, sizeof(number), "%d", index);
 	life->pid = spawn_on("h2", (char *[]){ "verbs_torture", number, NULL });
-	end.qp = qps[index] = end_new_qp(&end, IBV_QPT_RC);
+	end.qp = end_new_qp(&end, IBV_QPT_RC);
+	qps[index] = end.qp;
 	AWAIT(life->phase == 1);
 	end.attr.path_mtu = IBV_MTU_1024;
 	end_connect(&end, &life->sender, IBV_QPS_RTS);

@@ -169,7 +169,7 @@ void engine_settle(void)
 	struct qp *qp;
 
 	network_drain();
-	stage_land();
+	memory_settle();
 	while ((qp = g_queue_peek_head(&touched))) {
 		dequeue(&touched, &qp->touched);
 		bring_up_to_date(qp);

@@ -65,6 +65,10 @@ int verb_give_handle(struct verb *verb)
 	handle_count++;
 	g_hash_table_insert(verb->owner->handles, poster, handle);
 	g_hash_table_add(poster->reaches, verb->owner);
+	/* A poster that has asked in vain asks again only when its gate changes. */
+	if (poster->missed_handle)
+		adapter_close_gates();
+	poster->missed_handle = false;
 	return 0;
 }
 
@@ -73,6 +77,7 @@ int verb_get_handle(struct verb *verb)
 	struct adapter_client *target = client_by_id(verb->request.peer);
 	struct handle *handle = target ? find(target, verb->owner) : NULL;
 
+	verb->owner->missed_handle |= !handle;
 	if (!handle)
 		return -ENOENT;
 	handle->fetched = true;

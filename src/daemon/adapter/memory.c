@@ -1,6 +1,7 @@
 #include "daemon/adapter/memory.h"
 
 #include <errno.h>
+#include <sys/uio.h>
 
 #include "daemon/adapter/check.h"
 #include "ipc/maps.h"
@@ -15,12 +16,57 @@ int memory_fault(struct qp *qp, struct adapter_client *owner)
 	return -EFAULT;
 }
 
+/* The pages of an on-demand region that were last looked up. It holds until the engine settles. */
+static struct {
+	const struct client *client;
+	uint64_t start;
+	uint64_t end;
+	bool write;
+} known;
+
+void memory_settle(void)
+{
+	stage_land();
+	known.client = NULL;
+}
+
 /* Nobody has checked the pages of an on-demand region, and the handle ignores their protection. */
 static bool pages_allow(const struct client *client, uint64_t address, const struct memory_ref *ref)
 {
-	g_autofree char *path = g_strdup_printf("/proc/%d/maps", client->pid);
+	bool write = ref->access & ~IBV_ACCESS_REMOTE_READ;
+	uint64_t end = address + ref->length;
 
-	return maps_allow(path, address, ref->length, ref->access & ~IBV_ACCESS_REMOTE_READ);
+	if (known.client != client || known.write != write || address < known.start ||
+	    end > known.end) {
+		g_autofree char *path = g_strdup_printf("/proc/%d/maps", client->pid);
+
+		known.client = client;
+		known.write = write;
+		known.start = address;
+		known.end = maps_reach(path, address, end, write);
+	}
+	return end <= known.end;
+}
+
+/*
+ * This call copies once where the handle copies twice, but the kernel may forbid it, and it goes by
+ * pid. The process's mutex is marked before it dies or calls exec, so if that is still held
+ * afterwards, the bytes were its own.
+ */
+static bool read_directly(struct adapter_client *owner, uint64_t address, void *to, size_t length)
+{
+	enum {
+		WORTH_IT = 8192
+	};
+	struct iovec local = { to, length };
+	struct iovec remote = { (void *)address, length };
+	ssize_t copied;
+
+	if (length < WORTH_IT || owner->handle_only)
+		return false;
+	copied = process_vm_readv(owner->client->pid, &local, 1, &remote, 1, 0);
+	owner->handle_only = copied < 0 && errno != EFAULT;
+	return copied == (ssize_t)length && (robust_word(&owner->page->alive) & FUTEX_TID_MASK);
 }
 
 static int locate(struct qp *qp, const struct memory_ref *ref, uint64_t *address)
@@ -62,7 +108,8 @@ int memory_read(struct transport *transport, const struct memory_ref *ref, void 
 	if (ref->remote)
 		placement_finish(qp);
 	error = locate(qp, ref, &address);
-	if (!error && client_read_memory(qp_owner(qp)->client, address, to, ref->length))
+	if (!error && !read_directly(qp_owner(qp), address, to, ref->length) &&
+	    client_read_memory(qp_owner(qp)->client, address, to, ref->length))
 		error = memory_fault(qp, qp_owner(qp));
 	return error;
 }

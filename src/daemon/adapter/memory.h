@@ -10,6 +10,8 @@ int memory_read(struct transport *transport, const struct memory_ref *ref, void 
 int memory_write(struct transport *transport, const struct memory_ref *ref, const void *from);
 int memory_atomic(struct transport *transport, const struct memory_ref *ref,
 		  const uint64_t *compare, uint64_t swap_add, uint64_t *original);
+/* The engine has settled: lands what is staged, and forgets what it knew of mappings. */
+void memory_settle(void);
 /* A copy through the process's handle has failed. Returns -EFAULT. */
 int memory_fault(struct qp *qp, struct adapter_client *owner);
 

@@ -62,6 +62,8 @@ struct adapter_client {
 		*handles; /* on this process's memory, by the id of the process that may use each */
 	GHashTable *reaches; /* the set of processes that hold a handle for this one to use */
 	struct process_checks *checks; /* NULL without --check */
+	bool missed_handle;	       /* it has asked for one that had not been given */
+	bool handle_only;	       /* process_vm_readv() is forbidden */
 	bool dying;		       /* its memory has gone, and the news is on its way */
 	uint64_t marked_time;	       /* when its `alive` mutex was first seen marked, or 0 */
 };

@@ -33,7 +33,8 @@ static bool range_allows(uint64_t address, uint64_t length, bool write, bool pop
 	if (populate && !madvise((void *)start, address + length - start,
 				 write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
 		return true;
-	return maps_allow("/proc/thread-self/maps", address, length, write);
+	return maps_reach("/proc/thread-self/maps", address, address + length, write) >=
+	       address + length;
 }
 
 /* What pinning the pages would find. The daemon checks the rest. */

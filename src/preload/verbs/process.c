@@ -40,7 +40,7 @@ int call_daemon(struct process *process, struct call *call)
 	if (call->give)
 		message_add_fd(&message, *call->give);
 	status = session_call(process->session, &message);
-	if (status >= 0) {
+	if (message.length == sizeof(call->reply)) {
 		memcpy(&call->reply, message.body, sizeof(call->reply));
 		call->fd = message_take_fd(&message, 0);
 	}
@@ -52,6 +52,8 @@ int call_create(struct process *process, struct call *call, struct object *objec
 {
 	int error = call_daemon(process, call);
 
+	if (error == EMFILE && call->reply.handle)
+		object_destroy(&(struct object){ process, call->reply.handle }, 0);
 	if (!error)
 		*object = (struct object){ process, call->reply.handle };
 	return error;

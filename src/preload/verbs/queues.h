@@ -80,6 +80,7 @@ struct qp {
 	uint32_t ops;
 	_Atomic uint32_t qkey;
 	uint64_t sulk_until;
+	uint32_t merged;  /* requests to come whose bytes shortcut_merge() has placed */
 	uint32_t hurried; /* posts left that do not wait for the send queue to drain */
 	struct cq_producer completions;
 	struct route *routes;

@@ -47,6 +47,7 @@ static struct peer *peer_get(struct process *process, const struct route_info *i
 	if (!fresh)
 		return peer;
 	fresh->id = info->peer;
+	fresh->position = POSITION_UNKNOWN;
 	fresh->page = mapping_get(process, info->peer_page);
 	fresh->keys = mapping_get(process, (struct shm_ref){ info->keys });
 	fresh->locks = mapping_get(process, (struct shm_ref){ info->locks });

@@ -3,6 +3,8 @@
 
 #include "preload/verbs/queues.h"
 
+#define POSITION_UNKNOWN UINT64_MAX
+
 /* A process that our QPs send to, which may be this one. */
 struct peer {
 	LIST_ENTRY(peer) link;
@@ -14,6 +16,8 @@ struct peer {
 
 	pthread_mutex_t lock; /* held for one seek and one call on the handle */
 	struct private_fd handle;
+	uint64_t position; /* where we left it; the daemon may have poisoned it since */
+	uint64_t last_write;
 };
 
 struct route {

@@ -146,6 +146,13 @@ void send_conclude(struct qp *qp, bool queued, uintptr_t site)
 		channel_wake_orphan(cq_of(qp->ibv.send_cq));
 }
 
+static inline bool continues(const struct ibv_send_wr *wr, const struct ibv_send_wr *next)
+{
+	return wr->opcode == IBV_WR_RDMA_WRITE && next->opcode == IBV_WR_RDMA_WRITE &&
+	       wr->num_sge == 1 &&
+	       next->wr.rdma.remote_addr == wr->wr.rdma.remote_addr + wr->sg_list->length;
+}
+
 static int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
 	struct qp *qp = qp_of(ibv);
@@ -155,8 +162,12 @@ static int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send
 
 	if (!error) {
 		pthread_mutex_lock(&qp->send_lock);
-		for (; wr && !(error = build(qp, &wqe, wr, CALL_SITE)); wr = wr->next)
+		for (; wr && !(error = build(qp, &wqe, wr, CALL_SITE)); wr = wr->next) {
+			if (wr->next && !queued && !qp->merged && continues(wr, wr->next))
+				shortcut_merge(qp, &wqe, wr, send_room(qp));
 			queued = send_submit(qp, &wqe, queued);
+		}
+		qp->merged = 0;
 		pthread_mutex_unlock(&qp->send_lock);
 		send_conclude(qp, queued, CALL_SITE);
 	}

@@ -1,5 +1,7 @@
 #include "preload/verbs/shortcut.h"
 
+#include <string.h>
+
 #include "preload/verbs/patience.h"
 #include "proto/psn.h"
 
@@ -56,7 +58,9 @@ static enum outcome reach_memory(struct attempt *attempt, const struct wr_info *
 	if (!attempt->placed) {
 		if (immediate && !shortcut_has_receive(route))
 			return OUTCOME_WAIT;
-		if (attempt->length && !shortcut_transfer(attempt, remote, 0))
+		if (attempt->length &&
+		    !(info->traits & WR_READS ? shortcut_read(attempt, &remote)
+					      : shortcut_write(attempt, &remote, 0)))
 			return OUTCOME_GIVE_UP;
 		attempt->placed = true;
 	}
@@ -168,6 +172,56 @@ static inline void count(const struct attempt *attempt, unsigned int traits)
 	tally_add(&tally->bytes, attempt->length);
 }
 
+/* Appends a request's bytes, if it is a WRITE that goes on where `merged` ends. */
+static bool append(const struct qp *qp, struct send_wqe *merged, const struct ibv_send_wr *wr)
+{
+	const struct ibv_sge *sge = wr->sg_list;
+	struct key_grant grant = { 0 };
+
+	if (wr->opcode != IBV_WR_RDMA_WRITE || wr->num_sge != 1 ||
+	    wr->wr.rdma.rkey != merged->remote.rkey ||
+	    wr->wr.rdma.remote_addr != merged->remote.address + merged->inline_length ||
+	    sge->length > sizeof(merged->data) - merged->inline_length)
+		return false;
+	if (wr->send_flags & IBV_SEND_INLINE
+		    ? sge->length > qp->rings.shape.max_inline
+		    : key_check(qp->queues.object.process->keys,
+				&(struct key_access){ sge->lkey, qp->queues.pd, 0, 0, sge->addr,
+						      sge->length },
+				&grant) ||
+			      (grant.flags & IBV_ACCESS_ON_DEMAND))
+		return false;
+	memcpy(merged->data + merged->inline_length, (void *)key_translate(&grant, sge->addr),
+	       sge->length);
+	merged->inline_length += sge->length;
+	return true;
+}
+
+void shortcut_merge(struct qp *qp, const struct send_wqe *first, const struct ibv_send_wr *list,
+		    uint32_t room)
+{
+	struct attempt attempt = { .qp = qp, .count = 1 };
+	struct send_wqe merged;
+	uint32_t count = 0;
+
+	if (qp->ibv.qp_type == IBV_QPT_UD ||
+	    (process_alert(qp->queues.object.process) & ALERT_DEAD))
+		return;
+	attempt.route = route_find(qp, first);
+	if (!attempt.route || !shortcut_may_merge(attempt.route, first->remote.rkey) ||
+	    qp->rings.shared->consumed != qp->produced)
+		return;
+	memcpy(&merged, first, SEND_WQE_HEADER);
+	merged.inline_length = 0;
+	for (; list && count < room && append(qp, &merged, list); list = list->next)
+		count++;
+	attempt.wqe = &merged;
+	attempt.length = merged.inline_length;
+	attempt.buffers[0] = (struct iovec){ merged.data, merged.inline_length };
+	if (count > 1 && try_once(&attempt, wr_info(IBV_WR_RDMA_WRITE)) == OUTCOME_DONE)
+		qp->merged = count;
+}
+
 bool shortcut_post(struct qp *qp, struct send_wqe *wqe)
 {
 	const struct wr_info *info = wr_info(wqe->opcode);
@@ -182,7 +236,9 @@ bool shortcut_post(struct qp *qp, struct send_wqe *wqe)
 	attempt.wqe = wqe;
 	attempt.length = length;
 	attempt.count = attempt.ring_full = 0;
-	attempt.on_demand = attempt.placed = attempt.owed = false;
+	attempt.on_demand = attempt.owed = false;
+	attempt.placed = qp->merged;
+	qp->merged -= attempt.placed;
 	attempt.route = route_find(qp, wqe);
 	if (!attempt.route ||
 	    wr_check(qp->ibv.qp_type, wqe->opcode, length, attempt.route->info.mtu) ||

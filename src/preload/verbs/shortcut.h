@@ -15,6 +15,14 @@
  */
 bool shortcut_post(struct qp *qp, struct send_wqe *wqe);
 
+/*
+ * If a list begins with small WRITEs that continue one another in a region with relaxed ordering,
+ * copies their bytes with one call. `first` is the WQE of its head. The next shortcut_post() calls,
+ * at most `room` of them, then have nothing left to copy.
+ */
+void shortcut_merge(struct qp *qp, const struct send_wqe *first, const struct ibv_send_wr *list,
+		    uint32_t room);
+
 /* A request on its way, for the files that move its bytes. */
 struct attempt {
 	struct qp *qp;
@@ -37,8 +45,11 @@ enum outcome {
 
 /* shortcut_memory.c */
 
-/* Copies between the buffers, from `offset` on, and the peer's memory. */
-bool shortcut_transfer(struct attempt *attempt, struct key_access remote, uint32_t offset);
+bool shortcut_read(struct attempt *attempt, const struct key_access *remote);
+/* Copies from the buffers, from `offset` on. */
+bool shortcut_write(struct attempt *attempt, const struct key_access *remote, uint32_t offset);
+/* Whether WRITEs to a region may land in any order. */
+bool shortcut_may_merge(const struct route *route, uint32_t rkey);
 enum outcome shortcut_atomic(struct attempt *attempt, const struct key_access *remote);
 
 /* shortcut_deliver.c */

@@ -42,7 +42,7 @@ static enum outcome place_by_handle(struct attempt *attempt)
 			0,	   sge->addr,	   MIN(sge->length, attempt->length - offset)
 		};
 
-		if (remote.length && !shortcut_transfer(attempt, remote, offset))
+		if (remote.length && !shortcut_write(attempt, &remote, offset))
 			return OUTCOME_GIVE_UP;
 		offset += remote.length;
 	}

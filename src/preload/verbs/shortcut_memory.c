@@ -1,6 +1,7 @@
 /*
- * The shortcut's way into a peer's memory: its handle. We seek, then check, then copy. The daemon
- * revokes and then moves the position, which waits out a copy in progress and fails a later one.
+ * The shortcut's way into a peer's memory: its handle. To write we seek, then check, then copy. The
+ * daemon revokes and then moves the position, which waits out a copy in progress and fails a later
+ * one, however long ago the seek was. A read changes nothing there, so it is checked afterwards.
  * The calls go by syscall(), as libc's are hooked and are cancellation points.
  */
 #include <string.h>
@@ -13,6 +14,7 @@
 enum {
 	MAX_COPY = 1 << 20, /* the daemon may have to wait for one */
 	MAX_POISONINGS = 4, /* those meant for other requests fail ours too */
+	MAX_PIECES = LIMIT_SGE + sizeof(uint64_t),
 };
 
 /* False if the access is not allowed, or is one for the daemon to check. */
@@ -27,14 +29,32 @@ static bool locate(const struct route *route, const struct key_access *remote, u
 	return !(grant.flags & IBV_ACCESS_ON_DEMAND);
 }
 
-/* With the peer's lock held. The next call on the handle is allowed if this returns true. */
-static bool seek(const struct route *route, const struct key_access *remote, uint64_t address,
-		 uint64_t offset)
+static bool still_allowed(const struct route *route, const struct key_access *remote,
+			  uint64_t address)
 {
 	uint64_t again;
 
-	return syscall(SYS_lseek, route->peer->handle.fd, address + offset, SEEK_SET) >= 0 &&
-	       route_is_open(route) && locate(route, remote, &again) && again == address;
+	return route_is_open(route) && locate(route, remote, &again) && again == address;
+}
+
+/* With the peer's lock held, as for the next. */
+static void seek(struct peer *peer, uint64_t position)
+{
+	if (peer->position != position)
+		peer->position = syscall(SYS_lseek, peer->handle.fd, position, SEEK_SET);
+}
+
+static bool write_pieces(struct peer *peer, uint64_t position, const struct iovec *pieces,
+			 unsigned int count, size_t length)
+{
+	long written;
+
+	if (peer->position != position)
+		return false;
+	written = count == 1 ? syscall(SYS_write, peer->handle.fd, pieces->iov_base, length)
+			     : syscall(SYS_writev, peer->handle.fd, pieces, count);
+	peer->position = written == (long)length ? position + length : POSITION_UNKNOWN;
+	return written == (long)length;
 }
 
 /* Appends the pieces of the buffers that make up `length` bytes from `offset`. */
@@ -56,47 +76,80 @@ static unsigned int slice(const struct attempt *attempt, size_t offset, size_t l
 	return count;
 }
 
-static long copy(int handle, bool reads, const struct iovec *pieces, unsigned int count)
-{
-	if (count == 1)
-		return syscall(reads ? SYS_read : SYS_write, handle, pieces->iov_base,
-			       pieces->iov_len);
-	return syscall(reads ? SYS_readv : SYS_writev, handle, pieces, count);
-}
-
-bool shortcut_transfer(struct attempt *attempt, struct key_access remote, uint32_t offset)
+bool shortcut_read(struct attempt *attempt, const struct key_access *remote)
 {
 	struct route *route = attempt->route;
-	bool reads = remote.rights == IBV_ACCESS_REMOTE_READ;
+	uint64_t address;
+
+	if (!route_has_handle(attempt->qp, route) || !locate(route, remote, &address))
+		return false;
+	for (uint64_t done = 0; done < remote->length; done += MAX_COPY) {
+		struct iovec pieces[MAX_PIECES];
+		size_t length = MIN(remote->length - done, MAX_COPY);
+		unsigned int count = slice(attempt, done, length, pieces);
+		int handle = route->peer->handle.fd;
+
+		if ((count == 1 ? syscall(SYS_pread64, handle, pieces->iov_base, length,
+					  address + done)
+				: syscall(SYS_preadv, handle, pieces, count, address + done, 0)) !=
+			    (long)length ||
+		    !still_allowed(route, remote, address))
+			return false;
+	}
+	return true;
+}
+
+/* A word that is written again and again is a flag that someone waits for: seek ahead of need. */
+static void anticipate(struct peer *peer, uint64_t position)
+{
+	if (peer->last_write == position)
+		seek(peer, position);
+	peer->last_write = position;
+}
+
+bool shortcut_write(struct attempt *attempt, const struct key_access *remote, uint32_t offset)
+{
+	struct route *route = attempt->route;
+	struct peer *peer = route->peer;
 	unsigned int failures = 0;
 	uint64_t done = 0;
 	uint64_t address;
 
-	if (!route_has_handle(attempt->qp, route) || !locate(route, &remote, &address))
+	if (!route_has_handle(attempt->qp, route) || !locate(route, remote, &address))
 		return false;
-	while (done < remote.length && failures < MAX_POISONINGS) {
-		struct iovec pieces[LIMIT_SGE + sizeof(uint64_t)];
-		size_t length = MIN(remote.length - done, MAX_COPY);
+	while (done < remote->length && failures < MAX_POISONINGS) {
+		struct iovec pieces[MAX_PIECES];
+		size_t length = MIN(remote->length - done, MAX_COPY);
 		size_t tail = 0;
 		unsigned int count;
 		bool allowed, copied;
 
 		/* Programs poll on a WRITE's last bytes, so its last word is a piece of its own. */
-		if (remote.rights == IBV_ACCESS_REMOTE_WRITE && done + length == remote.length)
-			tail = MIN(length, (address + remote.length - 1) % 8 + 1);
+		if (remote->rights == IBV_ACCESS_REMOTE_WRITE && done + length == remote->length)
+			tail = MIN(length, (address + remote->length - 1) % 8 + 1);
 		count = slice(attempt, offset + done, length - tail, pieces);
 		count += slice(attempt, offset + done + length - tail, tail, pieces + count);
-		pthread_mutex_lock(&route->peer->lock);
-		allowed = seek(route, &remote, address, done);
-		copied = allowed &&
-			 copy(route->peer->handle.fd, reads, pieces, count) == (long)length;
-		pthread_mutex_unlock(&route->peer->lock);
+		pthread_mutex_lock(&peer->lock);
+		seek(peer, address + done);
+		allowed = still_allowed(route, remote, address);
+		copied = allowed && write_pieces(peer, address + done, pieces, count, length);
+		if (copied && attempt->wqe->opcode == IBV_WR_RDMA_WRITE)
+			anticipate(peer, address + done);
+		pthread_mutex_unlock(&peer->lock);
 		if (!allowed)
 			return false;
 		done += copied ? length : 0;
 		failures = copied ? 0 : failures + 1;
 	}
-	return done == remote.length;
+	return done == remote->length;
+}
+
+bool shortcut_may_merge(const struct route *route, uint32_t rkey)
+{
+	struct key_grant grant;
+
+	return key_load(route->peer->keys, rkey, &grant) &&
+	       (grant.flags & IBV_ACCESS_RELAXED_ORDERING);
 }
 
 /* The write is the commit. One that fails has changed nothing, so the engine may start anew. */
@@ -106,17 +159,19 @@ static bool apply(const struct attempt *attempt, const struct key_access *remote
 	const struct route *route = attempt->route;
 	const struct send_wqe *wqe = attempt->wqe;
 	bool adds = wqe->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
-	int handle = route->peer->handle.fd;
 	uint64_t value;
 
-	if (syscall(SYS_pread64, handle, original, sizeof(*original), address) !=
-		    sizeof(*original) ||
-	    !seek(route, remote, address, 0) || *lock != attempt->qp->poster)
+	if (syscall(SYS_pread64, route->peer->handle.fd, original, sizeof(value), address) !=
+	    sizeof(value))
+		return false;
+	seek(route->peer, address);
+	if (!still_allowed(route, remote, address) || *lock != attempt->qp->poster)
 		return false;
 	if (!adds && *original != wqe->remote.compare_add)
 		return true;
 	value = adds ? *original + wqe->remote.compare_add : wqe->remote.swap;
-	return syscall(SYS_write, handle, &value, sizeof(value)) == sizeof(value);
+	return write_pieces(route->peer, address, &(struct iovec){ &value, sizeof(value) }, 1,
+			    sizeof(value));
 }
 
 enum outcome shortcut_atomic(struct attempt *attempt, const struct key_access *remote)
