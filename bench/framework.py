@@ -1,11 +1,13 @@
 """What a benchmark is made of. Each bench/rows_*.py has a list, ROWS, of the Row defined here."""
 
 import os
+import random
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,9 +43,12 @@ def program(name: str) -> str:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """Below the ephemeral range, where no outgoing connection can take it first."""
+    while True:
+        port = random.randrange(10000, 20000)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def pinned(side: int, command: Command) -> Command:
@@ -71,12 +76,14 @@ def serving(command: Command, port: int,
             listens: Callable[[int], bool] = is_listening) -> Iterator[None]:
     """Runs a server, pinned, from when it listens on the TCP port until the block ends."""
     words = [str(word) for word in pinned(0, command)]
-    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    with (tempfile.TemporaryFile("w+") as log,
+          subprocess.Popen(words, stdout=log, stderr=log) as server):
         try:
             deadline = time.monotonic() + TIMEOUT
             while not listens(port):
                 if server.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"{' '.join(words)} did not listen")
+                    log.seek(0)
+                    raise RuntimeError(f"{' '.join(words)} did not listen:\n{log.read()}")
                 time.sleep(0.005)
             yield
         finally:

@@ -22,7 +22,7 @@ def idle_cpu() -> float:
     with fabric() as net:
         daemon = json.loads(run([WEFT, "status", "--json", "--fabric", net.name]))["pid"]
         used = []
-        for pause in [0.1, 1]:
+        for pause in [1.1, 1]:
             time.sleep(pause)
             used.append(int(Path(f"/proc/{daemon}/schedstat").read_text().split()[0]))
     return (used[1] - used[0]) / 1e7
