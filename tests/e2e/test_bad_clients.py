@@ -157,7 +157,8 @@ def test_builds_that_differ_refuse_each_other(sandbox, ib):
     other = version[:-3] + b"xyz"
     library = (sandbox.build / "lib/weft/libweft-preload.so").read_bytes()
     sandbox.write("other.so", library.replace(version, other))
-    result = ib.run("h1", "env", "LD_PRELOAD=./other.so", "ibv_devinfo", status=None)
+    preload = sandbox.environment.get("LD_PRELOAD", "") + ":./other.so"
+    result = ib.run("h1", "env", f"LD_PRELOAD={preload}", "ibv_devinfo", status=None)
     assert result.status and re.search(
         f"this is weft {re.escape(other.decode())}, but the fabric's daemon is weft "
         f"{re.escape(version.decode())}", result.errors)

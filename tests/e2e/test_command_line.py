@@ -80,10 +80,11 @@ def test_runs_nest(sandbox):
 
 
 def test_the_users_own_preload_and_sanitizer_options_are_kept(sandbox):
-    own = {"LD_PRELOAD": "libm.so.6", "ASAN_OPTIONS": "verify_asan_link_order=0:x=1"}
+    own = {"LD_PRELOAD": sandbox.environment.get("LD_PRELOAD", "") + ":libm.so.6",
+           "ASAN_OPTIONS": "detect_leaks=0"}
     result = sandbox.run(*RUN, "printenv", *own, env=own)
     preload, options = result.output.split()
-    assert "libm.so.6" in preload.split(":") and options.endswith(":x=1")
+    assert "libm.so.6" in preload.split(":") and options.endswith(":detect_leaks=0")
 
 
 @pytest.mark.parametrize("arguments, status, words", [
