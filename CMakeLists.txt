@@ -22,6 +22,8 @@ if(WEFT_SANITIZE)
 	add_compile_options(-fsanitize=${WEFT_SANITIZE} -fno-sanitize-recover=all
 		-fno-omit-frame-pointer)
 	add_link_options(-fsanitize=${WEFT_SANITIZE})
+	# Our fences order memory between processes, which ThreadSanitizer does not see anyway.
+	add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
 endif()
 
 find_package(PkgConfig REQUIRED)

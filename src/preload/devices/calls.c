@@ -93,7 +93,8 @@ static int ask(struct message *message, const struct device_request *request, co
 	return session_call(session, message);
 }
 
-static int call_until_done(int fd, enum device_operation operation, const void *address, size_t length)
+static int call_until_done(int fd, enum device_operation operation, const void *address,
+			   size_t length)
 {
 	struct device_request request = { operation, -1, (uintptr_t)address, length };
 	bool with_data = operation == DEVICE_WRITE && address && length <= DEVICE_MAX_INLINE;
