@@ -2,10 +2,16 @@
 
 import pytest
 
+from harness import SANITIZED
 
-@pytest.mark.parametrize("case", ["readiness", "interruption", "restart", "cancellation",
-                                  "many-waiters", "migration", "duplication", "reuse", "fork",
-                                  "exec"])
+NATIVE_SIGNALS = pytest.mark.skipif("thread" in SANITIZED,
+                                    reason="ThreadSanitizer holds signals back from blocked calls")
+
+
+@pytest.mark.parametrize("case", ["readiness", "interruption", "many-waiters", "migration",
+                                  "duplication", "reuse", "fork", "exec",
+                                  pytest.param("restart", marks=NATIVE_SIGNALS),
+                                  pytest.param("cancellation", marks=NATIVE_SIGNALS)])
 def test_descriptor(ib, case):
     assert ib.run("h1", "device_files", case).output.endswith("passed\n")
 

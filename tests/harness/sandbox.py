@@ -32,12 +32,13 @@ def copy_build(destination):
 
 
 @cache
-def sanitizer_environment():
+def sanitizer_environment(build):
     """A sanitized library needs its runtime loaded first, in stock programs too. Those leak."""
     if not SANITIZED:
         return {}
     needed = subprocess.check_output(["ldd", BUILD / "bin/weft"], text=True)
-    return {"LD_PRELOAD": ":".join(re.findall(r"=> (\S*lib[at]san\S*)", needed)),
+    runtime = re.findall(r"=> (\S*lib[at]san\S*)", needed)
+    return {"LD_PRELOAD": ":".join([*runtime, f"{build}/tests/harness/libstart-sanitizer.so"]),
             "ASAN_OPTIONS": "detect_leaks=0",
             "UBSAN_OPTIONS": "print_stacktrace=1",
             "TSAN_OPTIONS": "ignore_noninstrumented_modules=1:report_thread_leaks=0"}
@@ -72,7 +73,7 @@ class Sandbox:
             "LANG": "C.UTF-8",
             "WEFT_RUNTIME_DIR": str(self.runtime),
             "WEFT_DAEMON_LOG": str(self.daemon_log),
-        } | sanitizer_environment()
+        } | sanitizer_environment(build)
 
     def give(self, path):
         """Makes a file the sandbox user's."""
