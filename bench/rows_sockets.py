@@ -44,9 +44,12 @@ def sockperf(port: int) -> tuple[Command, Command]:
             ["sockperf", "ping-pong", *where, "-t", 1, "--mps", 2_000_000])
 
 
-def redis(port: int) -> tuple[Command, Command]:
-    return (["redis-server", "--bind", SERVER, "--port", port, "--protected-mode", "no"],
-            ["redis-benchmark", "-h", SERVER, "-p", port, "-c", 1, "-n", 50_000, "-t", "get", "-q"])
+def redis(options: str) -> Pair:
+    def pair(port: int) -> tuple[Command, Command]:
+        return (["redis-server", "--bind", SERVER, "--port", port, "--protected-mode", "no"],
+                ["redis-benchmark", "-h", SERVER, "-p", port, "-t", "get", "-q", *options.split()])
+
+    return pair
 
 
 def iperf3(port: int) -> tuple[Command, Command]:
@@ -99,10 +102,13 @@ def beside_rsockets(name: str, options: str, column: int, unit: str) -> Row:
                probe(f"rsockets, {name}", over_rsockets, rstream(options), read))
 
 
+RATE = figure(r"([\d.]+) requests per second")
+
 ROWS = [
     beside_tcp("sockperf ping-pong", sockperf, figure(r"Latency is ([\d.]+)"), "us", at_most=0.2),
-    beside_tcp("redis-benchmark -c 1", redis, figure(r"([\d.]+) requests per second"),
-               "requests/s", at_least=2),
+    beside_tcp("redis-benchmark -c 1", redis("-c 1 -n 50000"), RATE, "requests/s", at_least=2),
+    beside_tcp("redis-benchmark -c 50", redis("-c 50 -n 200000"), RATE, "requests/s"),
+    beside_tcp("redis-benchmark, a connection each", redis("-c 1 -k 0 -n 500"), RATE, "requests/s"),
     beside_tcp("iperf3", iperf3, throughput, "Gb/s", at_least=1),
     # None of those three runs under Debian's librspreload, so rsockets' own benchmark stands in.
     beside_rsockets("rstream, 64 B ping-pong", "-S 64 -C 1 -I 100000", -1, "us"),

@@ -13,7 +13,7 @@
 /* Longer than a peer takes to wake up, so that two which have both slept find back to spinning. */
 #define SPIN_TIME (100 * MICROSECONDS)
 #define SPIN_SLICE (3 * MICROSECONDS)
-/* A yield that takes this long has met a busy core, where a sleeper is served sooner. */
+/* Yields that keep taking this long mean a busy core, where a sleeper is served sooner. */
 #define CROWDED_YIELD (1 * MILLISECONDS)
 #define CROWDED_REST (20 * MILLISECONDS)
 
@@ -63,13 +63,20 @@ void wait_poll(void)
 
 static void give_way(void)
 {
+	static uint64_t last_slow_yield;
 	uint64_t start = now();
 
 	process_unlock();
 	sched_yield();
 	process_lock();
-	if (now() - start > CROWDED_YIELD)
-		crowded_until = now() + CROWDED_REST;
+
+	uint64_t end = now();
+
+	if (end - start < CROWDED_YIELD)
+		return;
+	if (start < last_slow_yield + CROWDED_YIELD)
+		crowded_until = end + CROWDED_REST;
+	last_slow_yield = end;
 }
 
 bool wait_spin(struct wait *wait)
@@ -137,7 +144,8 @@ void waiter_interrupted(void)
 
 static void end_thread(void *waiter)
 {
-	struct call call;
+	/* Not on the stack, which AddressSanitizer leaves poisoned after a cancellation. */
+	static __thread struct call call;
 
 	call_begin(&call);
 	private_close(self.bell);

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -246,6 +247,9 @@ static int take_cm_event(struct weft_watch *watch)
 	struct host *host;
 	int error;
 
+	/* Far cheaper than asking rdma_cm, and most ticks find nothing. */
+	if (!poll(&(struct pollfd){ watch->channel->fd, POLLIN }, 1, 0))
+		return 0;
 	if (rdma_get_cm_event(watch->channel, &event))
 		return errno == EAGAIN ? 0 : -errno;
 	host = ((struct probe *)event->id->context)->host;

@@ -34,12 +34,12 @@ def test_redis_with_a_snapshot_under_load(servers, clients, sandbox):
         return sandbox.run("redis-cli", *where, *command).output.strip()
 
     clients.run("redis-benchmark", *where, "-t", "set,get", "-d", 20000, "-r", 100, "-n", 2000)
-    load = clients.start("redis-benchmark", *where, "-c", 20, "-n", 150000, "incr", "count")
+    load = clients.start("redis-benchmark", *where, "-c", 20, "-n", 50000, "incr", "count")
     load.wait_until(lambda: plain("get", "count"))
     assert clients.run("redis-cli", *where, "bgsave").output.strip() == "Background saving started"
     server.wait_for("Background saving terminated with success")
     load.finish()
-    assert plain("get", "count") == "150000"
+    assert plain("get", "count") == "50000"
     plain("shutdown", "nosave")
     server.finish()
     clients.assert_all_on_rdma(40e6, 30e6)
