@@ -94,6 +94,14 @@ static bool write_host_table(GString *error)
 	return false;
 }
 
+static void stop_modules_and_subnet(void)
+{
+	for (; last_started; last_started = last_started->previous)
+		if (last_started->stop)
+			last_started->stop();
+	g_clear_pointer(&fabric.subnet, subnet_destroy);
+}
+
 bool fabric_create(const char *name, const char *directory, json_t *given, GString *error)
 {
 	fabric.name = g_intern_string(name);
@@ -105,8 +113,11 @@ bool fabric_create(const char *name, const char *directory, json_t *given, GStri
 		return false;
 	create_subnet(topology);
 	for (struct module *module = first_module; module; module = module->next) {
-		if (module->start && !module->start(error))
+		/* The loop turns once more, and must not call a module that has not started. */
+		if (module->start && !module->start(error)) {
+			stop_modules_and_subnet();
 			return false;
+		}
 		last_started = module;
 	}
 	return write_host_table(error);
@@ -125,8 +136,5 @@ void fabric_destroy(void)
 	requests_cancel();
 	devices_close();
 	clients_end();
-	for (struct module *module = last_started; module; module = module->previous)
-		if (module->stop)
-			module->stop();
-	g_clear_pointer(&fabric.subnet, subnet_destroy);
+	stop_modules_and_subnet();
 }

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from harness import ROOT, wait_until
+from harness import ROOT, SANITIZED, wait_until
 from harness.cm import Shell
 from harness.network import Machine, run_across, two_machines
 from harness.wire_programs import OUTCOMES, PROGRAMS, memory_operations, rping, rstream
@@ -183,7 +183,7 @@ def test_a_flood_takes_bounded_memory_and_starves_no_connection(sandbox, pair, k
     assert client.finish().output.count("success") == 2 + len(steps)
     server.finish()
     flood.finish()
-    assert resident_kib(a.fabric.pid) - before < 8192
+    assert resident_kib(a.fabric.pid) - before < 8192 or SANITIZED  # ASan keeps freed memory
     assert len(a.fabric.events()) < 500
     memory_operations(a, b, a.address)
 
@@ -260,6 +260,15 @@ def test_a_slow_interface_holds_back_a_sender_that_has_no_acks(sandbox, pair):
     command = ["ib_write_bw", "-c", "UC", "-x", 1, "-F", "-n", 400]
     run_across(a, b, command, [*command, a.address], 18515)
     assert dropped(b) == {}
+
+
+def test_explain(sandbox, pair):
+    a, b = pair
+    server = a.launch("remote_peer", "serve", a.address, weft=["--explain"])
+    server.wait_for("listening")
+    client = b.launch("remote_peer", "connect", a.address, "bad-rkey", weft=["--explain"]).finish()
+    assert "REM_ACCESS_ERR" in client.errors and a.address in client.errors
+    assert "QP_ACCESS_ERR" in server.finish().errors and "rkey" in server.errors
 
 
 def test_explain(sandbox, pair):

@@ -67,6 +67,7 @@ def test_fuzzer(fuzzers, name, tmp_path):
         (tmp_path / str(number)).write_bytes(seed)
     length = [f"-max_total_time={SECONDS}"] if SECONDS else ["-seed=1", f"-runs={RUNS[name]}"]
     result = subprocess.run([fuzzers / f"fuzz_{name}", *length, "-len_control=10", "-timeout=60",
+                             "-detect_leaks=0",  # not after each input; still at the end
                              f"-artifact_prefix={BUILD}/{name}-", tmp_path],
                             stderr=subprocess.PIPE, text=True, errors="replace")
     assert result.returncode == 0, result.stderr[-8000:]
