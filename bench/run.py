@@ -2,13 +2,26 @@
 
 import argparse
 import importlib
+import math
 import re
 import statistics
+import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from framework import Probe, Row
+
+
+def attempt(probe: Probe) -> float:
+    """One probe that fails does not cost the figures of all the others."""
+    try:
+        value = probe.measure()
+    except (RuntimeError, ValueError, LookupError, OSError, subprocess.SubprocessError) as error:
+        print(f"  {probe.name}: {error}", file=sys.stderr)
+        return math.nan
+    print(f"  {probe.name}: {value:.4g}", file=sys.stderr)
+    return value
 
 
 def medians(probes: Iterable[Probe], rounds: int) -> dict[Probe, float]:
@@ -17,16 +30,19 @@ def medians(probes: Iterable[Probe], rounds: int) -> dict[Probe, float]:
     for number in range(rounds):
         print(f"round {number + 1} of {rounds}", file=sys.stderr)
         for probe, values in samples.items():
-            values.append(probe.measure())
-    return {probe: statistics.median(values) for probe, values in samples.items()}
+            values.append(attempt(probe))
+    return {probe: math.nan if any(map(math.isnan, values)) else statistics.median(values)
+            for probe, values in samples.items()}
 
 
 def figure(value: float, unit: str) -> str:
+    if math.isnan(value):
+        return "FAILED"
     return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
 
 
 def cells(row: Row, results: dict[Probe, float]) -> list[str]:
-    judged = results[row.subject] / (results[row.peer] if row.peer else 1)
+    judged = results[row.subject] / ((results[row.peer] or math.nan) if row.peer else 1)
     unit = "x" if row.peer else f" {row.unit}"
     target = ""
     if row.at_most is not None:
@@ -46,18 +62,19 @@ def print_table(lines: list[list[str]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--rows", default="", help="only rows whose name matches this")
+    parser.add_argument("--rows", default="", help="only rows that match this, as 'FILE: NAME'")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     rows = [row for path in sorted(Path(__file__).parent.glob("rows_*.py"))
             for row in importlib.import_module(path.stem).ROWS
-            if re.search(arguments.rows, row.subject.name)]
+            if re.search(arguments.rows, f"{path.stem[len('rows_'):]}: {row.subject.name}")]
     if not rows or arguments.rounds < 1:
         parser.error("that leaves nothing to measure")
     results = medians((probe for row in rows for probe in [row.subject, row.peer] if probe),
                       arguments.rounds)
     print_table([["On weft", "Result", "Beside", "Result", "Ratio", "Target"],
                  *(cells(row, results) for row in rows)])
+    sys.exit(any(map(math.isnan, results.values())))
 
 
 if __name__ == "__main__":
