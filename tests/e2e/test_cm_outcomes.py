@@ -13,6 +13,7 @@ import pytest
 
 from harness.cm import PORT, Shell, establish
 
+LONG = os.environ.get("WEFT_TEST_LONG")
 UDP, IB = 0x111, 0x13F
 TOS, REUSEADDR, AFONLY, ACK_TIMEOUT = range(4)
 RTS, ERR = 3, 6
@@ -443,7 +444,16 @@ def test_ten_thousand_connections_with_1024_descriptors(each_link):
     assert each_link.host("h1")["connections"] == each_link.host("h2")["connections"] == []
 
 
-if os.environ.get("WEFT_TEST_LONG"):
+def test_commands_in_any_order_leave_the_daemon_sound(each_link, server, client):
+    result = each_link.run("h1", "cm_random", 1, 20000 * (50 if LONG else 1))
+    assert int(re.search(r"ESTABLISHED (\d+)", result.output)[1]) > 0
+    assert each_link.host("h1")["connections"] == []
+    server.listen()
+    active = client.resolve()
+    active.send_to(establish(active, server))
+
+
+if LONG:
     def test_requests_that_are_never_answered(each_link, client, connection):
         leaving, connecting = connection[0], client.resolve()
         asking = client.resolve(space=UDP)

@@ -4,6 +4,8 @@ import json
 import re
 from fnmatch import fnmatch
 
+import pytest
+
 from harness import ROOT
 
 
@@ -13,9 +15,10 @@ def documented_skips():
             for pattern in re.findall("`(.*?)`", row)]
 
 
-def test_rdma_core_suite(sandbox, path):
+@pytest.mark.parametrize("options", ["--link roce", "--link roce --no-shortcut", "--link ib"])
+def test_rdma_core_suite(sandbox, options):
     runner = sandbox.write("run.py", (ROOT / "tests/harness/rdma_core_suite.py").read_text())
-    fabric = sandbox.fabric("--link", "roce", *path)
+    fabric = sandbox.fabric(*options.split())
     output = fabric.run("h1", "/usr/bin/python3", runner, timeout=600).output
     results = [json.loads(line) for line in re.findall("^RESULT (.*)", output, re.M)]
     assert [result for result in results if result[1] not in ("pass", "skip")] == []
