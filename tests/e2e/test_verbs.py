@@ -8,7 +8,7 @@ import pytest
 
 from harness import BUILD
 
-LONG = int(os.environ.get("WEFT_TEST_SCALE", 1))
+LONG = int(os.environ.get("WEFT_TEST_SCALE", 1))  # more seeds and rounds
 
 # What only formats, converts or reads sysfs, and so needs no device.
 LEFT_TO_LIBIBVERBS = r"""ibv_\w+_str | ibv_copy_\w+ | ibv_rate_to_\w+ | \w+_to_ibv_rate |
@@ -59,6 +59,15 @@ def test_senders_may_stop_or_die_at_any_moment(fabric, queue):
 def test_a_program_that_scribbles_on_its_queues_harms_only_itself(each_path):
     each_path.run("h1", "verbs_scribble", 20 * LONG, timeout=60 * LONG)
     each_path.run_pair("ibv_rc_pingpong", "-c", "-n", 100)
+
+
+def test_packets_with_a_bad_icrc_end_in_a_timeout_that_the_responder_never_sees(each_path):
+    each_path.fault("lossy h1 corrupt=100%")
+    server, client = each_path.start_pair("ibv_rc_pingpong")
+    assert "transport retry counter exceeded" in client.finish(1).errors
+    assert [qp["state"] for qp in each_path.host("h1")["processes"][0]["qps"]] == ["RTS"]
+    assert each_path.counters("h1")["port_rcv_errors"] >= 8
+    assert server.status is None and not each_path.events(kind="async")
 
 
 @pytest.mark.parametrize("kind", ["uc", "ud", "srq", "xsrq"])
