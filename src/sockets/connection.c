@@ -11,7 +11,7 @@
 #include "sockets/wait.h"
 
 /* How long a server holds a connection up for a client that neither answers nor rejects. */
-#define DIAL_PATIENCE (1 * SECONDS)
+#define DIAL_PATIENCE MAX(1 * SECONDS, settings.timeout_ms * MILLISECONDS / 2)
 /* How long a client that has written stays ready for a dial; also the above, if RDMA is a must. */
 #define OFFER_PATIENCE (10 * SECONDS)
 /* How long such a client keeps its end of file from a server that may be plain. */
@@ -209,7 +209,8 @@ static void await_answer(struct connection *connection)
 	} else if (connection->closing && !stream->out.written) {
 		connection_stay_on_tcp(connection, "it was closed before the switch");
 	} else if (expired(connection, &connection->phase_deadline,
-			   settings.require_rdma ? OFFER_PATIENCE : DIAL_PATIENCE)) {
+			   settings.require_rdma ? MAX(OFFER_PATIENCE, DIAL_PATIENCE)
+						 : DIAL_PATIENCE)) {
 		if (!has_link_to(&connection->peer))
 			route_remember_failure(&connection->peer);
 		connection_stay_on_tcp(connection, "the client's host did not answer");

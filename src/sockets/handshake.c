@@ -304,6 +304,8 @@ union private_data {
 static void take_dialing_event(struct connection *connection, enum rdma_cm_event_type type,
 			       const union private_data *data)
 {
+	/* Our own work, such as opening the device, is not held against the client. */
+	connection->phase_deadline = 0;
 	if (type == RDMA_CM_EVENT_ADDR_RESOLVED) {
 		if (rdma_resolve_route(connection->id, RESOLVE_TIMEOUT_MS))
 			connection_stay_on_tcp(connection, no_route);

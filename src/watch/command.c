@@ -24,7 +24,7 @@ static const struct {
 	[WEFT_WATCH_SILENCE] = { "silence", "its kernel has not answered within the timeout" },
 	[WEFT_WATCH_NO_ROUTE] = { "no-route", "there is no route to it" },
 	[WEFT_WATCH_TRAP] = { "trap", "the subnet manager has lost its port (trap 65)" },
-	[WEFT_WATCH_NO_SA] = { "no-sa", "the subnet administrator does not answer" },
+	[WEFT_WATCH_NO_SA] = { "no-sa", "the subnet administrator gives no path to it" },
 };
 
 struct target {

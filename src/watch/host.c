@@ -44,10 +44,19 @@ void host_lost_port(struct host *host)
 	conclude(host, WEFT_WATCH_DOWN, WEFT_WATCH_TRAP);
 }
 
+/* Only there does a path cost a query. */
+static bool is_on_infiniband(struct host *host, const struct rdma_cm_id *id)
+{
+	struct ibv_port_attr port;
+
+	if (!host->link_layer && id->verbs && !ibv_query_port(id->verbs, id->port_num, &port))
+		host->link_layer = port.link_layer ?: IBV_LINK_LAYER_INFINIBAND;
+	return host->link_layer == IBV_LINK_LAYER_INFINIBAND;
+}
+
 void host_learn_path(struct host *host, const struct rdma_cm_id *id)
 {
-	/* Only InfiniBand has LIDs, and only there does a path cost a query. */
-	if (id->route.num_paths < 1 || !id->route.path_rec->dlid)
+	if (id->route.num_paths < 1 || !is_on_infiniband(host, id))
 		return;
 	host->has_path = true;
 	host->path = *id->route.path_rec;
@@ -102,7 +111,7 @@ static void answered(struct probe *probe)
 static void found_no_route(struct probe *probe)
 {
 	probe->host->unroutable = true;
-	probe->host->sa_silent = false;
+	probe->host->sa_failed = false;
 	end_probe(probe);
 }
 
@@ -118,14 +127,15 @@ void host_take_event(struct rdma_cm_event *event)
 		if (find_route(probe))
 			found_no_route(probe);
 	} else if (type == RDMA_CM_EVENT_ROUTE_RESOLVED) {
-		probe->awaits_path = probe->host->unroutable = probe->host->sa_silent = false;
+		probe->awaits_path = probe->host->unroutable = probe->host->sa_failed = false;
 		if (rdma_connect(probe->id, &nothing))
 			found_no_route(probe);
 	} else if (type == RDMA_CM_EVENT_ESTABLISHED ||
 		   (type == RDMA_CM_EVENT_UNREACHABLE && status > 0)) {
 		answered(probe);
-	} else if (type == RDMA_CM_EVENT_ROUTE_ERROR && status == -ETIMEDOUT) {
-		probe->host->sa_silent = true;
+	} else if (type == RDMA_CM_EVENT_ROUTE_ERROR && is_on_infiniband(probe->host, probe->id)) {
+		/* The port of a dead SA refuses a query just as a live SA does for a lost host. */
+		probe->host->sa_failed = true;
 		end_probe(probe);
 	} else if (type == RDMA_CM_EVENT_UNREACHABLE) {
 		end_probe(probe);
@@ -160,7 +170,7 @@ static void judge_silence(struct host *host)
 {
 	const struct probe *oldest = &host->probes[host->probes_sent % TICKS];
 
-	if (!host->has_path && (host->sa_silent || (oldest->id && oldest->awaits_path))) {
+	if (!host->has_path && (host->sa_failed || (oldest->id && oldest->awaits_path))) {
 		/* The host has not been asked at all, so its time starts again. */
 		host->unanswered = 0;
 		conclude(host, WEFT_WATCH_UNKNOWN, WEFT_WATCH_NO_SA);

@@ -38,7 +38,8 @@ struct host {
 	unsigned probes_sent;
 	unsigned unanswered; /* ticks since the last answer */
 	bool unroutable;     /* the latest probe to get that far found no way to the host */
-	bool sa_silent;
+	bool sa_failed;
+	uint8_t link_layer; /* 0 until known */
 
 	/* On InfiniBand: the path of the last answered probe, and our port for it. */
 	bool has_path;

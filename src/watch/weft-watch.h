@@ -39,7 +39,7 @@ enum weft_watch_cause {
 	WEFT_WATCH_SILENCE,    /* down: no probe was answered for the timeout */
 	WEFT_WATCH_NO_ROUTE,   /* down: no probe could be routed for the timeout */
 	WEFT_WATCH_TRAP,       /* down: the subnet manager lost its port */
-	WEFT_WATCH_NO_SA, /* unknown: the subnet administrator is silent and no path is known */
+	WEFT_WATCH_NO_SA,      /* unknown: the subnet administrator has never given a path */
 };
 
 struct weft_watch_event {

@@ -1,12 +1,14 @@
 """`weft watch` and libweft-watch."""
 
 import json
+import re
 import subprocess
 import time
 
 import pytest
 
 from harness import BUILD, ROOT, SANITIZED, wait_until
+from harness.subnet import OpenSM
 
 
 class Watcher:
@@ -122,3 +124,19 @@ def test_a_program_builds_with_pkg_config(ib, sandbox):
 def test_bad_command_lines(sandbox, arguments, status, complaint):
     errors = sandbox.run("weft", "watch", *arguments, status=status).errors
     assert complaint in errors and "\033" not in errors
+
+
+def test_with_opensm_and_after_it_has_died(sandbox):
+    fabric = sandbox.fabric("--sm", "none")
+    manager = OpenSM(fabric, "h4").wait_up()
+    patient = Watcher(fabric, "3600s", "h3").expect("h3", "up")
+    wait_until(lambda: re.search(r"trap_num\.+65", fabric.run("h4", "saquery", "IIR").output))
+    fabric.fault("link-down h3")
+    patient.expect("h3", "down", "trap")
+
+    early = Watcher(fabric, "300ms", "h2").expect("h2", "up")
+    manager.process.kill()
+    Watcher(fabric, "300ms", "h2").expect("h2", "unknown", "no-sa")
+    assert not early.news()
+    fabric.fault("crash h2")
+    early.expect("h2", "down", "silence")

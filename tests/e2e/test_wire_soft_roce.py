@@ -61,3 +61,23 @@ def test_the_watch_sees_the_kernel_up_and_then_frozen(sandbox, weft, guest):
         watcher.wait_for('"down"')
     finally:
         guest.thaw()
+
+
+def test_the_sockets_switch_runs_on_the_kernels_rdma(sandbox, weft, guest):
+    """Outside `weft run`, as on a real adapter; the other end is on weft."""
+    switch = ["weft", "sockets", "--require-rdma", "--timeout", "30s", "--"]
+    server = weft.launch(*switch, "socket_random", "serve", weft.ipv4, 1, 2, "owning")
+    port = server.wait_for(r"port (\d+)")[1]
+    guest.launch(*switch, "socket_random", port, weft.ipv4, 1, 2, "owning").finish()
+    server.finish()
+
+
+def test_the_watch_is_answered_by_a_real_kernel(weft, guest):
+    watcher = weft.launch("weft", "watch", "--timeout", "1s", guest.ipv4)
+    watcher.wait_for("is up")
+    guest.freeze()
+    try:
+        watcher.wait_for("is down")
+    finally:
+        guest.thaw()
+    watcher.wait_for("is down.*\n.*is up")
