@@ -1,5 +1,6 @@
 /* The side that connects: it sends the REQ, takes the REP and sends the RTU. */
 #include "cm/private.h"
+#include "ipc/limits.h"
 
 enum {
 	LID_UNKNOWN = 0xffff
@@ -126,8 +127,9 @@ void cm_handle_rep(const struct cm_input *in)
 	cm_move(id, CM_REP_RCVD);
 	cm_bind_peer(id, in, qpn);
 	id->sq_psn = rep->psn;
-	id->initiator_depth = rep->responder_resources;
-	id->responder_resources = rep->initiator_depth;
+	/* A larger adapter may offer more than was asked for, and than a QP here can be given. */
+	id->initiator_depth = MIN(rep->responder_resources, LIMIT_RD_ATOMIC);
+	id->responder_resources = MIN(rep->initiator_depth, LIMIT_RD_ATOMIC);
 	id->rnr_retry_count = rep->rnr_retry_count;
 	id->path_timeout = cm_ack_timeout(rep->ack_delay, id->path.packet_life_time);
 	cm_report(id, RDMA_CM_EVENT_CONNECT_RESPONSE, 0, rep);
