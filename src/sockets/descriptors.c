@@ -89,6 +89,10 @@ int private_adopt(int fd)
 		return -errno;
 	int copy = private_dup(fd);
 
+	if (copy < 0) {
+		descriptor_set(fd, KIND_PRIVATE, NULL);
+		return fd;
+	}
 	close(fd);
 	return copy;
 }

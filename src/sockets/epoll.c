@@ -174,9 +174,9 @@ static int hang_bell(struct epoll_set *set)
 
 	if (set->bell >= 0)
 		return 0;
-	set->bell = private_adopt(eventfd(0, EFD_NONBLOCK));
+	set->bell = private_adopt(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
 	if (set->bell < 0)
-		return -ENOMEM;
+		return -EMFILE;
 	if (!epoll_ctl(set->fd, EPOLL_CTL_ADD, set->bell, &event))
 		return 0;
 	error = -errno;
@@ -199,7 +199,7 @@ static int find_set(int epoll, struct epoll_set **set)
 	error = hang_bell(*set);
 	if (error && !known)
 		descriptor_release(epoll, true);
-	return error;
+	return known && error == -EMFILE ? 0 : error;
 }
 
 static struct epoll_item *find_item(struct epoll_set *set, struct connection *connection, int fd)
@@ -406,6 +406,7 @@ int epoll_gather(struct call *call, int epoll, struct epoll_event *events, int r
 			return count;
 		if (set->ready_count || (!LIST_EMPTY(&set->items) && wait_spin(&wait)))
 			continue;
+		wait.has_no_bell = !LIST_EMPTY(&set->items) && hang_bell(set);
 		count = wait_sleep_in_epoll(&wait, set, epoll, events, room, mask);
 		if (count < 0 || (count = drop_bell(events, count)))
 			return count;

@@ -196,8 +196,8 @@ static int start(void)
 
 	if (service.epoll >= 0)
 		return 0;
-	service.epoll = private_adopt(epoll_create1(0));
-	service.bell = private_adopt(eventfd(0, EFD_NONBLOCK));
+	service.epoll = private_adopt(epoll_create1(EPOLL_CLOEXEC));
+	service.bell = private_adopt(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
 	error = MIN(MIN(service.epoll, service.bell), 0) ?: add(service.bell, SOURCE_BELL, EPOLLIN);
 	if (!error)
 		error = -pthread_create(&thread, NULL, serve, NULL);

@@ -16,6 +16,7 @@
 /* Yields that keep taking this long mean a busy core, where a sleeper is served sooner. */
 #define CROWDED_YIELD (1 * MILLISECONDS)
 #define CROWDED_REST (20 * MILLISECONDS)
+#define NAP (1 * MILLISECONDS)
 
 enum bed {
 	BED_NONE,
@@ -206,8 +207,11 @@ static struct timespec timespec_of(uint64_t time)
 static uint64_t time_left(const struct wait *wait)
 {
 	uint64_t time = now();
+	uint64_t left = wait->deadline > time ? wait->deadline - time : 0;
 
-	return wait->deadline > time ? wait->deadline - time : 0;
+	if (wait->has_no_bell)
+		return MIN(left, NAP);
+	return wait->deadline == NEVER ? NEVER : left;
 }
 
 bool wait_is_interrupted(const struct wait *wait)
@@ -250,17 +254,21 @@ int wait_sleep(struct wait *wait)
 
 int wait_sleep_in_poll(struct wait *wait, struct pollfd *fds, nfds_t count, const sigset_t *mask)
 {
-	struct timespec left = timespec_of(time_left(wait));
 	eventfd_t rings;
 	int result;
 
 	prepare_thread();
-	if (self.bell < 0 && (self.bell = private_adopt(eventfd(0, EFD_NONBLOCK))) < 0)
-		return -ENOMEM;
+	if (self.bell < 0)
+		self.bell = private_adopt(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+	wait->has_no_bell = self.bell < 0;
+
+	uint64_t left = time_left(wait);
+	struct timespec timeout = timespec_of(left);
+
 	if (!lie_down(wait, BED_POLL, NULL))
 		return 0;
 	fds[count] = (struct pollfd){ self.bell, POLLIN };
-	result = rise(wait, NEXT(ppoll)(fds, count + 1, wait->deadline == NEVER ? NULL : &left,
+	result = rise(wait, NEXT(ppoll)(fds, count + 1, left == NEVER ? NULL : &timeout,
 					mask ?: &wait->call->mask));
 	if (fds[count].revents)
 		eventfd_read(self.bell, &rings);
@@ -270,10 +278,10 @@ int wait_sleep_in_poll(struct wait *wait, struct pollfd *fds, nfds_t count, cons
 int wait_sleep_in_epoll(struct wait *wait, struct epoll_set *set, int fd,
 			struct epoll_event *events, int count, const sigset_t *mask)
 {
-	int timeout = -1;
+	uint64_t left = time_left(wait);
+	int timeout =
+		left == NEVER ? -1 : (int)MIN((left + MILLISECONDS - 1) / MILLISECONDS, INT_MAX);
 
-	if (wait->deadline != NEVER)
-		timeout = MIN((time_left(wait) + MILLISECONDS - 1) / MILLISECONDS, INT_MAX);
 	prepare_thread();
 	if (!lie_down(wait, BED_EPOLL, set))
 		return 0;

@@ -15,6 +15,7 @@ struct wait {
 	struct call *call;
 	uint64_t deadline;
 	uint64_t spin_until;
+	bool has_no_bell;  /* descriptors have run out, so it sleeps in short naps */
 	uint64_t interest; /* see interest_in() */
 };
 

@@ -46,6 +46,7 @@ def assert_fails_with(victim, error):
     ("cq-overrun h1", "ENOBUFS"),
     ("cq-overrun h2", "ECONNRESET"),
     ("device-fatal h1", "ENODEV"),
+    ("device-fatal h2", "ECONNRESET"),
     ("device-remove h1", "ENODEV"),
 ])
 def test_a_fault_wakes_everyone_with_its_errno(each_path, fault, error):
@@ -157,3 +158,75 @@ def test_one_percent_loss_is_no_alarm_and_loses_no_byte(each_link, sandbox):
     echo.send()
     assert_no_alarm(victim)
     echo.finish().wait_for("round 2")
+
+
+@pytest.mark.parametrize("call", ["ibv_open_device", "ibv_create_cq", "ibv_reg_mr",
+                                  "ibv_create_qp", "ibv_modify_qp"])
+@pytest.mark.parametrize("host", ["h1", "h2"])
+def test_a_want_of_resources_leaves_one_connection_on_tcp(ib, sandbox, host, call):
+    port = free_port()
+    Switch(ib, "h2").start(*script(sandbox, "peer.py"), port).wait_listening(port)
+    # librdmacm opens the device first.
+    ib.fault(f"fail {host} call={call} nth={2 if call == 'ibv_open_device' else 1}")
+    clients = Switch(ib, "h1")
+    clients.run(*script(sandbox, "echo.py"), "h2", port, 2, 100000)
+    assert clients.totals()["tcp_connections"] == clients.totals()["rdma_connections"] == 1
+
+
+@pytest.mark.parametrize("call", ["ibv_post_send", "ibv_poll_cq"])
+def test_a_verb_that_fails_is_no_empty_poll(ib, call):
+    client, _ = start_late_writer(ib, "connection.recv(4)")
+    ib.fault(f"fail h1 call={call}")
+    client.send()
+    assert "Input/output error" in client.finish(1).errors
+
+
+def test_running_out_of_descriptors_breaks_nothing(ib):
+    client, _ = start_late_writer(ib, """
+import os, resource, select, time
+resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+epoll = select.epoll()
+try:
+    while True:
+        os.dup(0)
+except OSError:
+    time.sleep(1.5)
+epoll.register(connection, select.EPOLLIN)
+assert epoll.poll() and connection.recv(4) == b"lost"
+assert select.select([connection], [], [], 0.01) == ([], [], [])
+connection.send(b"more")
+assert connection.recv(4) == b"more"
+connection.close()
+""")
+    client.send()
+    client.finish()
+
+
+def test_exit_does_not_wait_for_a_stopped_peer(ib):
+    client, peer = start_late_writer(ib, "connection.sendall(bytes(1 << 20))")
+    peer.stop()
+    client.send()
+    client.finish()
+
+
+def test_a_client_that_is_stopped_during_the_switch_gets_tcp(ib, sandbox):
+    program = """
+import os, signal, socket, sys
+connection = socket.create_connection(("h2", int(sys.argv[1])))
+connection.send(b"early")
+print("connected", flush=True)
+os.kill(os.getpid(), signal.SIGSTOP)
+connection.send(b" and late")
+print(connection.recv(14, socket.MSG_WAITALL))
+"""
+    port = free_port()
+    peer = Switch(ib, "h2").start(*script(sandbox, "peer.py"), port).wait_listening(port)
+    peer.stop()
+    clients = Switch(ib, "h1")
+    client = clients.start(PYTHON, "-c", program, port)
+    client.wait_until(lambda: process_state(client.pid) == "T")
+    peer.resume()
+    peer.wait_for("^e$")
+    client.resume()
+    assert "early and late" in client.finish().output
+    assert clients.totals()["tcp_connections"] == 1

@@ -8,6 +8,7 @@ import threading
 def serve(connection):
     try:
         wish = connection.recv(1)
+        print(wish.decode())
         connection.sendall(wish)
         while wish == b"e" and (data := connection.recv(1 << 16)):
             connection.sendall(data)
