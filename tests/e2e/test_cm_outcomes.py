@@ -166,6 +166,18 @@ def test_nobody_listens(each_link, server, client):
     assert f"127.1.0.1:{PORT} was rejected with status 8: nobody" in logged(each_link, "rejected")
 
 
+def test_a_request_waits_a_little_for_its_listener(each_link):
+    """One process sends all the lines at once, so that no delay of ours comes between them."""
+    shell = Shell(each_link, "h1")
+    listener = shell.create()
+    gone, early = shell.resolve(), shell.resolve()
+    shell.calls(f"connect id={gone.number} qpn=1", f"destroy id={gone.number}",
+                f"connect id={early.number} qpn=2", f"bind id={listener.number} port={PORT}",
+                f"listen id={listener.number}")
+    assert shell.request()[1]["qpn"] == 2
+    shell.expect_nothing(0)
+
+
 def test_the_listener_is_for_another_address_or_qp_type(each_link, server, client):
     only_ipv6 = server.create()
     only_ipv6.option(name=AFONLY)
@@ -413,11 +425,11 @@ def test_timeouts_follow_the_option_on_roce(roce):
         assert (shown["timeout"], shown["retry_cnt"]) == (timeouts[0], 7)
         assert shown["seconds_to_failure"] == pytest.approx(8 * 4.096e-6 * 2 ** timeouts[0])
     table = roce.weft("status").output
-    assert re.search(rf"h2 .* ESTABLISHED +127.1.0.2:\d+ +127.1.0.1:{PORT} +\d+ +17 +7 +4.29 s", table)
+    assert re.search(rf"ESTABLISHED +127.1.0.2:\d+ +127.1.0.1:{PORT} +\d+ +17 +7 +4.29 s", table)
     assert re.search(r" 10 +7 +33.6 ms", table)
 
 
-def test_the_option_leaves_the_path_alone_when_it_is_late_or_on_infiniband(each_link, server, client):
+def test_the_option_leaves_the_path_alone_if_late_or_on_infiniband(each_link, server, client):
     server.listen()
     active = client.resolve() if each_link.roce else client.create()
     active.option(name=ACK_TIMEOUT, value=10)

@@ -44,6 +44,14 @@ class Shell:
             answer["data"] = bytes.fromhex(answer["data"])
         return answer
 
+    def calls(self, *lines):
+        """Makes calls back to back. All must succeed."""
+        self.process.send("\n".join(lines))
+        self._calls += len(lines)
+        self.process.wait_until(lambda: self.process.output.count("\n") == self._calls, lines[-1])
+        assert not any(json.loads(line)["errno"]
+                       for line in self.process.output.splitlines()[-len(lines):])
+
     def expect(self, event, status=0, **arguments):
         answer = self.call("event", **arguments)
         assert (answer["event"], answer["status"]) == (event, status)

@@ -222,5 +222,6 @@ int ucma_listen(const struct ucma_call *call)
 	id->reuse_address = false;
 	id->backlog = command->backlog ? MIN(command->backlog, UCMA_MAX_BACKLOG) : UCMA_MAX_BACKLOG;
 	id->state = UCMA_LISTENING;
+	ucma_release_early(id);
 	return 0;
 }

@@ -81,6 +81,8 @@ static void receive_mad(void *context, const struct mad_message *message)
 		sender.address.traffic_class = peer->traffic_class;
 		sender.address.flow_label = peer->flow_label;
 	}
+	if (ucma_hold_if_early(port, &sender, message->data))
+		return;
 	cm_receive(port->cm, &sender, message->data, clock_now());
 	ucma_port_schedule(port);
 }
@@ -144,6 +146,7 @@ static void stop(void)
 			struct ucma_port *port = &cm->ports[number];
 
 			timer_stop(&port->timer);
+			ucma_discard_early(port);
 			mad_agent_unregister(port->sa_agent);
 			mad_agent_unregister(port->cm_agent);
 			cm_destroy(port->cm);
@@ -160,8 +163,11 @@ static void stop(void)
 /* A host that loses power needs no more: its files are closed while it can send nothing. */
 static void host_changed(struct host *host, enum host_state before)
 {
-	for (unsigned int number = 1; host_port(host, number); number++)
+	for (unsigned int number = 1; host_port(host, number); number++) {
 		ucma_port_schedule(&host->cm->ports[number]);
+		if (host->state == HOST_OFF)
+			ucma_discard_early(&host->cm->ports[number]);
+	}
 }
 
 static void port_changed(struct subnet_port *port, unsigned int changes)

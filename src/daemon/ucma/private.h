@@ -35,6 +35,7 @@ struct ucma_port {
 	uint32_t last_tid;
 	struct timer timer;
 	GQueue groups;
+	GQueue early; /* requests that wait for a listener */
 };
 
 /* An open rdma_cm file: an event channel. */
@@ -166,6 +167,12 @@ const GQueue *ucma_bound_to(const struct host *host, uint64_t service_id);
 int ucma_bind_ip(const struct ucma_call *call);
 int ucma_bind_address(const struct ucma_call *call);
 int ucma_listen(const struct ucma_call *call);
+
+/* early.c */
+/* Sees each MAD before the CM does. True if it has kept it, to hand it on later. */
+bool ucma_hold_if_early(struct ucma_port *port, const struct cm_path *sender, const void *mad);
+void ucma_release_early(const struct ucma_id *listener);
+void ucma_discard_early(struct ucma_port *port);
 
 /* resolve.c */
 int ucma_resolve_ip(const struct ucma_call *call);
