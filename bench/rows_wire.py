@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from framework import TIMEOUT, WEFT, Command, Probe, Row, run
+from framework import TIMEOUT, WEFT, Command, Probe, Row, pinned, run
 from probes import MIB
 
 SERVER = "192.0.2.1"
@@ -44,14 +44,14 @@ def across(server: Command, client: Command) -> str:
         for pid, address in [(a, SERVER), (b, "192.0.2.2")]:
             run(inside(pid, "ip", "address", "add", f"{address}/24", "dev", "eth0"))
             run(inside(pid, "ip", "link", "set", "eth0", "mtu", 9000, "up"))
-        with background(inside(a, *server)) as process:
+        with background(inside(a, *pinned(0, server))) as process:
             deadline = time.monotonic() + TIMEOUT
             while not any(re.search(f":{PORT:04X} 0+:0000 0A", table.read_text())
                           for table in Path(f"/proc/{a}/net").glob("tcp*")):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError(f"{server} did not listen")
                 time.sleep(0.005)
-            return run(inside(b, *client))
+            return run(inside(b, *pinned(1, client)))
 
 
 def wire(tool: str, size: int, count: int, output: str, *flags: str) -> Probe:
