@@ -69,7 +69,7 @@ def test_rdma_server_and_client(each_link, prefix, options):
 
 @pytest.mark.parametrize("program", ["rstream", "riostream"])
 def test_rsockets(fabric, program):
-    options = ["-T", "v", "-T", "b", "-S", 100000, "-C", 10, "-I", 3]
+    options = ["-T", "v", "-S", 100000, "-C", 10, "-I", 3]
     _, client = run_cm_pair(fabric, [program, *options], [program, "-s", "h1", *options])
     assert re.search(r"^custom +97k +10 +3 +5.7m ", client.output, re.M)
     assert "verification failed" not in client.output
