@@ -102,11 +102,12 @@ class Soak:
         wait_until(lambda: not any(host["processes"] for host in self.fabric.status()["hosts"]))
 
     def footprint(self):
-        """The daemon's descriptors, mappings and resident KiB."""
+        """The daemon's descriptors, mappings and resident KiB, and the entries in its log."""
         process = Path(f"/proc/{self.fabric.pid}")
         return (len(list((process / "fd").iterdir())),
                 (process / "maps").read_text().count("memfd"),
-                int(re.search(r"VmRSS:\s*(\d+)", (process / "status").read_text())[1]))
+                int(re.search(r"VmRSS:\s*(\d+)", (process / "status").read_text())[1]),
+                len(self.fabric.events()))
 
 
 @pytest.mark.timeout(SECONDS + 600)
@@ -118,6 +119,7 @@ def test_soak(sandbox, link):
     soak.run(SECONDS * 2 / 3)
     wait_until(lambda: soak.footprint()[0] <= early[0], "the daemon's descriptors to be closed")
     late = soak.footprint()
-    print(dict(soak.tally), f"\ndescriptors, mappings and KiB: {early} early, {late} late")
+    print(dict(soak.tally), f"\ndescriptors, mappings, KiB, log: {early} early, {late} late")
     assert late[1] == early[1]
-    assert SANITIZED or late[2] <= early[2] * 1.1 + 4096
+    # Until it is full, the log grows by up to 2 KiB an entry.
+    assert SANITIZED or late[2] <= early[2] * 1.1 + 2048 + 2 * (late[3] - early[3])
