@@ -4,6 +4,7 @@
  * has the fabric in its environment. The last finds daemons that close every descriptor.
  */
 #include <errno.h>
+#include <sys/inotify.h>
 #include <sys/pidfd.h>
 #include <unistd.h>
 
@@ -161,6 +162,34 @@ static void handle_create(struct request *request, json_t *arguments)
 	}
 }
 
+static void something_removed(struct ev_loop *loop, ev_io *watcher, int events)
+{
+	char notices[4096];
+
+	if (read(watcher->fd, notices, sizeof(notices)) > 0 && access(FABRIC_SOCKET, F_OK)) {
+		kept = false;
+		lifetime_review();
+	}
+}
+
+/* Once its socket has been removed, no `weft down` can find the fabric; so it is kept no longer. */
+static void keep(void)
+{
+	static ev_io removals;
+
+	if (kept)
+		return;
+	kept = true;
+
+	int fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+
+	if (fd < 0)
+		return;
+	inotify_add_watch(fd, ".", IN_DELETE);
+	ev_io_init(&removals, something_removed, fd, EV_READ);
+	ev_io_start(EV_DEFAULT, &removals);
+}
+
 static void fail_for_host(struct request *request, const char *name)
 {
 	const struct host *last = &fabric.hosts[fabric.host_count - 1];
@@ -188,7 +217,8 @@ static void handle_join(struct request *request, json_t *arguments)
 	} else if (!host) {
 		fail_for_host(request, name);
 	} else {
-		kept |= json_is_true(json_object_get(arguments, "keep"));
+		if (json_is_true(json_object_get(arguments, "keep")))
+			keep();
 		hold(request, false, json_pack("{ss}", "host", host->name));
 	}
 }

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -111,6 +112,12 @@ def test_what_a_killed_daemon_left_is_cleared(sandbox):
                          "cat", "/sys/class/infiniband/weft0/ports/1/link_layer")
     assert result.output == "Ethernet\n"
     assert leftovers(sandbox) == []
+
+
+def test_a_kept_fabric_whose_directory_is_removed_ends(sandbox, ib):
+    ib.expected_alive = False
+    shutil.rmtree(ib.status()["directory"], ignore_errors=True)
+    wait_until(lambda: not ib.alive(), "the daemon to end")
 
 
 def test_only_fabrics_are_ever_cleared(sandbox):
