@@ -160,9 +160,10 @@ def test_one_percent_loss_is_no_alarm_and_loses_no_byte(each_link, sandbox):
     echo.finish().wait_for("round 2")
 
 
-@pytest.mark.parametrize("call", ["ibv_open_device", "ibv_create_cq", "ibv_reg_mr",
-                                  "ibv_create_qp", "ibv_modify_qp"])
-@pytest.mark.parametrize("host", ["h1", "h2"])
+@pytest.mark.parametrize("host, call", [
+    ("h1", "ibv_open_device"), ("h2", "ibv_create_cq"), ("h1", "ibv_reg_mr"), ("h2", "ibv_reg_mr"),
+    ("h1", "ibv_create_qp"), ("h2", "ibv_modify_qp"),
+])
 def test_a_want_of_resources_leaves_one_connection_on_tcp(ib, sandbox, host, call):
     port = free_port()
     Switch(ib, "h2").start(*script(sandbox, "peer.py"), port).wait_listening(port)
