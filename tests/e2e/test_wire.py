@@ -269,12 +269,3 @@ def test_explain(sandbox, pair):
     client = b.launch("remote_peer", "connect", a.address, "bad-rkey", weft=["--explain"]).finish()
     assert "REM_ACCESS_ERR" in client.errors and a.address in client.errors
     assert "QP_ACCESS_ERR" in server.finish().errors and "rkey" in server.errors
-
-
-def test_explain(sandbox, pair):
-    a, b = pair
-    server = a.launch("remote_peer", "serve", a.address, weft=["--explain"])
-    server.wait_for("listening")
-    client = b.launch("remote_peer", "connect", a.address, "bad-rkey", weft=["--explain"]).finish()
-    assert "REM_ACCESS_ERR" in client.errors and a.address in client.errors
-    assert "QP_ACCESS_ERR" in server.finish().errors and "rkey" in server.errors
