@@ -388,8 +388,7 @@ static void run_on_rdma(struct connection *connection)
 
 	if (!connection->owner && !stream->leaving)
 		return;
-	/* Before we write a record we look for one, since ours would reset a peer that has closed.
-	 */
+	/* Look for a record before writing one, which would reset a peer that has closed. */
 	if (connection->stirred || stream->leaving || connection->closing) {
 		int error = anchor_take_record(connection);
 
@@ -495,8 +494,7 @@ static bool may_let_go(struct connection *connection)
 		return true;
 	if (stream->out.flushing)
 		return false;
-	/* A record or a copy that reached a closed socket would reset it, losing what it has
-	 * queued. */
+	/* A record or a copy that reached a closed socket would reset it, losing its queue. */
 	if (stream->phase == PHASE_DRAINING &&
 	    (stream->in.crossed || stream->in.tcp_at >= stream->in.consumed))
 		return true;
@@ -520,6 +518,8 @@ void connection_advance(struct connection *connection)
 	if (connection->closing && !connection->closed && may_let_go(connection)) {
 		connection->closed = true;
 		stream->holders--;
+		/* If exit caught the service thread with the lock, the other holders would fail. */
+		service_forget(connection);
 		connection_mark(connection);
 	}
 }

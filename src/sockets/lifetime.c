@@ -352,6 +352,7 @@ void connections_after_failed_exec(void)
 		connection_lock(connection);
 		connection->stream->holders++;
 		connection->closing = connection->closed = false;
+		connection_notify(connection, EVERY_EVENT);
 		connection_unlock(connection);
 	}
 }

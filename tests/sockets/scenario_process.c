@@ -226,6 +226,31 @@ SCENARIO(parent_and_child_take_turns, ENDS_ON_TCP)
 	SEE(reap(client));
 }
 
+static void stream_after_a_word(int fd)
+{
+	CHECK(read(fd, text, 1) == 1);
+	for (uint64_t at = 0; at < 20000; at += 10)
+		send_pattern(fd, at, at + 10);
+}
+
+/* Each arrival makes work for a reader's process, right up to its end. */
+SCENARIO(a_reading_child_exits_amid_arrivals, ENDS_ON_TCP)
+{
+	for (int round = 0; round < 10; round++) {
+		pid_t client, child;
+		int fd = with_client(stream_after_a_word, &client);
+
+		put(fd, "x");
+		CHECK(receive_pattern(fd, 0, 1) == 1);
+		child = fork();
+		if (!child)
+			exit(receive_pattern(fd, 1, 2) != 2);
+		CHECK(!reap(child));
+		SEE(receive_pattern(fd, 2, UINT64_MAX));
+		CHECK(!reap(client) && !close(fd));
+	}
+}
+
 static void read_while_a_child_writes(int fd)
 {
 	CHECK(receive_pattern(fd, 0, 1) == 1);
