@@ -1,6 +1,6 @@
 /*
  * Programs act at random while the network loses, repeats, reorders and forges the CM's messages.
- * WEFT_TEST_SEEDS asks for a longer run.
+ * WEFT_SEEDS asks for a longer run.
  */
 #include <setjmp.h>
 #include <stdio.h>
@@ -286,7 +286,7 @@ static unsigned int current_seed;
 
 static void no_id_leaks_or_hangs(void **state)
 {
-	const char *wanted = getenv("WEFT_TEST_SEEDS");
+	const char *wanted = getenv("WEFT_SEEDS");
 	unsigned int seeds = MAX(wanted ? strtoul(wanted, NULL, 10) : 0, 2000);
 
 	for (current_seed = 1; current_seed <= seeds; current_seed++) {
