@@ -18,6 +18,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "ipc/inline.h"
+
 enum {
 	CQ_POSITION_MASK = (1 << 24) - 1,
 	CQ_SLOT_PAYLOAD = 24,

@@ -23,13 +23,13 @@ enum cq_try {
 	CQ_REFUSED,  /* only the daemon can go on from here */
 };
 
-static inline struct cq_producer cq_producer(struct cq_ring ring)
+ALWAYS_INLINE struct cq_producer cq_producer(struct cq_ring ring)
 {
 	return (struct cq_producer){ .ring = ring, .left = CQ_LOCKED };
 }
 
 /* Whether an entry with `bytes` in the byte ring fits behind `tail`, as far as is known. */
-static inline enum cq_try cq_fit(const struct cq_producer *producer, uint64_t tail, uint32_t bytes,
+ALWAYS_INLINE enum cq_try cq_fit(const struct cq_producer *producer, uint64_t tail, uint32_t bytes,
 				 uint16_t *cursor)
 {
 	if (cq_distance(producer->head, tail) >= producer->ring.capacity)
@@ -42,7 +42,7 @@ static inline enum cq_try cq_fit(const struct cq_producer *producer, uint64_t ta
 }
 
 /* Gives the lock back with nothing pushed, unless the daemon has taken it. */
-static inline void cq_abandon(struct cq_producer *producer, struct cq_claim *claim)
+ALWAYS_INLINE void cq_abandon(struct cq_producer *producer, struct cq_claim *claim)
 {
 	uint64_t locked = claim->tail;
 
@@ -50,7 +50,7 @@ static inline void cq_abandon(struct cq_producer *producer, struct cq_claim *cla
 }
 
 /* The lock is a full fence: what the caller reads next, it reads after taking it. */
-static inline enum cq_try cq_claim(struct cq_producer *producer, uint32_t poster, uint32_t bytes,
+ALWAYS_INLINE enum cq_try cq_claim(struct cq_producer *producer, uint32_t poster, uint32_t bytes,
 				   struct cq_claim *claim)
 {
 	struct cq_shared *shared = producer->ring.shared;
@@ -79,7 +79,7 @@ static inline enum cq_try cq_claim(struct cq_producer *producer, uint32_t poster
 }
 
 /* False if the daemon took the lock first; then nothing was pushed, and nothing is held. */
-static inline bool cq_commit(const struct cq_claim *claim)
+ALWAYS_INLINE bool cq_commit(const struct cq_claim *claim)
 {
 	uint32_t word = atomic_load_explicit(&claim->slot->word, memory_order_relaxed);
 
@@ -88,8 +88,18 @@ static inline bool cq_commit(const struct cq_claim *claim)
 					      slot_word(claim->tail, SLOT_FULL));
 }
 
+/* Compilers give x86 a prefetch for reading unless they are told which processor it is. */
+ALWAYS_INLINE void prefetch_for_writing(const void *line)
+{
+#ifdef __x86_64__
+	__asm__("prefetchw %0" : : "m"(*(const char *)line));
+#else
+	__builtin_prefetch(line, 1);
+#endif
+}
+
 /* After a commit. Returns whether the daemon must be told, as cq_fire() does. */
-static inline bool cq_finish(struct cq_producer *producer, const struct cq_claim *claim,
+ALWAYS_INLINE bool cq_finish(struct cq_producer *producer, const struct cq_claim *claim,
 			     bool solicited)
 {
 	uint64_t locked = claim->tail;
@@ -99,6 +109,6 @@ static inline bool cq_finish(struct cq_producer *producer, const struct cq_claim
 	producer->left = kept | cq_word(locked + 1, claim->cursor);
 	if (!atomic_compare_exchange_strong(&producer->ring.shared->tail, &locked, producer->left))
 		producer->left = CQ_LOCKED;
-	__builtin_prefetch(cq_slot(&producer->ring, cq_position(claim->tail) + 4), 1);
+	prefetch_for_writing(cq_slot(&producer->ring, cq_position(claim->tail) + 4));
 	return owed;
 }

@@ -8,6 +8,8 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#include "ipc/inline.h"
+
 /* A key is a slot's index above an 8-bit tag. */
 enum {
 	KEY_SLOTS = 1 << 18
@@ -68,7 +70,7 @@ static inline uint32_t key_index(uint32_t key)
 }
 
 /* False if the slot was changing. The first load also orders it after a poster's lseek(). */
-static inline bool key_load(const struct key_table *table, uint32_t key, struct key_grant *grant)
+ALWAYS_INLINE bool key_load(const struct key_table *table, uint32_t key, struct key_grant *grant)
 {
 	const struct key_slot *slot = &table->slots[key_index(key)];
 	uint32_t version = atomic_load(&slot->version);
@@ -106,7 +108,7 @@ static inline bool key_covers(const struct key_grant *grant, uint64_t iova, uint
 }
 
 /* Fills `grant` with what the key's slot holds, whatever the verdict. */
-static inline enum key_verdict key_check(const struct key_table *table,
+ALWAYS_INLINE enum key_verdict key_check(const struct key_table *table,
 					 const struct key_access *access, struct key_grant *grant)
 {
 	if (!key_load(table, access->key, grant) || grant->key != access->key ||

@@ -157,6 +157,7 @@ struct route_info {
 	uint32_t queue;
 	bool shared_rq; /* other senders take from it too */
 	bool timestamps;
+	bool announce; /* ring after the first message, which may raise COMM_EST */
 	uint8_t path_bits;
 	struct address address;
 };

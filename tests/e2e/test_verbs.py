@@ -96,6 +96,14 @@ def test_perftest(fabric, command):
     assert int(count) >= 50 and moved >= 50 * int(size)
 
 
+def test_a_program_that_keeps_its_queue_full_comes_back_to_the_shortcut(ib):
+    ib.fault("lossy h1 duplicate=1%")
+    server, client = ib.start_pair("ib_write_bw", "-F", "-s", 1 << 20, "-D", 600)
+    client.wait_until(lambda: ib.counters("h2")["engine_messages"] > 10)
+    ib.fault("clear")
+    client.wait_until(lambda: ib.counters("h2")["shortcut_messages"] > 10)
+
+
 def exports(library):
     listing = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
     return {match[1] for match in re.finditer(r" T (\w+)(@@IBVERBS_1\.\d+)?$", listing, re.M)}

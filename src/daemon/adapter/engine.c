@@ -14,7 +14,6 @@ static GQueue touched;
 static void on_event(struct transport *transport, enum ibv_event_type event,
 		     enum transport_cause cause, const struct packet *packet)
 {
-	qp_of(transport)->established |= event == IBV_EVENT_COMM_EST;
 	qp_raise(qp_of(transport), event);
 	explain_qp_event(qp_of(transport), event, cause, packet);
 }

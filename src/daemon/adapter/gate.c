@@ -204,15 +204,13 @@ static bool way_is_clear(const struct qp *from, const struct qp *to)
 
 /*
  * Whatever the engine has sent has arrived, so once it has nothing left both ends are between
- * messages. The first packet to a QP in RTR goes through the engine, for its COMM_EST.
+ * messages.
  */
 static bool in_step(const struct qp *from, const struct qp *to)
 {
 	const struct transport *requester = &from->transport;
 	const struct transport *responder = &to->transport;
 
-	if (qp_state(to) == IBV_QPS_RTR && !to->established)
-		return false;
 	return network_peer(to) == from && transport_mtu(requester) == transport_mtu(responder) &&
 	       !transport_retrying(requester) &&
 	       transport_send_psn(requester) == transport_expected_psn(responder) &&
@@ -278,6 +276,7 @@ static void describe(const struct gate *gate, struct route_info *info)
 	info->pd = to->pd->number;
 	info->qpn = qp_number(to);
 	info->qkey = attr->qkey;
+	info->announce = attr->qp_state == IBV_QPS_RTR;
 	info->access = attr->qp_access_flags;
 	/* Then a burst of READs can be an error, which only the engine finds. */
 	if (MAX(gate->from->transport.attr.max_rd_atomic, 1) > attr->max_dest_rd_atomic)

@@ -96,7 +96,7 @@ static void apply(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 		stage_forget(qp);
 		work_discard(qp);
 		g_clear_pointer(&qp->loss, g_free);
-		qp->timeout_floor = qp->established = false;
+		qp->timeout_floor = false;
 	}
 	if (mask & IBV_QP_SQ_PSN)
 		qp->first_send_psn = attr->sq_psn & PSN_MASK;

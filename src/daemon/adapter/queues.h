@@ -145,7 +145,6 @@ struct qp {
 	GList touched;
 	struct timer timer;
 	bool timeout_floor;
-	bool established; /* COMM_EST has been raised */
 
 	int stage_error;
 	struct held_back *held_back;	  /* --ordering weak; usually NULL */

@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "ipc/pages.h"
+
 /* One wait. Zeroed, it has not begun. */
 struct patience {
 	unsigned int tries;
@@ -18,8 +20,10 @@ bool patience_wait(struct patience *patience, uint64_t limit, uint64_t *sulk_unt
 
 /* The calling thread's polls. */
 struct poll_mood {
-	unsigned int empty; /* in a row */
-	unsigned int eager; /* empty polls left that yield, since the daemon has work for us */
+	unsigned int empty;  /* in a row */
+	unsigned int streak; /* polls that found something, since the last send */
+	bool caught_up;	     /* with a stream, at the last poll */
+	unsigned int eager;  /* empty polls left that yield, since the daemon has work for us */
 };
 
 extern _Thread_local struct poll_mood poll_mood;
@@ -29,9 +33,27 @@ static inline void expect_engine(void)
 	poll_mood.eager = 256;
 }
 
-static inline void poll_was_useful(void)
+static inline void poll_was_useful(bool drained)
 {
+	enum {
+		STREAM = 32
+	};
+
 	poll_mood.empty = 0;
+	poll_mood.caught_up = ++poll_mood.streak > STREAM && drained;
+}
+
+/*
+ * A thread that only receives, and keeps up, takes each slot's cache line from the sender just
+ * before that writes it. Letting a few messages gather spares the sender that wait.
+ */
+static inline void poll_keep_distance(void)
+{
+	if (!poll_mood.caught_up)
+		return;
+	poll_mood.caught_up = false;
+	for (int i = 0; i < 32; i++)
+		cpu_relax();
 }
 
 /* Yields now and then: whoever this thread is waiting for may need its CPU. */

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "preload/verbs/copy.h"
 #include "preload/verbs/patience.h"
 #include "preload/verbs/queues.h"
 
@@ -11,7 +12,7 @@ static inline struct queues *cqe_queues(const struct cq *cq, const struct cqe *c
 				    memory_order_acquire);
 }
 
-struct receive_queue *cqe_receive_queue(const struct cq *cq, const struct cqe *cqe)
+ALWAYS_INLINE struct receive_queue *outstanding(const struct cq *cq, const struct cqe *cqe)
 {
 	struct queues *queues = cqe_queues(cq, cqe);
 
@@ -21,7 +22,12 @@ struct receive_queue *cqe_receive_queue(const struct cq *cq, const struct cqe *c
 	return &queues->rq;
 }
 
-__attribute__((always_inline)) static inline void
+struct receive_queue *cqe_receive_queue(const struct cq *cq, const struct cqe *cqe)
+{
+	return outstanding(cq, cqe);
+}
+
+ALWAYS_INLINE void
 scatter(const struct cq *cq, const struct cqe *cqe, const struct receive_queue *rq,
 	void (*copy)(uint64_t to, const void *from, size_t length, void *context), void *context)
 {
@@ -35,6 +41,10 @@ scatter(const struct cq *cq, const struct cqe *cqe, const struct receive_queue *
 		from = cq_payload(&cq->ring, cqe->cursor, left);
 	else if (left > CQ_SLOT_PAYLOAD)
 		return;
+	if (from && count && wqe->sge[0].length >= cqe->byte_len) {
+		copy(wqe->sge[0].addr + skip, from, left, context);
+		return;
+	}
 	for (uint32_t i = 0; from && left && i < count; i++) {
 		uint32_t skipped = MIN(skip, wqe->sge[i].length);
 		uint32_t length = MIN(left, wqe->sge[i].length - skipped);
@@ -56,14 +66,14 @@ void cqe_land(const struct cq *cq, const struct cqe *cqe, const struct receive_q
 
 static inline void copy_plainly(uint64_t to, const void *from, size_t length, void *context)
 {
-	memcpy((void *)to, from, length);
+	copy_bytes((void *)to, from, length);
 }
 
 /* False for an entry whose request is not outstanding: with the daemon gone it has been flushed. */
-static inline bool complete(struct cq *cq, const struct cqe *cqe, struct ibv_wc *wc)
+ALWAYS_INLINE bool complete(struct cq *cq, const struct cqe *cqe, struct ibv_wc *wc)
 {
 	if (cqe->flags & CQE_RECEIVE) {
-		struct receive_queue *rq = cqe_receive_queue(cq, cqe);
+		struct receive_queue *rq = outstanding(cq, cqe);
 
 		if (!rq)
 			return false;
@@ -109,7 +119,7 @@ bool cq_has_entry(const struct cq *cq)
 	return next_kind(cq);
 }
 
-static inline bool take(struct cq *cq, struct ibv_wc *wc, uint64_t *timestamp)
+ALWAYS_INLINE bool take(struct cq *cq, struct ibv_wc *wc, uint64_t *timestamp)
 {
 	uint32_t kind;
 
@@ -144,7 +154,7 @@ int cq_take(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp)
 	return taken;
 }
 
-static void tell_of_waiting(struct process *process)
+COLD static void tell_of_waiting(struct process *process)
 {
 	struct call call;
 
@@ -152,7 +162,8 @@ static void tell_of_waiting(struct process *process)
 	call_daemon(process, &call);
 }
 
-int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp, uintptr_t site)
+ALWAYS_INLINE int poll_any(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp,
+			   uintptr_t site)
 {
 	struct process *process = cq->object.process;
 	uint32_t alert;
@@ -160,18 +171,20 @@ int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp, ui
 
 	if (process_inherited(process))
 		return -refuse_inherited("ibv_poll_cq", site);
+	poll_keep_distance();
 	alert = process_alert(process);
 	if (alert == ALERT_ASK && ask_daemon(process, "ibv_poll_cq", site))
 		return -errno;
 	if (alert & ALERT_DEAD) {
 		taken = orphan_poll(cq, count, wc, timestamp);
 	} else {
-		pthread_mutex_lock(&cq->lock);
-		taken = cq_take(cq, count, wc, timestamp);
-		pthread_mutex_unlock(&cq->lock);
+		bool locked = lock_if_threaded(&cq->lock);
+
+		taken = next_kind(cq) ? cq_take(cq, count, wc, timestamp) : 0;
+		unlock_if(locked, &cq->lock);
 	}
 	if (taken)
-		poll_was_useful();
+		poll_was_useful(taken < count);
 	else if (process->checked && atomic_exchange(&process->holding, false))
 		tell_of_waiting(process);
 	else
@@ -179,11 +192,16 @@ int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp, ui
 	return taken;
 }
 
+int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp, uintptr_t site)
+{
+	return poll_any(cq, count, wc, timestamp, site);
+}
+
 static int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 {
 	uint64_t timestamp;
 
-	return cq_poll(cq_of(cq), count, wc, &timestamp, CALL_SITE);
+	return poll_any(cq_of(cq), count, wc, &timestamp, CALL_SITE);
 }
 
 void set_poll_ops(struct verbs_context *verbs)

@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <sys/queue.h>
+#include <sys/single_threaded.h>
 
 #include "ipc/keys.h"
 #include "ipc/pages.h"
@@ -17,6 +18,9 @@
 #ifndef container_of
 #define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 #endif
+
+/* Keeps a function out of the data path. */
+#define COLD __attribute__((cold, noinline))
 
 /* In a verb: where the program called it. */
 #define CALL_SITE ((uintptr_t)__builtin_return_address(0))
@@ -79,10 +83,22 @@ static inline uint32_t process_alert(const struct process *process)
 	       (holder_died(&process->fabric->daemon) ? ALERT_DEAD : 0);
 }
 
+/* For the data path's short sections, in which no thread can be started. */
+static inline bool lock_if_threaded(pthread_mutex_t *mutex)
+{
+	return !__libc_single_threaded && !pthread_mutex_lock(mutex);
+}
+
+static inline void unlock_if(bool locked, pthread_mutex_t *mutex)
+{
+	if (locked)
+		pthread_mutex_unlock(mutex);
+}
+
 /* Zeroes the call, padding too, and sets what every request has. */
 void call_init(struct call *call, enum verbs_op op, uint32_t handle, uintptr_t site);
 /* Returns 0 or a positive errno, as verbs do: EIO if the daemon has gone. */
-int call_daemon(struct process *process, struct call *call);
+COLD int call_daemon(struct process *process, struct call *call);
 /* Makes an object. Its handle is in `object` if this returns 0. */
 int call_create(struct process *process, struct call *call, struct object *object);
 /* Destroys one. That succeeds with no daemon; then the reply repeats the request's counts. */
@@ -90,17 +106,25 @@ int call_destroy(const struct object *object, struct call *call);
 int object_destroy(const struct object *object, uintptr_t site);
 
 /* These log why the verb fails, and return the errno for it. */
-int refuse_inherited(const char *verb, uintptr_t site);
-int refuse(struct process *process, const char *verb, uintptr_t site, int error,
-	   const char *reason);
+COLD int refuse_inherited(const char *verb, uintptr_t site);
+COLD int refuse(struct process *process, const char *verb, uintptr_t site, int error,
+		const char *reason);
 /* Under ALERT_ASK: 0, or the errno that a fault gives this call. */
-int ask_daemon(struct process *process, const char *verb, uintptr_t site);
+COLD int ask_daemon(struct process *process, const char *verb, uintptr_t site);
+
+/* What a verb that needs no daemon asks first. Returns 0 or an errno. */
+static inline int process_check(struct process *process, const char *verb, uintptr_t site)
+{
+	if (process_inherited(process))
+		return refuse_inherited(verb, site);
+	return process_alert(process) == ALERT_ASK ? ask_daemon(process, verb, site) : 0;
+}
 
 /* Asks the daemon to look at a QP: its send queue, its flushing, and the CQs that it pushed to. */
-void ring_doorbell(const struct object *qp);
+COLD void ring_doorbell(const struct object *qp);
 
 /* Under --check, in place of that. */
-void tell_of_post(const struct object *queue, bool sends, uintptr_t site);
+COLD void tell_of_post(const struct object *queue, bool sends, uintptr_t site);
 
 /* For verbs that return a pointer. Frees `memory`, which may be NULL. */
 void *fail_with(int error, void *memory);

@@ -84,6 +84,7 @@ struct qp {
 	uint32_t hurried; /* posts left that do not wait for the send queue to drain */
 	struct cq_producer completions;
 	struct route *routes;
+	struct route *recent;
 	struct batch {
 		uint8_t *wqes;
 		uint32_t count;
@@ -123,7 +124,7 @@ static inline struct qp *qp_of(struct ibv_qp *qp)
 
 struct process *channel_ready(struct channel *channel);
 /* With the daemon gone: sends the event itself, if the CQ is armed and has something to poll. */
-void channel_wake_orphan(struct cq *cq);
+COLD void channel_wake_orphan(struct cq *cq);
 
 /* poll.c. All but the first are called with the CQ's lock held. */
 
@@ -156,7 +157,7 @@ void revoke_receives(struct process *process, uint32_t key);
 
 /* orphan.c: with the daemon gone, the library flushes by itself. */
 
-int orphan_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp);
+COLD int orphan_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp);
 /* With the process's lock held. */
 bool orphan_has_work(struct cq *cq);
 

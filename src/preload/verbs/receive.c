@@ -55,7 +55,7 @@ static inline bool find_slot(struct receive_queue *rq, uint32_t *slot)
 	return false;
 }
 
-static inline int post_one(struct queues *queues, const struct ibv_recv_wr *wr, uintptr_t site)
+ALWAYS_INLINE int post_one(struct queues *queues, const struct ibv_recv_wr *wr, uintptr_t site)
 {
 	struct receive_queue *rq = &queues->rq;
 	struct recv_wqe *wqe;
@@ -85,15 +85,14 @@ static inline int post_one(struct queues *queues, const struct ibv_recv_wr *wr, 
 	return 0;
 }
 
-static inline int post_list(struct queues *queues, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad,
+ALWAYS_INLINE int post_list(struct queues *queues, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad,
 			    uintptr_t site)
 {
+	bool locked = lock_if_threaded(&queues->rq.lock);
 	int error = 0;
-
-	pthread_mutex_lock(&queues->rq.lock);
 	while (wr && !(error = post_one(queues, wr, site)))
 		wr = wr->next;
-	pthread_mutex_unlock(&queues->rq.lock);
+	unlock_if(locked, &queues->rq.lock);
 	if (queues->object.process->checked)
 		tell_of_post(&queues->object, false, site);
 	if (error)
@@ -101,18 +100,11 @@ static inline int post_list(struct queues *queues, struct ibv_recv_wr *wr, struc
 	return verb_result(error);
 }
 
-static inline int check_process(struct process *process, const char *verb, uintptr_t site)
-{
-	if (process_inherited(process))
-		return refuse_inherited(verb, site);
-	return process_alert(process) == ALERT_ASK ? ask_daemon(process, verb, site) : 0;
-}
-
 static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	struct qp *qp = qp_of(ibv);
 	struct process *process = qp->queues.object.process;
-	int error = check_process(process, "ibv_post_recv", CALL_SITE);
+	int error = process_check(process, "ibv_post_recv", CALL_SITE);
 
 	if (!error && (ibv->srq || !ibv->recv_cq))
 		error = refuse(process, "ibv_post_recv", CALL_SITE, EINVAL,
@@ -136,7 +128,7 @@ static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv
 static int post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	struct queues *queues = &srq_of(ibv)->queues;
-	int error = check_process(queues->object.process, "ibv_post_srq_recv", CALL_SITE);
+	int error = process_check(queues->object.process, "ibv_post_srq_recv", CALL_SITE);
 
 	if (error) {
 		*bad = wr;

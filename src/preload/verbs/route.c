@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "preload/verbs/mapping.h"
+#include "proto/grh.h"
 
 enum {
 	UD_WAYS = 4,
@@ -105,7 +106,7 @@ static void adopt(struct process *process, struct route *route)
 	}
 }
 
-static void fetch(struct qp *qp, struct route *route)
+COLD static void fetch(struct qp *qp, struct route *route)
 {
 	struct process *process = qp->queues.object.process;
 	struct route old = *route;
@@ -125,15 +126,11 @@ static void fetch(struct qp *qp, struct route *route)
 	route->info.generation = route->gate->generation;
 	if (!call_daemon(process, &call))
 		route->info = call.reply.route;
+	route->source = qp->ibv.qp_num | grh_completion_sl(&route->info.address) << 24;
 	if (route->info.peer)
 		adopt(process, route);
 	/* Only now, so that a peer that stays the same keeps its mappings and its handle. */
 	release(process, &old);
-}
-
-static bool usable(const struct route *route)
-{
-	return route->peer && route_is_open(route) && !holder_died(&route->peer->page->alive);
 }
 
 static struct route *datagram_route(struct qp *qp, const struct send_wqe *wqe)
@@ -148,10 +145,9 @@ static struct route *datagram_route(struct qp *qp, const struct send_wqe *wqe)
 		route = &qp->routes[(home + i) % UD_ROUTES];
 		if (!route->named)
 			break;
-		if (route->qpn != wqe->ud.qpn ||
-		    memcmp((const uint8_t *)&route->av, (const uint8_t *)av, sizeof(*av)))
+		if (!route_leads_to(route, av, wqe->ud.qpn))
 			continue;
-		if (!usable(route) && (route->peer || !route->holiday--))
+		if (!route_is_usable(route) && (route->peer || !route->holiday--))
 			fetch(qp, route);
 		return route;
 	}
@@ -168,7 +164,7 @@ struct route *route_find(struct qp *qp, const struct send_wqe *wqe)
 	struct route *route = qp->routes;
 	uint32_t generation;
 
-	if (qp->ibv.qp_type != IBV_QPT_UD && route && usable(route))
+	if (qp->ibv.qp_type != IBV_QPT_UD && route && route_is_usable(route))
 		return route;
 	if (!qp->rings.shape.routes)
 		return NULL;
@@ -183,11 +179,12 @@ struct route *route_find(struct qp *qp, const struct send_wqe *wqe)
 		if ((generation & 1) && (route->peer || generation != route->info.generation))
 			fetch(qp, route);
 	}
-	return usable(route) ? route : NULL;
+	qp->recent = route;
+	return route_is_usable(route) ? route : NULL;
 }
 
 /* The program's own descriptors come first: handles may have a quarter of its limit. */
-static void fetch_handle(struct process *process, struct peer *peer)
+COLD static void fetch_handle(struct process *process, struct peer *peer)
 {
 	struct rlimit limit;
 	struct call call;
@@ -221,5 +218,5 @@ void routes_free(struct qp *qp)
 	for (uint32_t i = 0; qp->routes && i < qp->rings.shape.routes; i++)
 		release(qp->queues.object.process, &qp->routes[i]);
 	free(qp->routes);
-	qp->routes = NULL;
+	qp->routes = qp->recent = NULL;
 }

@@ -1,6 +1,8 @@
 /* What a QP has learnt from the daemon about its destinations. All with the send lock held. */
 #pragma once
 
+#include <string.h>
+
 #include "preload/verbs/queues.h"
 
 #define POSITION_UNKNOWN UINT64_MAX
@@ -26,6 +28,7 @@ struct route {
 	struct cq_producer cq;
 	struct rq_ring rq;
 	struct route_info info;
+	uint32_t source; /* as in the peer's CQEs */
 	bool asked_for_handle;
 	bool has_handle;
 
@@ -45,4 +48,16 @@ void routes_free(struct qp *qp);
 static inline bool route_is_open(const struct route *route)
 {
 	return atomic_load(&route->gate->generation) == route->info.generation;
+}
+
+static inline bool route_is_usable(const struct route *route)
+{
+	return route->peer && route_is_open(route) && !holder_died(&route->peer->page->alive);
+}
+
+static inline bool route_leads_to(const struct route *route, const struct ibv_ah_attr *av,
+				  uint32_t qpn)
+{
+	return route->qpn == qpn &&
+	       !memcmp((const uint8_t *)&route->av, (const uint8_t *)av, sizeof(*av));
 }

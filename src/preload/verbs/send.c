@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "preload/verbs/patience.h"
-#include "preload/verbs/shortcut.h"
+#include "preload/verbs/shortcut_quick.h"
 
 static int refuse_send(const struct qp *qp, const struct send_wqe *wqe, int error,
 		       const char *reason)
@@ -12,17 +12,22 @@ static int refuse_send(const struct qp *qp, const struct send_wqe *wqe, int erro
 	return refuse(qp->queues.object.process, "ibv_post_send", wqe->site, error, reason);
 }
 
-int send_check_qp(struct qp *qp, const char *verb, uintptr_t site)
+static int check_state(struct qp *qp, const char *verb, uintptr_t site)
 {
 	struct process *process = qp->queues.object.process;
 
-	if (process_inherited(process))
-		return refuse_inherited(verb, site);
 	if (!qp->rings.shared)
 		return refuse(process, verb, site, EINVAL, "the QP has no send queue");
 	if (atomic_load_explicit(&qp->rings.shared->state, memory_order_relaxed) < IBV_QPS_RTS)
 		return refuse(process, verb, site, EINVAL, "the QP has not been moved to RTS");
-	return process_alert(process) == ALERT_ASK ? ask_daemon(process, verb, site) : 0;
+	return 0;
+}
+
+int send_check_qp(struct qp *qp, const char *verb, uintptr_t site)
+{
+	int error = process_check(qp->queues.object.process, verb, site);
+
+	return error ? error : check_state(qp, verb, site);
 }
 
 int send_set_gather_list(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sge *sge,
@@ -135,7 +140,7 @@ bool send_submit(struct qp *qp, struct send_wqe *wqe, bool queued)
 
 void send_conclude(struct qp *qp, bool queued, uintptr_t site)
 {
-	poll_was_useful();
+	poll_mood.empty = poll_mood.streak = 0;
 	if (!queued)
 		return;
 	if (qp->queues.object.process->checked)
@@ -153,24 +158,49 @@ static inline bool continues(const struct ibv_send_wr *wr, const struct ibv_send
 	       next->wr.rdma.remote_addr == wr->wr.rdma.remote_addr + wr->sg_list->length;
 }
 
+/* With the send lock held. Leaves `*list` at the request that failed. */
+__attribute__((noinline)) static int post_list(struct qp *qp, struct ibv_send_wr **list,
+					       bool delivered, bool *queued, uintptr_t site)
+{
+	struct ibv_send_wr *wr = *list;
+	struct send_wqe wqe;
+	int error = 0;
+
+	for (; wr && !(error = build(qp, &wqe, wr, site)); wr = wr->next, delivered = false) {
+		if (wr->next && !*queued && !qp->merged && continues(wr, wr->next))
+			shortcut_merge(qp, &wqe, wr, send_room(qp));
+		wqe.flags |= delivered ? WQE_DONE : 0;
+		*queued = send_submit(qp, &wqe, *queued);
+	}
+	qp->merged = 0;
+	*list = wr;
+	return error;
+}
+
 static int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
 	struct qp *qp = qp_of(ibv);
-	int error = send_check_qp(qp, "ibv_post_send", CALL_SITE);
+	struct process *process = qp->queues.object.process;
+	/* An open gate implies the rest of what send_check_qp() asks. */
+	bool plain = !process_inherited(process) && !process_alert(process);
+	enum quick quick = QUICK_NOTHING;
 	bool queued = false;
-	struct send_wqe wqe;
+	bool locked;
+	int error = plain ? 0 : send_check_qp(qp, "ibv_post_send", CALL_SITE);
 
-	if (!error) {
-		pthread_mutex_lock(&qp->send_lock);
-		for (; wr && !(error = build(qp, &wqe, wr, CALL_SITE)); wr = wr->next) {
-			if (wr->next && !queued && !qp->merged && continues(wr, wr->next))
-				shortcut_merge(qp, &wqe, wr, send_room(qp));
-			queued = send_submit(qp, &wqe, queued);
-		}
-		qp->merged = 0;
-		pthread_mutex_unlock(&qp->send_lock);
-		send_conclude(qp, queued, CALL_SITE);
+	if (error) {
+		*bad = wr;
+		return error;
 	}
+	locked = lock_if_threaded(&qp->send_lock);
+	while (plain && wr && (quick = quick_send(qp, wr)) == QUICK_POSTED)
+		wr = wr->next;
+	if (wr && plain && quick == QUICK_NOTHING)
+		error = check_state(qp, "ibv_post_send", CALL_SITE);
+	if (wr && !error)
+		error = post_list(qp, &wr, quick == QUICK_DELIVERED, &queued, CALL_SITE);
+	unlock_if(locked, &qp->send_lock);
+	send_conclude(qp, queued, CALL_SITE);
 	if (error)
 		*bad = wr;
 	return verb_result(error);

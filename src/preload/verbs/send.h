@@ -1,6 +1,8 @@
 /* Posting sends: what the two interfaces share. */
 #pragma once
 
+#include <sys/uio.h>
+
 #include "preload/verbs/queues.h"
 
 /* Whether the QP takes sends now. Returns 0 or an errno, as do the next. */
@@ -24,6 +26,23 @@ static inline void send_begin(const struct qp *qp, struct send_wqe *wqe, uint64_
 	wqe->flags = (flags & (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED)) |
 		     (qp->signal_all ? IBV_SEND_SIGNALED : 0);
 	wqe->num_sge = 0;
+}
+
+/* The one buffer of a request, if it is allowed and may be read by its address. */
+ALWAYS_INLINE bool send_find_buffer(const struct qp *qp, const struct ibv_send_wr *wr,
+				    struct iovec *buffer)
+{
+	const struct ibv_sge *sge = wr->sg_list;
+	struct key_access access = { sge->lkey, qp->queues.pd, 0, 0, sge->addr, sge->length };
+	struct key_grant grant;
+
+	*buffer = (struct iovec){ (void *)sge->addr, sge->length };
+	if (wr->send_flags & IBV_SEND_INLINE)
+		return sge->length <= qp->rings.shape.max_inline;
+	if (key_check(qp->queues.object.process->keys, &access, &grant) != KEY_OK)
+		return false;
+	buffer->iov_base = (void *)key_translate(&grant, sge->addr);
+	return !(grant.flags & IBV_ACCESS_ON_DEMAND);
 }
 
 /* How many more requests the send queue takes. With the send lock held, as for the next. */

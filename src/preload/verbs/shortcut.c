@@ -3,11 +3,13 @@
 #include <string.h>
 
 #include "preload/verbs/patience.h"
-#include "proto/psn.h"
+#include "preload/verbs/send.h"
+#include "preload/verbs/shortcut_push.h"
 
 /* Waiting is only latency; giving up may cost an RNR delay, or a datagram. In nanoseconds. */
 enum {
 	PATIENCE = 1000 * 1000,
+	PATIENCE_PER_BYTE = 2,
 	PATIENCE_ALONE = 50 * 1000, /* the thread that would help may well be this one */
 };
 
@@ -67,17 +69,6 @@ static enum outcome reach_memory(struct attempt *attempt, const struct wr_info *
 	return immediate ? shortcut_deliver(attempt) : OUTCOME_DONE;
 }
 
-/* Between these two the daemon keeps what we may touch out of use. */
-static inline void enter(struct qp *qp)
-{
-	atomic_exchange(&qp->rings.shared->ops, ++qp->ops);
-}
-
-static inline void leave(struct qp *qp)
-{
-	atomic_store_explicit(&qp->rings.shared->ops, ++qp->ops, memory_order_release);
-}
-
 static inline enum outcome try_once(struct attempt *attempt, const struct wr_info *info)
 {
 	enum outcome outcome = OUTCOME_GIVE_UP;
@@ -105,46 +96,37 @@ static inline bool perform(struct attempt *attempt, const struct wr_info *info)
 	return outcome == OUTCOME_DONE;
 }
 
-/* The way back from the engine: a request may not pass those that are queued. */
-static inline bool queue_drains(struct qp *qp, const struct route *route)
+/*
+ * The way back from the engine: a request may not pass those that are queued. We wait for as long
+ * as they complete at a fair pace, or a program that keeps its queue full would never come back.
+ */
+COLD static bool await_engine(struct qp *qp, const struct route *route)
 {
-	struct patience patience = { 0 };
+	uint32_t consumed;
 
-	while (atomic_load_explicit(&qp->rings.shared->consumed, memory_order_acquire) !=
-	       qp->produced) {
-		if (qp->hurried) {
-			qp->hurried--;
-			return false;
-		}
-		if (!route_is_open(route) || !patience_wait(&patience, PATIENCE, &qp->sulk_until))
-			return false;
+	if (qp->hurried) {
+		qp->hurried--;
+		return false;
+	}
+	while ((consumed = qp->rings.shared->consumed) != qp->produced) {
+		const struct send_wqe *oldest = sq_wqe(&qp->rings, consumed);
+		uint64_t length = oldest->num_sge <= qp->rings.shape.max_send_sge
+					  ? send_wqe_length(oldest)
+					  : 0;
+		struct patience patience = { 0 };
+
+		while (qp->rings.shared->consumed == consumed)
+			if (!route_is_open(route) ||
+			    !patience_wait(&patience, PATIENCE + length * PATIENCE_PER_BYTE,
+					   &qp->sulk_until))
+				return false;
 	}
 	return true;
 }
 
-static inline enum cq_try try_completing(struct attempt *attempt)
+static inline bool queue_drains(struct qp *qp, const struct route *route)
 {
-	const struct send_wqe *wqe = attempt->wqe;
-	struct qp *qp = attempt->qp;
-	struct cq_claim claim;
-	enum cq_try result = cq_claim(&qp->completions, qp->poster, 0, &claim);
-
-	if (result != CQ_CLAIMED)
-		return result;
-	claim.slot->cqe = (struct cqe){
-		.queue = qp->queues.object.handle,
-		.ordinal = wqe->ordinal,
-		.qpn = qp->ibv.qp_num,
-		.byte_len = attempt->length,
-		.cursor = claim.cursor,
-		.opcode = wr_info(wqe->opcode)->completion,
-		.wr_id = wqe->wr_id,
-		.timestamp = cq_of(qp->ibv.send_cq)->timestamps ? adapter_clock() : 0,
-	};
-	if (!cq_commit(&claim))
-		return CQ_BUSY;
-	attempt->owed |= cq_finish(&qp->completions, &claim, false);
-	return CQ_CLAIMED;
+	return qp->rings.shared->consumed == qp->produced || await_engine(qp, route);
 }
 
 static inline bool complete(struct attempt *attempt)
@@ -153,46 +135,26 @@ static inline bool complete(struct attempt *attempt)
 	struct patience patience = { 0 };
 	enum cq_try result;
 
-	do {
-		/* The daemon needs to see this only once we hold the lock, which is a fence. */
-		atomic_store_explicit(&qp->rings.shared->ops, ++qp->ops, memory_order_relaxed);
-		result = try_completing(attempt);
-		leave(qp);
-	} while (result == CQ_BUSY && patience_wait(&patience, PATIENCE_ALONE, &qp->sulk_until));
+	do
+		result = complete_once(attempt);
+	while (result == CQ_BUSY && patience_wait(&patience, PATIENCE_ALONE, &qp->sulk_until));
 	return result == CQ_CLAIMED;
-}
-
-static inline void count(const struct attempt *attempt, unsigned int traits)
-{
-	struct gate_shared *gate = attempt->route->gate;
-	struct tally *tally = traits & (WR_READS | WR_ATOMIC) ? &gate->pulled : &gate->pushed;
-
-	tally_add(&tally->psns, psn_count(attempt->length, attempt->route->info.mtu));
-	tally_add(&tally->messages, 1);
-	tally_add(&tally->bytes, attempt->length);
 }
 
 /* Appends a request's bytes, if it is a WRITE that goes on where `merged` ends. */
 static bool append(const struct qp *qp, struct send_wqe *merged, const struct ibv_send_wr *wr)
 {
 	const struct ibv_sge *sge = wr->sg_list;
-	struct key_grant grant = { 0 };
+	struct iovec buffer;
 
 	if (wr->opcode != IBV_WR_RDMA_WRITE || wr->num_sge != 1 ||
 	    wr->wr.rdma.rkey != merged->remote.rkey ||
 	    wr->wr.rdma.remote_addr != merged->remote.address + merged->inline_length ||
 	    sge->length > sizeof(merged->data) - merged->inline_length)
 		return false;
-	if (wr->send_flags & IBV_SEND_INLINE
-		    ? sge->length > qp->rings.shape.max_inline
-		    : key_check(qp->queues.object.process->keys,
-				&(struct key_access){ sge->lkey, qp->queues.pd, 0, 0, sge->addr,
-						      sge->length },
-				&grant) ||
-			      (grant.flags & IBV_ACCESS_ON_DEMAND))
+	if (!send_find_buffer(qp, wr, &buffer))
 		return false;
-	memcpy(merged->data + merged->inline_length, (void *)key_translate(&grant, sge->addr),
-	       sge->length);
+	memcpy(merged->data + merged->inline_length, buffer.iov_base, buffer.iov_len);
 	merged->inline_length += sge->length;
 	return true;
 }
@@ -200,7 +162,8 @@ static bool append(const struct qp *qp, struct send_wqe *merged, const struct ib
 void shortcut_merge(struct qp *qp, const struct send_wqe *first, const struct ibv_send_wr *list,
 		    uint32_t room)
 {
-	struct attempt attempt = { .qp = qp, .count = 1 };
+	struct iovec buffer;
+	struct attempt attempt = { .qp = qp, .count = 1, .buffers = &buffer };
 	struct send_wqe merged;
 	uint32_t count = 0;
 
@@ -217,35 +180,50 @@ void shortcut_merge(struct qp *qp, const struct send_wqe *first, const struct ib
 		count++;
 	attempt.wqe = &merged;
 	attempt.length = merged.inline_length;
-	attempt.buffers[0] = (struct iovec){ merged.data, merged.inline_length };
+	buffer = (struct iovec){ merged.data, merged.inline_length };
 	if (count > 1 && try_once(&attempt, wr_info(IBV_WR_RDMA_WRITE)) == OUTCOME_DONE)
 		qp->merged = count;
+}
+
+static bool carry(struct attempt *attempt, const struct wr_info *info, uint64_t length)
+{
+	struct qp *qp = attempt->qp;
+
+	if ((info->traits & (WR_LOCAL | WR_INVALIDATES)) ||
+	    !(info->qp_types & (1U << qp->ibv.qp_type)) ||
+	    (process_alert(qp->queues.object.process) & ALERT_DEAD))
+		return false;
+	attempt->route = route_find(qp, attempt->wqe);
+	if (!attempt->route ||
+	    wr_check(qp->ibv.qp_type, attempt->wqe->opcode, length, attempt->route->info.mtu) ||
+	    !find_buffers(attempt, info->traits) || !queue_drains(qp, attempt->route) ||
+	    !perform(attempt, info))
+		return false;
+	count(attempt, info->traits);
+	attempt->owed |= attempt->route->info.announce;
+	attempt->route->info.announce = false;
+	return true;
 }
 
 bool shortcut_post(struct qp *qp, struct send_wqe *wqe)
 {
 	const struct wr_info *info = wr_info(wqe->opcode);
 	uint64_t length = send_wqe_length(wqe);
-	struct attempt attempt;
+	struct iovec buffers[LIMIT_SGE];
+	struct attempt attempt = {
+		.qp = qp,
+		.wqe = wqe,
+		.length = length,
+		.completion = info->completion,
+		.datagram = qp->ibv.qp_type == IBV_QPT_UD,
+		.placed = qp->merged,
+		.buffers = buffers,
+	};
 
-	if ((info->traits & (WR_LOCAL | WR_INVALIDATES)) ||
-	    !(info->qp_types & (1U << qp->ibv.qp_type)) ||
-	    (process_alert(qp->queues.object.process) & ALERT_DEAD))
-		return false;
-	attempt.qp = qp;
-	attempt.wqe = wqe;
-	attempt.length = length;
-	attempt.count = attempt.ring_full = 0;
-	attempt.on_demand = attempt.owed = false;
-	attempt.placed = qp->merged;
 	qp->merged -= attempt.placed;
-	attempt.route = route_find(qp, wqe);
-	if (!attempt.route ||
-	    wr_check(qp->ibv.qp_type, wqe->opcode, length, attempt.route->info.mtu) ||
-	    !find_buffers(&attempt, info->traits) || !queue_drains(qp, attempt.route) ||
-	    !perform(&attempt, info))
+	if (!(wqe->flags & WQE_DONE) && !carry(&attempt, info, length))
 		return false;
-	count(&attempt, info->traits);
+	wqe->flags &= ~WQE_DONE;
 	if ((wqe->flags & IBV_SEND_SIGNALED) && !complete(&attempt))
 		wqe->flags |= WQE_DONE;
 	if (attempt.owed)

@@ -11,7 +11,7 @@
 
 /*
  * With the send lock held. False if the request must be queued: untouched, or marked WQE_DONE if
- * only its completion could not be pushed.
+ * only its completion could not be pushed. One that comes with that mark is only completed.
  */
 bool shortcut_post(struct qp *qp, struct send_wqe *wqe);
 
@@ -29,12 +29,14 @@ struct attempt {
 	struct route *route;
 	const struct send_wqe *wqe;
 	uint32_t length;
+	uint8_t completion; /* enum ibv_wc_opcode */
+	bool datagram;
 	bool on_demand; /* its buffers may not be mapped, so only the kernel may touch them */
 	bool placed;	/* its bytes are in the peer's memory */
 	bool owed;	/* the daemon has a completion event to send */
 	unsigned int ring_full; /* times that the byte ring had no room */
 	unsigned int count;
-	struct iovec buffers[LIMIT_SGE];
+	struct iovec *buffers;
 };
 
 enum outcome {

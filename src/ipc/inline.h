@@ -1,0 +1,4 @@
+#pragma once
+
+/* For the steps of the data path, which a compiler would leave out of line for their size. */
+#define ALWAYS_INLINE __attribute__((always_inline)) static inline

@@ -1,0 +1,199 @@
+/* The shortcut's pushes to a peer's CQ and to its own. Inline, so that each caller gets its own. */
+#pragma once
+
+#include "preload/verbs/copy.h"
+#include "preload/verbs/shortcut.h"
+#include "proto/grh.h"
+#include "proto/psn.h"
+
+/* Between these two the daemon keeps what we may touch out of use. */
+ALWAYS_INLINE void enter(struct qp *qp)
+{
+	atomic_exchange(&qp->rings.shared->ops, ++qp->ops);
+}
+
+ALWAYS_INLINE void leave(struct qp *qp)
+{
+	atomic_store_explicit(&qp->rings.shared->ops, ++qp->ops, memory_order_release);
+}
+
+/* How a message reaches the receive buffer. */
+struct delivery {
+	uint32_t header;  /* GRH_SIZE on UD */
+	uint32_t needed;  /* the room that the receive must have */
+	uint32_t carried; /* the bytes that go through the CQ */
+	uint8_t flags;
+};
+
+ALWAYS_INLINE struct delivery plan(const struct attempt *attempt)
+{
+	const struct route_info *info = &attempt->route->info;
+	const struct send_wqe *wqe = attempt->wqe;
+	struct delivery delivery = { .flags = CQE_RECEIVE };
+
+	if (wqe->flags & IBV_SEND_SOLICITED)
+		delivery.flags |= CQE_SOLICITED;
+	if (wqe->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+		return delivery;
+	delivery.carried = attempt->placed ? 0 : attempt->length;
+	if (attempt->datagram) {
+		delivery.header = GRH_SIZE;
+		if (info->address.global)
+			delivery.carried += GRH_SIZE;
+		else
+			delivery.flags |= CQE_NO_GRH;
+	}
+	delivery.needed = delivery.header + attempt->length;
+	if (delivery.carried)
+		delivery.flags |= delivery.carried <= CQ_SLOT_PAYLOAD && !info->timestamps
+					  ? CQE_IN_SLOT
+					  : CQE_IN_RING;
+	return delivery;
+}
+
+ALWAYS_INLINE void gather(const struct attempt *attempt, const struct delivery *delivery,
+			  uint8_t *to)
+{
+	const struct process *process = attempt->qp->queues.object.process;
+
+	if (delivery->header && !(delivery->flags & CQE_NO_GRH)) {
+		grh_for_receive(to, &attempt->route->info.address,
+				process->session->host.link_layer == IBV_LINK_LAYER_ETHERNET,
+				attempt->length, attempt->wqe->opcode == IBV_WR_SEND_WITH_IMM);
+		to += GRH_SIZE;
+	}
+	for (unsigned int i = 0; i < attempt->count; i++) {
+		copy_bytes(to, attempt->buffers[i].iov_base, attempt->buffers[i].iov_len);
+		to += attempt->buffers[i].iov_len;
+	}
+}
+
+/* Field by field: gcc would clear and copy a whole struct with `rep`, which is slow to start. */
+ALWAYS_INLINE void begin_cqe(const struct cq_claim *claim, uint32_t queue, uint32_t ordinal,
+			     uint32_t qpn, bool timestamp)
+{
+	struct cqe *cqe = &claim->slot->cqe;
+
+	cqe->queue = queue;
+	cqe->ordinal = ordinal;
+	cqe->qpn = qpn;
+	cqe->imm = cqe->source = 0;
+	cqe->cursor = claim->cursor;
+	cqe->slid = 0;
+	cqe->path_bits = cqe->status = cqe->vendor_err = cqe->wc_flags = cqe->flags = 0;
+	if (timestamp)
+		cqe->timestamp = adapter_clock();
+}
+
+ALWAYS_INLINE void fill(const struct attempt *attempt, const struct delivery *delivery,
+			const struct cq_claim *claim, uint32_t ordinal, uint64_t room)
+{
+	const struct route *route = attempt->route;
+	const struct route_info *info = &route->info;
+	const struct send_wqe *wqe = attempt->wqe;
+	bool grh = delivery->header && info->address.global;
+	struct cqe *cqe = &claim->slot->cqe;
+
+	/* The consumer is reading the slot's line, so that is written last, and all at once. */
+	if (delivery->flags & CQE_IN_RING)
+		gather(attempt, delivery,
+		       cq_payload(&route->cq.ring, claim->cursor, delivery->carried));
+	begin_cqe(claim, info->queue, ordinal, info->qpn, info->timestamps);
+	cqe->byte_len = delivery->header + attempt->length;
+	cqe->imm = wqe->imm;
+	cqe->source = route->source;
+	cqe->wqe = rq_slot(&route->rq, room);
+	cqe->slid = info->address.slid;
+	cqe->path_bits = info->path_bits;
+	cqe->opcode =
+		wqe->opcode == IBV_WR_RDMA_WRITE_WITH_IMM ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
+	cqe->wc_flags = (wqe->opcode == IBV_WR_SEND ? 0 : IBV_WC_WITH_IMM) | (grh ? IBV_WC_GRH : 0);
+	cqe->flags = delivery->flags;
+	if (delivery->flags & CQE_IN_SLOT)
+		gather(attempt, delivery, claim->slot->cqe.payload);
+}
+
+/* With the CQ's lock held, which guards the receive queue too. */
+ALWAYS_INLINE enum outcome find_receive(const struct route *route, uint32_t needed,
+					uint32_t *ordinal, uint64_t *room)
+{
+	if (!route_is_open(route))
+		return OUTCOME_GIVE_UP;
+	*ordinal = route->rq.shared->taken;
+	__builtin_prefetch(rq_room(&route->rq, *ordinal + 16));
+	if (!rq_peek(&route->rq, *ordinal, room))
+		return OUTCOME_WAIT;
+	if (rq_usable(*room) < needed || rq_crosses(&route->rq, *ordinal, route->rq.shared->limit))
+		return OUTCOME_GIVE_UP;
+	return OUTCOME_DONE;
+}
+
+ALWAYS_INLINE enum outcome push(struct attempt *attempt, bool *no_bytes)
+{
+	struct route *route = attempt->route;
+	struct delivery delivery = plan(attempt);
+	struct cq_claim claim;
+	enum outcome outcome;
+	enum cq_try result;
+	uint32_t ordinal;
+	uint64_t room;
+
+	result = cq_claim(&route->cq, attempt->qp->poster,
+			  delivery.flags & CQE_IN_RING ? delivery.carried : 0, &claim);
+	*no_bytes = result == CQ_NO_BYTES;
+	if (result != CQ_CLAIMED)
+		return result == CQ_REFUSED ? OUTCOME_GIVE_UP : OUTCOME_WAIT;
+	outcome = find_receive(route, delivery.needed, &ordinal, &room);
+	if (outcome != OUTCOME_DONE) {
+		cq_abandon(&route->cq, &claim);
+		return outcome;
+	}
+	fill(attempt, &delivery, &claim, ordinal, room);
+	if (!cq_commit(&claim))
+		return OUTCOME_WAIT;
+	rq_mark_taken(&route->rq, ordinal);
+	attempt->owed |= cq_finish(&route->cq, &claim, delivery.flags & CQE_SOLICITED);
+	return OUTCOME_DONE;
+}
+
+ALWAYS_INLINE enum cq_try try_completing(struct attempt *attempt)
+{
+	const struct send_wqe *wqe = attempt->wqe;
+	struct qp *qp = attempt->qp;
+	struct cq_claim claim;
+	enum cq_try result = cq_claim(&qp->completions, qp->poster, 0, &claim);
+
+	if (result != CQ_CLAIMED)
+		return result;
+	begin_cqe(&claim, qp->queues.object.handle, wqe->ordinal, qp->ibv.qp_num,
+		  cq_of(qp->ibv.send_cq)->timestamps);
+	claim.slot->cqe.byte_len = attempt->length;
+	claim.slot->cqe.opcode = attempt->completion;
+	claim.slot->cqe.wr_id = wqe->wr_id;
+	if (!cq_commit(&claim))
+		return CQ_BUSY;
+	attempt->owed |= cq_finish(&qp->completions, &claim, false);
+	return CQ_CLAIMED;
+}
+
+ALWAYS_INLINE enum cq_try complete_once(struct attempt *attempt)
+{
+	struct qp *qp = attempt->qp;
+	enum cq_try result;
+
+	/* The daemon needs to see this only once we hold the lock, which is a fence. */
+	atomic_store_explicit(&qp->rings.shared->ops, ++qp->ops, memory_order_relaxed);
+	result = try_completing(attempt);
+	leave(qp);
+	return result;
+}
+
+ALWAYS_INLINE void count(const struct attempt *attempt, unsigned int traits)
+{
+	struct gate_shared *gate = attempt->route->gate;
+	struct tally *tally = traits & (WR_READS | WR_ATOMIC) ? &gate->pulled : &gate->pushed;
+
+	tally_add(&tally->psns, psn_count(attempt->length, attempt->route->info.mtu));
+	tally_add(&tally->messages, 1);
+	tally_add(&tally->bytes, attempt->length);
+}

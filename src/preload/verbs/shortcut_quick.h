@@ -1,0 +1,69 @@
+/*
+ * The commonest request, a SEND of one buffer to where the last one went, straight from the
+ * program's work request. It is the shortcut's own steps, tried once, with what is known filled in.
+ */
+#pragma once
+
+#include "preload/verbs/send.h"
+#include "preload/verbs/shortcut_push.h"
+
+enum quick {
+	QUICK_NOTHING,	 /* the request is untouched */
+	QUICK_DELIVERED, /* it has yet to be counted as posted, and completed */
+	QUICK_POSTED,
+};
+
+ALWAYS_INLINE bool quick_applies(const struct qp *qp, const struct ibv_send_wr *wr)
+{
+	const struct route *route = qp->recent;
+
+	if (wr->opcode != IBV_WR_SEND && wr->opcode != IBV_WR_SEND_WITH_IMM)
+		return false;
+	if (wr->num_sge != 1 || !route || !route->rq.shared || route->info.announce ||
+	    wr->sg_list->length > route->info.mtu || !route_is_usable(route) || !send_room(qp) ||
+	    qp->rings.shared->consumed != qp->produced)
+		return false;
+	return qp->ibv.qp_type != IBV_QPT_UD ||
+	       (wr->wr.ud.ah && wr_qkey(wr->wr.ud.remote_qkey, qp->qkey) == route->info.qkey &&
+		route_leads_to(route, &((const struct ah *)wr->wr.ud.ah)->attr,
+			       wr->wr.ud.remote_qpn));
+}
+
+/* With the send lock held, and no alert. */
+ALWAYS_INLINE enum quick quick_send(struct qp *qp, const struct ibv_send_wr *wr)
+{
+	struct iovec buffer;
+	struct attempt attempt;
+	enum outcome outcome;
+	struct send_wqe wqe;
+	bool posted, no_bytes;
+
+	if (!quick_applies(qp, wr) || !send_find_buffer(qp, wr, &buffer))
+		return QUICK_NOTHING;
+	send_begin(qp, &wqe, wr->wr_id,
+		   wr->opcode == IBV_WR_SEND ? IBV_WR_SEND : IBV_WR_SEND_WITH_IMM, wr->send_flags,
+		   0);
+	wqe.imm = wr->opcode == IBV_WR_SEND ? 0 : wr->imm_data;
+	wqe.ordinal = qp->posted;
+	attempt = (struct attempt){
+		.qp = qp,
+		.route = qp->recent,
+		.wqe = &wqe,
+		.length = buffer.iov_len,
+		.completion = IBV_WC_SEND,
+		.datagram = qp->ibv.qp_type == IBV_QPT_UD,
+		.count = 1,
+		.buffers = &buffer,
+	};
+	enter(qp);
+	outcome = route_is_open(attempt.route) ? push(&attempt, &no_bytes) : OUTCOME_GIVE_UP;
+	leave(qp);
+	if (outcome != OUTCOME_DONE)
+		return QUICK_NOTHING;
+	count(&attempt, WR_SENDS);
+	posted = !(wqe.flags & IBV_SEND_SIGNALED) || complete_once(&attempt) == CQ_CLAIMED;
+	qp->posted += posted;
+	if (attempt.owed)
+		ring_doorbell(&qp->queues.object);
+	return posted ? QUICK_POSTED : QUICK_DELIVERED;
+}
