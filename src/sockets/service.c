@@ -62,7 +62,9 @@ static void take_anchor_event(int fd, int events)
 	enum kind kind = kind_of(fd);
 	struct connection *connection = descriptors[fd].connection;
 
-	if ((kind != KIND_SWITCHED && kind != KIND_PRIVATE) || !connection)
+	/* The event may be older than the end of our interest in it. */
+	if ((kind != KIND_SWITCHED && kind != KIND_PRIVATE) || !connection ||
+	    !connection->monitored)
 		return;
 	/* The peer writes its record after its sends have completed, so these come first. */
 	devices_poll();
