@@ -28,7 +28,7 @@ def script(results: dict[Probe, float]) -> str:
                   *(" ".join(map(str, [size, *(results[p] for p in probes(size, output))]))
                     for size in SIZES),
                   "END", f"set title '{title}'",
-                  "set key top left reverse Left" if output == "latency" else "unset key",
+                  "set key bottom right" if output == "bandwidth" else "unset key",
                   "plot " + ", ".join(f"${output} using 1:{i + 2} with linespoints lw 2 "
                                       f"pt {5 + 2 * i} ps 0.6 title '{name}'"
                                       for i, name in enumerate(SERIES))]
