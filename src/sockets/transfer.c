@@ -214,8 +214,7 @@ static int run(struct transfer *transfer)
 	while (result == -EAGAIN && wants_more(transfer) && !wait_is_over(&transfer->wait)) {
 		size_t before = transfer->done;
 
-		/* A call that has moved bytes is never restarted, and nor is one with a deadline.
-		 */
+		/* Like one with a deadline, a call that has moved bytes is not restarted. */
 		if (transfer->done)
 			transfer->wait.deadline = MIN(transfer->wait.deadline, FAR_OFF);
 		if (!wait_spin(&transfer->wait) && wait_sleep(&transfer->wait))

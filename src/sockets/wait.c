@@ -234,9 +234,12 @@ bool wait_is_interrupted(const struct wait *wait)
 /* The kernel restarts a wait for a semaphore by the same rules as one for a socket. */
 int wait_sleep(struct wait *wait)
 {
-	struct timespec deadline = timespec_of(wait->deadline);
+	struct pollfd bell;
 	int result;
 
+	/* Any handler ends such a wait, and ppoll() misses none that coincides with a wake-up. */
+	if (wait->deadline != NEVER)
+		return wait_sleep_in_poll(wait, &bell, 0, NULL) == -EINTR ? -EINTR : 0;
 	prepare_thread();
 	if (!lie_down(wait, BED_SEMAPHORE, NULL))
 		return 0;
@@ -245,9 +248,7 @@ int wait_sleep(struct wait *wait)
 		return rise(wait, -1);
 	}
 	pthread_sigmask(SIG_SETMASK, &wait->call->mask, NULL);
-	result = wait->deadline == NEVER
-			 ? sem_wait(&self.semaphore)
-			 : sem_clockwait(&self.semaphore, CLOCK_MONOTONIC, &deadline);
+	result = sem_wait(&self.semaphore);
 	pthread_sigmask(SIG_BLOCK, held_signals(), NULL);
 	return rise(wait, result) == -EINTR ? -EINTR : 0;
 }
