@@ -6,12 +6,14 @@ from harness import SANITIZED
 
 NATIVE_SIGNALS = pytest.mark.skipif("thread" in SANITIZED,
                                     reason="ThreadSanitizer holds signals back from blocked calls")
+NATIVE_UNWINDING = pytest.mark.skipif(bool(SANITIZED),
+                                      reason="sanitizers miss the frames that cancelling unwinds")
 
 
 @pytest.mark.parametrize("case", ["readiness", "interruption", "many-waiters", "migration",
                                   "duplication", "reuse", "fork", "exec",
                                   pytest.param("restart", marks=NATIVE_SIGNALS),
-                                  pytest.param("cancellation", marks=NATIVE_SIGNALS)])
+                                  pytest.param("cancellation", marks=NATIVE_UNWINDING)])
 def test_descriptor(ib, case):
     assert ib.run("h1", "device_files", case).output.endswith("passed\n")
 

@@ -103,11 +103,12 @@ class Soak:
 
     def footprint(self):
         """The daemon's descriptors, mappings and resident KiB, and the entries in its log."""
+        entries = len(self.fabric.events())  # first, since sending the log takes memory too
         process = Path(f"/proc/{self.fabric.pid}")
         return (len(list((process / "fd").iterdir())),
                 (process / "maps").read_text().count("memfd"),
                 int(re.search(r"VmRSS:\s*(\d+)", (process / "status").read_text())[1]),
-                len(self.fabric.events()))
+                entries)
 
 
 @pytest.mark.timeout(SECONDS + 600)
