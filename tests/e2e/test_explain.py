@@ -6,6 +6,7 @@ import pytest
 
 from harness import ROOT
 from harness.cm import start_listener
+from harness.mpi import UCX, run_mpi_job
 from harness.subnet import OpenSM
 
 QP = r"QP 0x\w+ of \w+ \(pid \d+\) on h\d"
@@ -158,6 +159,11 @@ def test_a_finding_fails_every_run_around_it(ib):
 ])
 def test_check_is_silent_on_stock_programs(ib, command):
     ib.run_pair(*command.split(), weft=["--check"])
+    assert not ib.events(kind="check")
+
+
+def test_check_is_silent_on_an_mpi_job_over_ucx(ib):
+    run_mpi_job(ib, UCX, weft=["--check"])
     assert not ib.events(kind="check")
 
 

@@ -207,17 +207,17 @@ static void an_srq_limit_fires_once(void **state)
 
 static void an_srq_grows_with_receives_in_it(void **state)
 {
-	struct pair *pair = connected_to_srq(state, 4);
+	struct pair *pair = connected_to_srq(state, 3);
 	struct ibv_srq_attr attr = { .max_wr = 2 };
 
 	assert_int_equal(post_receive_sge(&pair->b, 0, (struct ibv_sge){ 0 }), ENOMEM);
 	assert_int_equal(ibv_modify_srq(pair->b.srq, &attr, IBV_SRQ_MAX_WR), EINVAL);
-	attr.max_wr = 32;
+	attr.max_wr = 31;
 	assert_int_equal(ibv_modify_srq(pair->b.srq, &attr, IBV_SRQ_MAX_WR), 0);
-	for (int i = 4; i < 32; i++)
+	for (int i = 3; i < 31; i++)
 		post_receive(&pair->b, i, 64 * i, 64);
 	assert_int_equal(post_receive_sge(&pair->b, 0, (struct ibv_sge){ 0 }), ENOMEM);
-	for (int i = 0; i < 32; i++)
+	for (int i = 0; i < 31; i++)
 		send_one(pair, i);
 }
 

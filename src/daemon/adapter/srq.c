@@ -12,6 +12,12 @@ static int check_size(struct verb *verb, uint32_t max_wr)
 	return 0;
 }
 
+/* Rounded as a CQ is. UCX asks both for one size, and then fills the SRQ to what it was given. */
+static uint32_t depth_for(uint32_t max_wr)
+{
+	return MIN(cq_capacity(max_wr), LIMIT_SRQ_WR);
+}
+
 int verb_query_srq(struct verb *verb)
 {
 	const struct srq *srq = (struct srq *)verb->object;
@@ -62,7 +68,7 @@ int verb_create_srq(struct verb *verb)
 	srq->pd = (struct pd *)verb->object;
 	srq->block = block;
 	srq->ring = rq_view(block->memory, shape);
-	srq->max_wr = queue_depth(attr->max_wr);
+	srq->max_wr = depth_for(attr->max_wr);
 	object_hold(&srq->object, srq->pd);
 	if (xrcd)
 		join_domain(srq, xrcd, cq);
@@ -115,7 +121,7 @@ int verb_modify_srq(struct verb *verb)
 	if (limit > max_wr)
 		return verb_refuse(verb, EINVAL, "srq_limit is %u, above max_wr (%u)", limit,
 				   max_wr);
-	srq->max_wr = queue_depth(max_wr);
+	srq->max_wr = depth_for(max_wr);
 	srq->ring.shared->limit = srq->limit = limit;
 	return verb_query_srq(verb);
 }
