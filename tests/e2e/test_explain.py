@@ -162,6 +162,7 @@ def test_check_is_silent_on_stock_programs(ib, command):
     assert not ib.events(kind="check")
 
 
+@pytest.mark.exhaustive
 def test_check_is_silent_on_an_mpi_job_over_ucx(ib):
     run_mpi_job(ib, UCX, weft=["--check"])
     assert not ib.events(kind="check")
