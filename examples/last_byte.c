@@ -129,8 +129,10 @@ static void spin_until(const volatile uint8_t *byte, uint8_t value)
 	atomic_thread_fence(memory_order_acquire);
 }
 
-/* Each of these three returns once it believes that the message is there, with the number of
- * completions still to come. */
+/*
+ * Each of these three returns once it believes that the message is there, with the number of
+ * completions still to come.
+ */
 
 /* The bug: the bytes of one WRITE may land in any order. */
 static int await_last_byte(uint8_t value)

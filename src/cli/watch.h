@@ -4,6 +4,7 @@
 /* The milliseconds of a --timeout such as 300ms or 2s. */
 unsigned watch_parse_timeout(const char *text);
 
-/* Starts this command again under `weft run`, unless it has a device already, weft's or a real one.
+/*
+ * Starts this command again under `weft run`, unless it has a device already, weft's or a real one.
  */
 void watch_ensure_device(void);

@@ -35,7 +35,8 @@ void cm_destroy(struct cm *cm)
 	g_free(cm);
 }
 
-/* SHA-256 of the seed and a counter: a peer sees many ids, and GRand's would give its state away.
+/*
+ * SHA-256 of the seed and a counter: a peer sees many ids, and GRand's would give its state away.
  */
 uint32_t cm_random(struct cm *cm)
 {

@@ -55,7 +55,8 @@ static enum cm_reject_reason check_req(const struct cm_input *in, const struct c
 
 		return lid && lid < LID_FIRST_MULTICAST ? 0 : CM_REJ_INVALID_LID;
 	}
-	/* Otherwise a forged REQ could aim our REPs, and then the QP's traffic, at a third party.
+	/*
+	 * Otherwise a forged REQ could aim our REPs, and then the QP's traffic, at a third party.
 	 */
 	if (memcmp(&path->address.dgid, &in->sender->address.dgid, sizeof(struct gid)))
 		return CM_REJ_INVALID_GID;

@@ -81,8 +81,7 @@ struct verbs_request {
 			uint32_t completion_events;
 		} destroy;
 		struct {
-			bool shared; /* by its file, which comes with the request */
-			int oflags;
+			int oflags; /* the file that names it, if any, comes with the request */
 		} xrcd;
 		struct {
 			uint64_t address;

@@ -58,7 +58,8 @@ static EARLY void *find_in(const struct link_map *object, const char *name)
 	for (const char *c = name; *c; c++)
 		hash = hash * 33 + (unsigned char)*c;
 
-	/* Bucket count, first hashed symbol, Bloom filter size and shift; filter, buckets, chains.
+	/*
+	 * Bucket count, first hashed symbol, Bloom filter size and shift; filter, buckets, chains.
 	 */
 	const uint32_t *buckets = table + 4 + table[2] * (sizeof(ElfW(Addr)) / 4);
 	const uint32_t *chains = buckets + table[0];

@@ -16,20 +16,6 @@ enum {
 	UDP_PORT_DYNAMIC = 0xc000,
 };
 
-const char *frame_fault_name(enum frame_fault fault)
-{
-	static const char *const names[FRAME_FAULTS] = {
-		[FRAME_GOOD] = "good",
-		[FRAME_TRUNCATED] = "truncated",
-		[FRAME_BAD_HEADER] = "bad_header",
-		[FRAME_BAD_LENGTH] = "bad_length",
-		[FRAME_BAD_ICRC] = "bad_icrc",
-		[FRAME_BAD_VCRC] = "bad_vcrc",
-	};
-
-	return names[fault];
-}
-
 static void put(uint8_t **at, size_t size, uint64_t value)
 {
 	field_store(*at, size, value);

@@ -21,9 +21,6 @@ enum frame_fault {
 	FRAME_FAULTS,
 };
 
-/* One word, such as "bad_icrc". */
-const char *frame_fault_name(enum frame_fault fault);
-
 /* What frame_encode() would return: the packet's size on the link. */
 size_t frame_size(const struct packet *packet, bool roce);
 size_t frame_encode(const struct packet *packet, bool roce, uint8_t frame[FRAME_MAX]);

@@ -64,22 +64,6 @@ const char *opcode_name(uint8_t opcode)
 	return opcode_traits(opcode) ? operations[opcode & OP_MASK].name : NULL;
 }
 
-const char *opcode_service_name(uint8_t opcode)
-{
-	switch (opcode & SERVICE_MASK) {
-	case SERVICE_RC:
-		return "RC";
-	case SERVICE_UC:
-		return "UC";
-	case SERVICE_UD:
-		return "UD";
-	case SERVICE_XRC:
-		return "XRC";
-	default:
-		return NULL;
-	}
-}
-
 size_t opcode_header_size(uint8_t opcode)
 {
 	/* In the order of the HAS_ bits, from DETH to IETH. */

@@ -122,7 +122,5 @@ struct packet {
 unsigned int opcode_traits(uint8_t opcode);
 /* Without the service, such as "WRITE_FIRST" or "ACK"; NULL if the opcode is not known. */
 const char *opcode_name(uint8_t opcode);
-/* "RC", "UC", "UD" or "XRC"; NULL for any other service. */
-const char *opcode_service_name(uint8_t opcode);
 /* The size of the BTH and of the headers that follow it. */
 size_t opcode_header_size(uint8_t opcode);

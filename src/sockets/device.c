@@ -164,7 +164,8 @@ void devices_arm(void)
 	LIST_FOREACH(queue, &queues, entry) {
 		if (queue->armed || queue->failed || !queue->links)
 			continue;
-		/* Every message is solicited and so is every error, but our own sends wake nobody.
+		/*
+		 * Every message is solicited and so is every error, but our own sends wake nobody.
 		 */
 		queue->armed = !ibv_req_notify_cq(queue->cq, true);
 		if (!queue->armed)

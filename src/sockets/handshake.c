@@ -117,7 +117,8 @@ const char *handshake_offer(int fd, const union address *server)
 
 	if (!open_channel())
 		return no_device;
-	/* The server dials the address that TCP shows it, so that must be the one RDMA knows us by.
+	/*
+	 * The server dials the address that TCP shows it, so that must be the one RDMA knows us by.
 	 */
 	if (!address_is_this_host(server) && !address_is_wildcard(server) &&
 	    !route_find_source(server, &source))

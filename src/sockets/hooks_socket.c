@@ -352,7 +352,8 @@ EXPORT int close_range(unsigned first, unsigned last, int flags)
 {
 	if (inside || first > last || (flags & ~CLOSE_RANGE_UNSHARE))
 		return NEXT(close_range)(first, last, flags);
-	/* Closing a socket may make a descriptor of our own, so those are stepped over afterwards.
+	/*
+	 * Closing a socket may make a descriptor of our own, so those are stepped over afterwards.
 	 */
 	for (unsigned fd = first; fd <= last && fd < (unsigned)descriptors_end; fd++)
 		prepare_close(fd);

@@ -8,7 +8,8 @@
 #include "sockets/link.h"
 
 enum {
-	/* A long write is posted in pieces, so that the peer starts on one while we copy the next.
+	/*
+	 * A long write is posted in pieces, so that the peer starts on one while we copy the next.
 	 */
 	WRITE_PIECE = 16 << 10,
 };
@@ -89,7 +90,8 @@ ssize_t io_receive(struct connection *connection, struct cursor *to, int flags)
 	else
 		return stream->in.shut ? 0 : -EAGAIN;
 
-	/* The anchor's next bytes may have been waiting behind these, and will raise no new event.
+	/*
+	 * The anchor's next bytes may have been waiting behind these, and will raise no new event.
 	 */
 	if (result > 0 && stream->phase != PHASE_RDMA)
 		connection_advance(connection);
@@ -111,7 +113,8 @@ static ssize_t send_on_anchor(struct connection *connection, struct cursor *from
 	return -errno;
 }
 
-/* As the server may be plain, the bytes go now. While the ring has them all, RDMA can repeat them.
+/*
+ * As the server may be plain, the bytes go now. While the ring has them all, RDMA can repeat them.
  */
 static ssize_t send_early(struct connection *connection, struct cursor *from, int flags)
 {

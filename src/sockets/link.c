@@ -109,8 +109,10 @@ int link_create(struct connection *connection)
 			      IBV_ACCESS_LOCAL_WRITE);
 	if (!link->mr)
 		return -errno;
-	/* Under ibv_fork_init() registering hides memory from children, which shared pages never
-	 * need. */
+	/*
+	 * Under ibv_fork_init() registering hides memory from children, which shared pages never
+	 * need.
+	 */
 	madvise(stream, sizeof(*stream), MADV_DOFORK);
 	return create_qp(link) ?: post_receives(link, ~(slot_set)0 >> (64 - SLOTS));
 }

@@ -1,4 +1,5 @@
-/* The RC queue pair of a connection, and the credits that keep its receive queue from running dry.
+/*
+ * The RC queue pair of a connection, and the credits that keep its receive queue from running dry.
  */
 #pragma once
 

@@ -40,7 +40,8 @@ enum phase {
 	PHASE_FAILED,
 };
 
-/* released <= posted <= ring_end <= written. The ring has up to ring_end, and the spill the rest.
+/*
+ * released <= posted <= ring_end <= written. The ring has up to ring_end, and the spill the rest.
  */
 struct outbox {
 	uint64_t written; /* by the program */

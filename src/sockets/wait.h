@@ -36,8 +36,10 @@ bool wait_is_interrupted(const struct wait *wait);
 
 /* Polls the CQs once, for the program. */
 void wait_poll(void);
-/* Polls for a few microseconds or until a change. False, having done nothing, once it is time to
- * sleep. */
+/*
+ * Polls for a few microseconds or until a change. False, having done nothing, once it is time to
+ * sleep.
+ */
 bool wait_spin(struct wait *wait);
 
 /* Sleeps as a socket call does: -EINTR only without SA_RESTART, or with a deadline. */
@@ -52,7 +54,9 @@ void waiters_wake(const struct connection *connection);
 bool waiters_sleep_in(const struct epoll_set *set);
 /* Whether any thread sleeps. */
 bool waiters_need_events(void);
-/* A call is beginning. If that is in a signal handler, the call that it interrupted must look
- * again. */
+/*
+ * A call is beginning. If that is in a signal handler, the call that it interrupted must look
+ * again.
+ */
 void waiter_interrupted(void);
 void waiters_after_fork(void);

@@ -162,11 +162,6 @@ const struct topology *subnet_topology(const struct subnet *subnet)
 	return subnet->topology;
 }
 
-enum subnet_link subnet_link_layer(const struct subnet *subnet)
-{
-	return subnet->config.link;
-}
-
 struct subnet_node *subnet_node(struct subnet *subnet, unsigned int index)
 {
 	return &subnet->nodes[index];

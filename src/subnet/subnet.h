@@ -177,7 +177,6 @@ uint64_t subnet_deadline(const struct subnet *subnet);
 bool subnet_ready(const struct subnet *subnet);
 
 const struct topology *subnet_topology(const struct subnet *subnet);
-enum subnet_link subnet_link_layer(const struct subnet *subnet);
 /* By topology_node.index, so host N is node N - 1. */
 struct subnet_node *subnet_node(struct subnet *subnet, unsigned int index);
 /* The host port that has this GID, or NULL. */

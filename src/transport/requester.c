@@ -3,7 +3,8 @@
 
 enum {
 	DEFAULT_WINDOW = 1024,
-	/* Keeps all that is outstanding within half of the PSNs, even for 2 GiB at the least MTU.
+	/*
+	 * Keeps all that is outstanding within half of the PSNs, even for 2 GiB at the least MTU.
 	 */
 	DEFAULT_READ_PART = PSN_HALF / 2,
 };

@@ -1,4 +1,5 @@
-/* A subscription, on one InfiniBand port, to the subnet manager's news of ports (traps 64 and 65).
+/*
+ * A subscription, on one InfiniBand port, to the subnet manager's news of ports (traps 64 and 65).
  */
 #pragma once
 

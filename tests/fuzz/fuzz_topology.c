@@ -26,7 +26,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 	g_autofree char *second = first ? reprint(first, strlen(first)) : NULL;
 
 	require(!first == !second);
-	/* Nodes that are alike may change places if only some have GUIDs, and those are weft's own.
+	/*
+	 * Nodes that are alike may change places if only some have GUIDs, and those are weft's own.
 	 */
 	require(!g_strcmp0(first, second) || memmem(bytes, size, "27765", 5));
 	return 0;

@@ -1,4 +1,5 @@
-/* Checks that an emulated device's descriptor behaves as a kernel's would. rdma_cm is the sample.
+/*
+ * Checks that an emulated device's descriptor behaves as a kernel's would. rdma_cm is the sample.
  */
 #include <arpa/inet.h>
 #include <err.h>

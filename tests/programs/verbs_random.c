@@ -54,7 +54,8 @@ static void post_receives(const struct end *end)
 	}
 }
 
-/* What hardware does after a local error depends on timing, so only a list's last request has one.
+/*
+ * What hardware does after a local error depends on timing, so only a list's last request has one.
  */
 static void make_request(const struct pair *pair, struct ibv_send_wr *wr, struct ibv_sge *sges,
 			 bool last)

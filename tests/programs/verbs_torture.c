@@ -58,7 +58,8 @@ static void change_path(struct ibv_qp *qp)
 			 0);
 }
 
-/* Now and then a message is preceded by an atomic, or by a request that only the engine performs.
+/*
+ * Now and then a message is preceded by an atomic, or by a request that only the engine performs.
  */
 static void send_message(struct end *end, int index, uint64_t number, struct ibv_mw *window)
 {

@@ -138,7 +138,8 @@ static void forge_a_packet(struct run *run)
 				      .reason = below(run, 12) };
 	struct cm_packet packet = { .to = user->node };
 
-	/* A request names no receiver, and reaches an id only if the sender's is the one it knows.
+	/*
+	 * A request names no receiver, and reaches an id only if the sender's is the one it knows.
 	 */
 	cm_encode(&message, packet.mad);
 	if (message.attribute == UMAD_CM_ATTR_REQ || message.attribute == UMAD_CM_ATTR_SIDR_REQ)
@@ -305,7 +306,8 @@ static void no_id_leaks_or_hangs(void **state)
 	assert_all_was_tried();
 }
 
-/* Programs that only ever answer get a connection and end it, whichever fifth of the MADs is lost.
+/*
+ * Programs that only ever answer get a connection and end it, whichever fifth of the MADs is lost.
  */
 static void every_lost_message_is_made_up_for(void **state)
 {

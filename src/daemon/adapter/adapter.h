@@ -10,7 +10,8 @@
  */
 void adapter_receive(struct subnet_port *port, const struct packet *packet,
 		     struct subnet_port *source);
-/* Logs and counts a packet that was lost on its way from `source`, and remembers it for timeouts.
+/*
+ * Logs and counts a packet that was lost on its way from `source`, and remembers it for timeouts.
  */
 void adapter_note_loss(struct subnet_port *source, const struct packet *packet, const char *cause,
 		       const char *text);

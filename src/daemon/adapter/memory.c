@@ -125,7 +125,8 @@ int memory_write(struct transport *transport, const struct memory_ref *ref, cons
 	return error;
 }
 
-/* A holder checks that it has the lock between its seek and its write, and we poison after taking.
+/*
+ * A holder checks that it has the lock between its seek and its write, and we poison after taking.
  */
 static void take_atomic_lock(_Atomic uint32_t *lock)
 {

@@ -84,7 +84,8 @@ static const char *name_of(struct verb *verb)
 	return request->report.call;
 }
 
-/* An adapter sends what was posted long before a system call, such as a disconnect, takes effect.
+/*
+ * An adapter sends what was posted long before a system call, such as a disconnect, takes effect.
  */
 static void catch_up(const struct verb *verb)
 {

@@ -16,10 +16,12 @@
 
 enum {
 	HOLD_DOUBLINGS = 6,
-	/* Bytes that cannot be held back still leave a gap, in which the daemon gives up its CPU.
+	/*
+	 * Bytes that cannot be held back still leave a gap, in which the daemon gives up its CPU.
 	 */
 	GAP_MICROSECONDS = 20,
-	/* An aligned block is never split: librdmacm's rsockets polls on descriptors of this size.
+	/*
+	 * An aligned block is never split: librdmacm's rsockets polls on descriptors of this size.
 	 */
 	BLOCK = 16,
 	PIECES = 4,

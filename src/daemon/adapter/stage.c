@@ -9,7 +9,8 @@ static struct {
 	uint8_t bytes[TRANSPORT_BURST];
 } stage;
 
-/* Programs poll on a WRITE's last bytes, so with `tail_last` its last word has a call of its own.
+/*
+ * Programs poll on a WRITE's last bytes, so with `tail_last` its last word has a call of its own.
  */
 static void land(bool tail_last)
 {

@@ -119,7 +119,6 @@ static struct ibv_xrcd *open_xrcd(struct ibv_context *ibv, struct ibv_xrcd_init_
 	if (!xrcd)
 		return NULL;
 	call_init(&call, VERBS_OPEN_XRCD, context->object.handle, CALL_SITE);
-	call.request.xrcd.shared = attr->fd != -1;
 	call.request.xrcd.oflags = attr->oflags;
 	call.give = attr->fd != -1 ? &attr->fd : NULL;
 	error = call_create(process, &call, &xrcd->object);

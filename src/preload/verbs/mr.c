@@ -12,7 +12,8 @@
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
 
-/* Up to this size a region's pages are made present, as pinning does. Larger ones stay as they are.
+/*
+ * Up to this size a region's pages are made present, as pinning does. Larger ones stay as they are.
  */
 enum {
 	POPULATE_LIMIT = 256 << 10
@@ -153,7 +154,8 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t 
 	return reg_mr(pd, address, length, iova, access, CALL_SITE);
 }
 
-/* struct ibv_mr_init_attr, as far as we read it. It is newer than the headers that we build with.
+/*
+ * struct ibv_mr_init_attr, as far as we read it. It is newer than the headers that we build with.
  */
 struct mr_init_attr {
 	size_t length;

@@ -10,6 +10,7 @@ struct mr {
 	bool on_device;
 };
 
-/* Registers `grant`'s range with its flags. `dm` is the handle of device memory, if it lies there.
+/*
+ * Registers `grant`'s range with its flags. `dm` is the handle of device memory, if it lies there.
  */
 struct ibv_mr *mr_register(struct pd *pd, struct key_grant grant, uint32_t dm, uintptr_t site);

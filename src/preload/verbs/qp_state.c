@@ -66,7 +66,8 @@ static int reset(struct qp *qp, struct call *call)
 	return error;
 }
 
-/* Only we may open our memory where the kernel restricts ptrace. Failing that, the engine serves.
+/*
+ * Only we may open our memory where the kernel restricts ptrace. Failing that, the engine serves.
  */
 static void give_handle(struct process *process, uint32_t peer)
 {

@@ -110,7 +110,8 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 
 EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
 {
-	/* Only a WRITE's last bytes are sure to land last; the kernel copies the rest as it likes.
+	/*
+	 * Only a WRITE's last bytes are sure to land last; the kernel copies the rest as it likes.
 	 */
 	return 0;
 }

@@ -1,4 +1,5 @@
-/* Two transport engines, with queues and memory of their own, joined by a link that can misbehave.
+/*
+ * Two transport engines, with queues and memory of their own, joined by a link that can misbehave.
  */
 #pragma once
 
