@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <linux/magic.h>
 #include <sys/pidfd.h>
+#include <sys/uio.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -339,6 +340,18 @@ int client_write_memory(const struct client *client, uint64_t address, const voi
 			size_t length)
 {
 	return pwrite(client->memory, data, length, address) == (ssize_t)length ? 0 : -EFAULT;
+}
+
+/* The kernel finishes each piece before it begins the next. */
+int client_write_tail_last(const struct client *client, uint64_t address, const void *data,
+			   size_t length, size_t tail)
+{
+	const struct iovec pieces[] = { { (void *)data, length - tail },
+					{ (uint8_t *)data + length - tail, tail } };
+
+	if (!tail || tail == length)
+		return client_write_memory(client, address, data, length);
+	return pwritev(client->memory, pieces, 2, address) == (ssize_t)length ? 0 : -EFAULT;
 }
 
 int client_signal(const struct client *client, int signal)

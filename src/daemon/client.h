@@ -36,6 +36,9 @@ void client_fail(struct client *client, const char *format, ...) G_GNUC_PRINTF(2
 int client_read_memory(const struct client *client, uint64_t address, void *data, size_t length);
 int client_write_memory(const struct client *client, uint64_t address, const void *data,
 			size_t length);
+/* The same, with the last `tail` bytes landing after the others. */
+int client_write_tail_last(const struct client *client, uint64_t address, const void *data,
+			   size_t length, size_t tail);
 
 /* By its pidfd. 0 or a negative errno. */
 int client_signal(const struct client *client, int signal);

@@ -12,6 +12,7 @@
 static struct {
 	uint64_t real;	 /* CLOCK_MONOTONIC at the start of this turn */
 	uint64_t engine; /* clock_now() then */
+	uint64_t recent;
 } turn;
 
 static GPtrArray *heap; /* of timers, by deadline, from index 1 */
@@ -36,7 +37,12 @@ static uint64_t engine_time(uint64_t real)
 
 uint64_t clock_now(void)
 {
-	return engine_time(real_time());
+	return turn.recent = engine_time(real_time());
+}
+
+uint64_t clock_recent(void)
+{
+	return turn.recent;
 }
 
 static void restart_turn(void)

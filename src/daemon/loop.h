@@ -24,6 +24,8 @@
  * the daemon sleeps, but gains at most 10 ms in a turn: a starved daemon loses time, not retries.
  */
 uint64_t clock_now(void);
+/* What that last returned, for a path where being a little behind does no harm. */
+uint64_t clock_recent(void);
 
 /* Zeroed, with `fire` set, a timer is ready for use. Stop it before freeing it. */
 struct timer {

@@ -61,6 +61,12 @@ static bool passes_checks(const struct arrival *arrival, const struct qp *qp)
 	return false;
 }
 
+/* Data starts no timer, so a burst of it is spared a look at the clock for each packet. */
+static uint64_t time_of(const struct packet *packet)
+{
+	return opcode_traits(packet->opcode) & (IS_SEND | IS_WRITE) ? clock_recent() : clock_now();
+}
+
 static void to_qp(const struct arrival *arrival, struct qp *qp)
 {
 	bool ready = qp && qp_state(qp) >= IBV_QPS_RTR;
@@ -76,7 +82,7 @@ static void to_qp(const struct arrival *arrival, struct qp *qp)
 	if (qp->transport.type != IBV_QPT_UD && !qp->touched.data)
 		gates_harvest(qp);
 	explain_set_sender(arrival->sender);
-	transport_input(&qp->transport, arrival->packet, clock_now());
+	transport_input(&qp->transport, arrival->packet, time_of(arrival->packet));
 	explain_set_sender(NULL);
 	engine_touch(qp);
 }

@@ -4,6 +4,7 @@
 #include <sys/uio.h>
 
 #include "daemon/adapter/check.h"
+#include "daemon/adapter/network.h"
 #include "ipc/maps.h"
 
 /* A running poster holds an atomic's lock for three system calls. */
@@ -105,6 +106,7 @@ int memory_read(struct transport *transport, const struct memory_ref *ref, void 
 	int error;
 
 	stage_land();
+	network_keep_payloads();
 	if (ref->remote)
 		placement_finish(qp);
 	error = locate(qp, ref, &address);
@@ -112,6 +114,11 @@ int memory_read(struct transport *transport, const struct memory_ref *ref, void 
 	    client_read_memory(qp_owner(qp)->client, address, to, ref->length))
 		error = memory_fault(qp, qp_owner(qp));
 	return error;
+}
+
+bool memory_lends(const void *bytes)
+{
+	return (uintptr_t)bytes - (uintptr_t)engine_shared()->scratch < TRANSPORT_BURST;
 }
 
 int memory_write(struct transport *transport, const struct memory_ref *ref, const void *from)

@@ -7,6 +7,11 @@
 
 int memory_check(struct transport *transport, const struct memory_ref *ref);
 int memory_read(struct transport *transport, const struct memory_ref *ref, void *to);
+/*
+ * Whether the bytes are among those last read. Queued packets and the stage point to these rather
+ * than copy them, since the next memory_read() first has both let go.
+ */
+bool memory_lends(const void *bytes);
 int memory_write(struct transport *transport, const struct memory_ref *ref, const void *from);
 int memory_atomic(struct transport *transport, const struct memory_ref *ref,
 		  const uint64_t *compare, uint64_t swap_add, uint64_t *original);

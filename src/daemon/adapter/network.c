@@ -15,12 +15,14 @@ enum {
 
 struct transit {
 	GList link;
+	GList loan; /* in `borrowers`, with its data set, while the payload is not in `payload` */
 	struct subnet_port *source;
 	struct packet packet;
 	uint8_t payload[PACKET_PAYLOAD_MAX];
 };
 
 static GQueue under_way;
+static GQueue borrowers;
 static GQueue spare;
 
 struct qp *network_find(const struct qp *qp, const struct address *address, uint32_t qpn)
@@ -66,6 +68,22 @@ struct qp *network_addressee(const struct qp *qp)
 	return NULL;
 }
 
+static void copy_payload(struct transit *transit)
+{
+	if (transit->packet.length)
+		memcpy(transit->payload, transit->packet.payload, transit->packet.length);
+	transit->packet.payload = transit->payload;
+	transit->loan.data = NULL;
+}
+
+void network_keep_payloads(void)
+{
+	GList *loan;
+
+	while ((loan = g_queue_pop_head_link(&borrowers)))
+		copy_payload(loan->data);
+}
+
 /* Every data packet that a port makes passes here. */
 static void depart(struct subnet_port *source, const struct packet *packet)
 {
@@ -76,9 +94,11 @@ static void depart(struct subnet_port *source, const struct packet *packet)
 	transit->link = (GList){ .data = transit };
 	transit->source = source;
 	transit->packet = *packet;
-	transit->packet.payload = transit->payload;
-	if (packet->length)
-		memcpy(transit->payload, packet->payload, packet->length);
+	transit->loan = (GList){ .data = transit };
+	if (memory_lends(packet->payload))
+		g_queue_push_tail_link(&borrowers, &transit->loan);
+	else
+		copy_payload(transit);
 	g_queue_push_tail_link(&under_way, &transit->link);
 }
 
@@ -154,11 +174,15 @@ void network_drain(void)
 	GList *link;
 
 	while ((link = g_queue_pop_head_link(&under_way))) {
-		route(link->data);
+		struct transit *transit = link->data;
+
+		route(transit);
+		if (transit->loan.data)
+			g_queue_unlink(&borrowers, &transit->loan);
 		if (spare.length < SPARE_TRANSITS)
 			g_queue_push_head_link(&spare, link);
 		else
-			g_free(link->data);
+			g_free(transit);
 	}
 }
 
@@ -173,6 +197,7 @@ void network_stop(void)
 {
 	GList *link;
 
+	g_queue_init(&borrowers);
 	while ((link = g_queue_pop_head_link(&under_way)) || (link = g_queue_pop_head_link(&spare)))
 		g_free(link->data);
 }

@@ -30,6 +30,8 @@ void network_transmit(struct transport *transport, struct packet *packet,
 		      const struct ibv_ah_attr *av);
 /* Takes a MAD that is for a UD QP, and so travels as data. */
 bool network_take_mad(struct subnet_port *source, const struct mad_packet *mad);
+/* Copies the payloads that queued packets have borrowed: see memory_lends(). */
+void network_keep_payloads(void);
 /* Delivers every queued packet, and the answers to them. */
 void network_drain(void);
 void network_stop(void);

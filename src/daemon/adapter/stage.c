@@ -6,17 +6,15 @@ static struct {
 	uint64_t address;
 	uint32_t length;
 	bool relaxed;
-	uint8_t bytes[TRANSPORT_BURST];
+	const uint8_t *bytes; /* borrowed, or `copy` */
+	uint8_t copy[TRANSPORT_BURST];
 } stage;
 
-/*
- * Programs poll on a WRITE's last bytes, so with `tail_last` its last word has a call of its own.
- */
+/* Programs poll on a WRITE's last bytes, so with `tail_last` its last word is copied by itself. */
 static void land(bool tail_last)
 {
 	uint32_t tail =
 		tail_last ? MIN(stage.length, (stage.address + stage.length - 1) % 8 + 1) : 0;
-	uint32_t body = stage.length - tail;
 	const struct client *client;
 
 	if (!stage.length)
@@ -28,9 +26,7 @@ static void land(bool tail_last)
 
 		if (placement_write(stage.qp, &bytes, tail_last))
 			stage.qp->stage_error = memory_fault(stage.qp, stage.owner);
-	} else if ((body && client_write_memory(client, stage.address, stage.bytes, body)) ||
-		   (tail &&
-		    client_write_memory(client, stage.address + body, stage.bytes + body, tail))) {
+	} else if (client_write_tail_last(client, stage.address, stage.bytes, stage.length, tail)) {
 		stage.qp->stage_error = memory_fault(stage.qp, stage.owner);
 	}
 	stage.length = 0;
@@ -44,15 +40,20 @@ void stage_land(void)
 void stage_add(struct qp *qp, uint64_t address, const void *from, uint32_t length, bool relaxed)
 {
 	if (stage.qp != qp || stage.owner != qp_owner(qp) ||
-	    stage.address + stage.length != address || length > sizeof(stage.bytes) - stage.length)
+	    stage.address + stage.length != address || length > sizeof(stage.copy) - stage.length)
 		stage_land();
 	if (!stage.length) {
 		stage.qp = qp;
 		stage.owner = qp_owner(qp);
 		stage.address = address;
 		stage.relaxed = relaxed;
+		stage.bytes = from;
 	}
-	memcpy(stage.bytes + stage.length, from, length);
+	if (!memory_lends(from) || from != stage.bytes + stage.length) {
+		if (stage.bytes != stage.copy)
+			stage.bytes = memcpy(stage.copy, stage.bytes, stage.length);
+		memcpy(stage.copy + stage.length, from, length);
+	}
 	stage.length += length;
 }
 
