@@ -98,6 +98,12 @@ ALWAYS_INLINE void prefetch_for_writing(const void *line)
 #endif
 }
 
+/* Asks for a slot that this producer will fill, if nobody else pushes meanwhile. */
+ALWAYS_INLINE void cq_prefetch(const struct cq_producer *producer, uint32_t ahead)
+{
+	prefetch_for_writing(cq_slot(&producer->ring, cq_position(producer->left) + ahead));
+}
+
 /* After a commit. Returns whether the daemon must be told, as cq_fire() does. */
 ALWAYS_INLINE bool cq_finish(struct cq_producer *producer, const struct cq_claim *claim,
 			     bool solicited)
@@ -109,6 +115,6 @@ ALWAYS_INLINE bool cq_finish(struct cq_producer *producer, const struct cq_claim
 	producer->left = kept | cq_word(locked + 1, claim->cursor);
 	if (!atomic_compare_exchange_strong(&producer->ring.shared->tail, &locked, producer->left))
 		producer->left = CQ_LOCKED;
-	prefetch_for_writing(cq_slot(&producer->ring, cq_position(claim->tail) + 4));
+	cq_prefetch(producer, 3);
 	return owed;
 }

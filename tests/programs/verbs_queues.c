@@ -123,6 +123,31 @@ static void psns_count_both_paths(void **state)
 	assert_int_equal(attr.rq_psn, (FIRST_PSN + 20) & 0xffffff);
 }
 
+static void long_gathered_sends_arrive_whole_at_any_alignment(void **state)
+{
+	struct pair *pair = connected(state, IBV_QPT_RC);
+	struct card card = end_card(&pair->b);
+
+	for (uint32_t odd = 0; odd < 130; odd += 7) {
+		uint8_t *parts[] = { pair->a.buffer + 5, pair->a.buffer + 999 + 3 * odd };
+		uint32_t length = 65536 + 2 * odd;
+		struct ibv_sge list[] = { { (uintptr_t)parts[0], odd, pair->a.mr->lkey },
+					  { (uintptr_t)parts[1], length, pair->a.mr->lkey } };
+		struct request send;
+
+		request_init(&send, &pair->a, &card, IBV_WR_SEND, 0);
+		send.wr.sg_list = list;
+		send.wr.num_sge = 2;
+		post_receive(&pair->b, odd, 0, 1 << 20);
+		assert_int_equal(post(pair->a.qp, &send.wr), 0);
+		assert_int_equal(expect_completion(pair->b.recv_cq, odd, IBV_WC_SUCCESS).byte_len,
+				 odd + length);
+		assert_memory_equal(pair->b.buffer, parts[0], odd);
+		assert_memory_equal(pair->b.buffer + odd, parts[1], length);
+		assert_true(all_zero(pair->b.buffer + odd + length, 128));
+	}
+}
+
 static void the_first_packet_in_rtr_is_announced_once(void **state)
 {
 	struct pair *pair = *state;
@@ -420,6 +445,7 @@ int main(void)
 		PAIR_TEST(posts_are_refused_in_the_wrong_state_or_when_full),
 		PAIR_TEST(illegal_transitions_and_masks_are_refused),
 		PAIR_TEST(psns_count_both_paths),
+		PAIR_TEST(long_gathered_sends_arrive_whole_at_any_alignment),
 		PAIR_TEST(the_first_packet_in_rtr_is_announced_once),
 		PAIR_TEST(sqd_holds_sends_and_lets_receives_go_on),
 		PAIR_TEST(an_srq_limit_fires_once),

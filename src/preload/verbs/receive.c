@@ -82,6 +82,7 @@ ALWAYS_INLINE int post_one(struct queues *queues, const struct ibv_recv_wr *wr, 
 			      rq_room_word(&rq->ring, rq->posted, slot, MIN(usable, LIMIT_MESSAGE)),
 			      memory_order_release);
 	rq->posted++;
+	prefetch_for_writing(rq_room(&rq->ring, rq->posted + 8));
 	return 0;
 }
 

@@ -63,7 +63,7 @@ ALWAYS_INLINE void gather(const struct attempt *attempt, const struct delivery *
 		to += GRH_SIZE;
 	}
 	for (unsigned int i = 0; i < attempt->count; i++) {
-		copy_bytes(to, attempt->buffers[i].iov_base, attempt->buffers[i].iov_len);
+		copy_for_peer(to, attempt->buffers[i].iov_base, attempt->buffers[i].iov_len);
 		to += attempt->buffers[i].iov_len;
 	}
 }

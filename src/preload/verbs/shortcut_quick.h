@@ -38,7 +38,10 @@ ALWAYS_INLINE enum quick quick_send(struct qp *qp, const struct ibv_send_wr *wr)
 	struct send_wqe wqe;
 	bool posted, no_bytes;
 
-	if (!quick_applies(qp, wr) || !send_find_buffer(qp, wr, &buffer))
+	if (!quick_applies(qp, wr))
+		return QUICK_NOTHING;
+	cq_prefetch(&qp->recent->cq, 0);
+	if (!send_find_buffer(qp, wr, &buffer))
 		return QUICK_NOTHING;
 	send_begin(qp, &wqe, wr->wr_id,
 		   wr->opcode == IBV_WR_SEND ? IBV_WR_SEND : IBV_WR_SEND_WITH_IMM, wr->send_flags,
