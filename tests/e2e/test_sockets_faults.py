@@ -82,7 +82,7 @@ def test_a_server_takes_new_clients_after_a_fault(ib, sandbox, fault):
     Switch(ib, "h1", *OPTIONS).run(*script(sandbox, "echo.py"), "h2", peer.port, 2, 100000)
 
 
-def start_late_writer(fabric, ending, peer_options=OPTIONS):
+def start_late_client(fabric, port, ending):
     """A client that, given a line of input, writes and then runs the statement `ending`."""
     program = f"""
 import socket, sys
@@ -92,12 +92,16 @@ print("connected", flush=True), input()
 connection.send(b"lost")
 {ending}
 """
+    client = Switch(fabric, "h1", "--timeout", "1s").start(PYTHON, "-c", program, port)
+    client.wait_for("connected")
+    return client
+
+
+def start_late_writer(fabric, ending, peer_options=OPTIONS):
     port = free_port()
     peer = Switch(fabric, "h2", *peer_options).start(*script(fabric.sandbox, "peer.py"), port)
     peer.wait_listening(port)
-    client = Switch(fabric, "h1", "--timeout", "1s").start(PYTHON, "-c", program, port)
-    client.wait_for("connected")
-    return client, peer
+    return start_late_client(fabric, port, ending), peer
 
 
 def test_a_write_and_close_over_a_dead_link_are_not_delivered_by_tcp(ib):
@@ -121,6 +125,31 @@ def test_a_short_loss_of_the_link_is_ridden_out(ib):
     ib.fault("link-down h2")
     client.send()
     assert "b'lost'" in client.finish().output
+
+
+def test_a_remote_error_is_a_reset(each_path, sandbox):
+    """The peer is stopped, so the client has only its own completion to go by."""
+    program = """
+import ctypes, os, signal, socket, sys
+connection = socket.create_server(("", int(sys.argv[1]))).accept()[0]
+connection.send(connection.recv(1))
+input()
+assert ctypes.CDLL(None).make_newest_region_read_only() == 0
+os.kill(os.getpid(), signal.SIGSTOP)
+connection.recv(4)
+"""
+    port = free_port()
+    peer = Switch(each_path, "h2", *OPTIONS).start(
+        "sh", "-c", 'LD_PRELOAD=$0:$LD_PRELOAD exec "$@"',
+        sandbox.build / "tests/sockets/librevoke.so", PYTHON, "-c", program, port)
+    peer.wait_listening(port)
+    client = start_late_client(each_path, port, "connection.recv(4)")
+    peer.send()
+    peer.wait_until(lambda: process_state(peer.pid) == "T")
+    client.send()
+    assert "ConnectionResetError" in client.finish(1).errors
+    peer.resume()
+    assert "ConnectionAbortedError" in peer.finish(1).errors
 
 
 def assert_no_alarm(victim):

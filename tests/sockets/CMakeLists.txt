@@ -5,3 +5,7 @@ add_executable(socket_random EXCLUDE_FROM_ALL random.c common.c)
 set_target_properties(socket_scenarios socket_random PROPERTIES
 	RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests/programs)
 add_dependencies(test-programs socket_scenarios socket_random)
+
+add_library(revoke MODULE EXCLUDE_FROM_ALL revoke.c)
+target_link_libraries(revoke ibverbs)
+add_dependencies(test-programs revoke)
