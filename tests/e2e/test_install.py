@@ -1,19 +1,37 @@
 """An installation works by itself, wherever it is put."""
 
+import os
 import re
 import shutil
 import subprocess
 
 import pytest
 
-from harness import BUILD, ROOT, free_port
+from harness import ROOT, free_port
+
+pytestmark = [pytest.mark.xdist_group("install"), pytest.mark.timeout(900)]
 
 
 @pytest.fixture(scope="module")
-def installed(build_copy):
+def products(build_copy):
+    """What `make install deb` makes of the files that a fresh clone has. The clone is then gone."""
+    clone, products = build_copy / "clone", build_copy / "products"
+    names = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True).split("\0")
+    for name in [name for name in names if (ROOT / name).is_file()]:
+        (clone / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, clone / name)
+    subprocess.run(["make", "install", "deb", f"PREFIX={products}/prefix"], cwd=clone, check=True,
+                   env={"PATH": os.environ["PATH"]})
+    [package] = clone.glob("build/weft_*.deb")
+    shutil.move(package, products / "weft.deb")
+    shutil.rmtree(clone)
+    return products
+
+
+@pytest.fixture(scope="module")
+def installed(products):
     """A prefix that has been moved since it was installed, to a path with a space."""
-    subprocess.run(["cmake", "--install", BUILD, "--prefix", build_copy / "first"], check=True)
-    return shutil.move(build_copy / "first", build_copy / "moved here")
+    return shutil.move(products / "prefix", products / "moved here")
 
 
 def run_the_main_job(sandbox, prefix):
@@ -34,10 +52,8 @@ def test_a_moved_installation_runs_the_main_job(sandbox, installed):
     run_the_main_job(sandbox, installed)
 
 
-def test_the_debian_package_runs_the_main_job(sandbox):
-    subprocess.run(["cpack", "--config", BUILD / "CPackConfig.cmake", "-B", sandbox.directory],
-                   check=True)
-    [package] = sandbox.directory.glob("weft_*.deb")
+def test_the_debian_package_runs_the_main_job(sandbox, products):
+    package = products / "weft.deb"
     depends = sandbox.run("dpkg-deb", "--field", package, "Depends").output
     assert "libev4" in depends and "libibverbs1" in depends
     root = sandbox.directory / "root"
