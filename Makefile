@@ -14,7 +14,7 @@
 comma := ,
 BUILD ?= build$(if $(SANITIZE),-$(subst $(comma),-,$(SANITIZE)))
 PYTHON := /usr/bin/python3
-JOBS ?= $(if $(TESTS),0,2)
+JOBS ?= $(if $(TESTS),0,4)
 ROUNDS ?= 5
 MINUTES ?= 30
 PREFIX ?= /usr/local
