@@ -96,7 +96,12 @@ def test_perftest(fabric, command):
     assert int(count) >= 50 and moved >= 50 * int(size)
 
 
-def test_a_program_that_keeps_its_queue_full_comes_back_to_the_shortcut(ib):
+def test_a_program_that_keeps_its_queue_full_comes_back_to_the_shortcut(ib, sandbox):
+    """Even while the daemon has to share its CPU."""
+    cpu = min(os.sched_getaffinity(0))
+    os.sched_setaffinity(ib.pid, [cpu])
+    for _ in range(2):
+        sandbox.start("taskset", "-c", cpu, "sh", "-c", "while :; do :; done")
     ib.fault("lossy h1 duplicate=1%")
     server, client = ib.start_pair("ib_write_bw", "-F", "-s", 1 << 20, "-D", 600)
     client.wait_until(lambda: ib.counters("h2")["engine_messages"] > 10)

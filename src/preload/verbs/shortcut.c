@@ -9,6 +9,7 @@
 /* Waiting is only latency; giving up may cost an RNR delay, or a datagram. In nanoseconds. */
 enum {
 	PATIENCE = 1000 * 1000,
+	PATIENCE_WITH_ENGINE = 200 * 1000 * 1000,
 	PATIENCE_PER_BYTE = 2,
 	PATIENCE_ALONE = 50 * 1000, /* the thread that would help may well be this one */
 };
@@ -98,7 +99,8 @@ static inline bool perform(struct attempt *attempt, const struct wr_info *info)
 
 /*
  * The way back from the engine: a request may not pass those that are queued. We wait for as long
- * as they complete at a fair pace, or a program that keeps its queue full would never come back.
+ * as they go on completing, or a program that keeps its queue full would never come back. While the
+ * gate is open the engine waits for nothing but a CPU, so the limit is for a stopped daemon.
  */
 COLD static bool await_engine(struct qp *qp, const struct route *route)
 {
@@ -113,12 +115,12 @@ COLD static bool await_engine(struct qp *qp, const struct route *route)
 		uint64_t length = oldest->num_sge <= qp->rings.shape.max_send_sge
 					  ? send_wqe_length(oldest)
 					  : 0;
+		uint64_t limit = PATIENCE_WITH_ENGINE + length * PATIENCE_PER_BYTE;
 		struct patience patience = { 0 };
 
 		while (qp->rings.shared->consumed == consumed)
 			if (!route_is_open(route) ||
-			    !patience_wait(&patience, PATIENCE + length * PATIENCE_PER_BYTE,
-					   &qp->sulk_until))
+			    !patience_wait(&patience, limit, &qp->sulk_until))
 				return false;
 	}
 	return true;
