@@ -451,8 +451,10 @@ def test_ten_thousand_connections_with_1024_descriptors(each_link):
     command = ["prlimit", "--nofile=1024", "cm_many"]
     server = each_link.start("h1", *command, "server", "127.1.0.1", PORT, 10000)
     server.wait_for("listening")
-    client = each_link.run("h2", *command, "client", "127.1.0.1", PORT, 10000)
-    assert "closed 10000" in client.output and "served 10000" in server.finish().output
+    client = each_link.start("h2", *command, "client", "127.1.0.1", PORT, 10000)
+    for count in range(1000, 10001, 1000):
+        client.wait_for(f"up to {count}:")
+    assert "closed 10000" in client.finish().output and "served 10000" in server.finish().output
     assert each_link.host("h1")["connections"] == each_link.host("h2")["connections"] == []
 
 

@@ -164,7 +164,7 @@ def test_check_is_silent_on_stock_programs(ib, command):
 
 @pytest.mark.exhaustive
 def test_check_is_silent_on_an_mpi_job_over_ucx(ib):
-    run_mpi_job(ib, UCX, weft=["--check"])
+    run_mpi_job(ib, UCX, weft=["--check"], timeout=240)  # each post is a call to the daemon
     assert not ib.events(kind="check")
 
 
