@@ -200,7 +200,8 @@ def test_keys_and_qp_numbers_differ_from_run_to_run(sandbox):
 def test_an_mpi_job(sandbox):
     """mpirun starts its daemon on the other machine through a stand-in for ssh."""
     a, b = two_machines(sandbox, 9000)
-    agent = sandbox.write("agent", '#!/bin/sh\nshift\nprintf "%s\\n" "$*" >job\nexec sleep 600\n')
+    agent = sandbox.write("agent", '#!/bin/sh\nshift\nprintf "%s\\n" "$*" >job\n'
+                                   "exec tail --pid=$PPID -f /dev/null\n")
     agent.chmod(0o755)
     b.filter("counter")
     settings = {"UCX_TLS": "rc_verbs,ud_verbs,self", "OMPI_MCA_pml": "ucx", "OMPI_MCA_osc": "ucx",
