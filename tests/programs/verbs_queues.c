@@ -128,7 +128,9 @@ static void long_gathered_sends_arrive_whole_at_any_alignment(void **state)
 	struct pair *pair = connected(state, IBV_QPT_RC);
 	struct card card = end_card(&pair->b);
 
-	for (uint32_t odd = 0; odd < 130; odd += 7) {
+	/* Over 64 MiB, within which the sender tries both of its ways to copy. */
+	for (uint32_t i = 0; i < 1100; i++) {
+		uint32_t odd = i * 7 % 130;
 		uint8_t *parts[] = { pair->a.buffer + 5, pair->a.buffer + 999 + 3 * odd };
 		uint32_t length = 65536 + 2 * odd;
 		struct ibv_sge list[] = { { (uintptr_t)parts[0], odd, pair->a.mr->lkey },
@@ -138,6 +140,7 @@ static void long_gathered_sends_arrive_whole_at_any_alignment(void **state)
 		request_init(&send, &pair->a, &card, IBV_WR_SEND, 0);
 		send.wr.sg_list = list;
 		send.wr.num_sge = 2;
+		memset(pair->b.buffer, 0, odd + length + 128);
 		post_receive(&pair->b, odd, 0, 1 << 20);
 		assert_int_equal(post(pair->a.qp, &send.wr), 0);
 		assert_int_equal(expect_completion(pair->b.recv_cq, odd, IBV_WC_SUCCESS).byte_len,
@@ -145,6 +148,7 @@ static void long_gathered_sends_arrive_whole_at_any_alignment(void **state)
 		assert_memory_equal(pair->b.buffer, parts[0], odd);
 		assert_memory_equal(pair->b.buffer + odd, parts[1], length);
 		assert_true(all_zero(pair->b.buffer + odd + length, 128));
+		expect_completion(pair->a.send_cq, send.wr.wr_id, IBV_WC_SUCCESS);
 	}
 }
 

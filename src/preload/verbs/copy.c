@@ -4,7 +4,25 @@
 #include <emmintrin.h>
 #endif
 
-void copy_past_cache(uint8_t *to, const uint8_t *from, size_t length)
+#include "ipc/pages.h"
+
+enum {
+	ROUND_BYTES = 2 << 20,
+	ROUNDS_PER_TRIAL = 32, /* of the way that lost */
+	FIRST_TRIAL = 3,       /* until then the times include the byte ring's page faults */
+	/* A copy through memory slows the receiver too, so it must win by this much. */
+	RECEIVER_FACTOR = 2,
+};
+
+/* The two ways to copy are timed over rounds. */
+static _Thread_local struct {
+	bool past_cache;
+	unsigned int rounds;
+	uint64_t bytes, time; /* of this round */
+	uint64_t cost[2]; /* the time of ROUND_BYTES in each way's last round, by `past_cache` */
+} contest;
+
+static void copy_past_cache(uint8_t *to, const uint8_t *from, size_t length)
 {
 #ifdef __SSE2__
 	size_t head = -(uintptr_t)to % CQ_UNIT;
@@ -20,4 +38,27 @@ void copy_past_cache(uint8_t *to, const uint8_t *from, size_t length)
 	_mm_sfence();
 #endif
 	memcpy(to, from, length);
+}
+
+static void end_round(void)
+{
+	bool trial = ++contest.rounds % ROUNDS_PER_TRIAL == FIRST_TRIAL;
+
+	contest.cost[contest.past_cache] = contest.time * ROUND_BYTES / contest.bytes;
+	contest.past_cache = (contest.cost[true] * RECEIVER_FACTOR < contest.cost[false]) != trial;
+	contest.bytes = contest.time = 0;
+}
+
+void copy_long_for_peer(void *to, const void *from, size_t length)
+{
+	uint64_t start = nanoseconds(CLOCK_MONOTONIC);
+
+	if (contest.past_cache)
+		copy_past_cache(to, from, length);
+	else
+		memcpy(to, from, length);
+	contest.time += nanoseconds(CLOCK_MONOTONIC) - start;
+	contest.bytes += length;
+	if (contest.bytes >= ROUND_BYTES)
+		end_round();
 }

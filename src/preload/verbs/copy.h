@@ -24,20 +24,20 @@ ALWAYS_INLINE void copy_bytes(void *destination, const void *source, size_t leng
 }
 
 enum {
-	COPY_PAST_CACHE = 64 << 10
+	COPY_LONG = 64 << 10
 };
 
-/* For at least that many bytes. They are in memory, in order with later stores, on return. */
-void copy_past_cache(uint8_t *to, const uint8_t *from, size_t length);
-
 /*
- * Between cores that share no cache, a long payload moves faster through memory than line by line
- * from the sender's cache. Between cores that share one it costs little.
+ * For at least COPY_LONG bytes, which are in order with later stores on return. Between cores that
+ * share a cache they move fastest through it, and between others through memory. Which is the case
+ * changes whenever a thread or a virtual CPU moves, so both ways are timed, and the faster is used.
  */
+void copy_long_for_peer(void *to, const void *from, size_t length);
+
 ALWAYS_INLINE void copy_for_peer(void *to, const void *from, size_t length)
 {
-	if (length >= COPY_PAST_CACHE)
-		copy_past_cache(to, from, length);
+	if (length >= COPY_LONG)
+		copy_long_for_peer(to, from, length);
 	else
 		copy_bytes(to, from, length);
 }
