@@ -11,8 +11,13 @@
 #include "daemon/adapter/network.h"
 #include "daemon/events.h"
 #include "daemon/module.h"
+#include "daemon/scheduling.h"
 
 #define SHORTEST_HOLD (250 * MICROSECOND)
+/* A hold goes on until its target has had this much CPU time in which to look. */
+#define TIME_TO_LOOK (50 * MICROSECOND)
+#define EXTENSION MILLISECOND
+#define LONGEST_HOLD (40 * MILLISECOND) /* well within the shortest ACK timeout */
 
 enum {
 	HOLD_DOUBLINGS = 6,
@@ -33,6 +38,9 @@ struct held_back {
 	struct qp *qp;
 	GPtrArray *writes; /* each a struct placed, followed by its bytes */
 	struct timer timer;
+	uint64_t deadline;
+	pid_t target;
+	uint64_t cpu_time; /* the target's, when it last had something new to see */
 	bool has_ack;
 	struct packet ack;
 };
@@ -86,9 +94,17 @@ static void land(struct held_back *held)
 	g_free(held);
 }
 
+/* On a busy machine the target may have spent the whole hold waiting for a CPU. */
 static void time_is_up(struct timer *timer)
 {
-	land(container_of(timer, struct held_back, timer));
+	struct held_back *held = container_of(timer, struct held_back, timer);
+
+	if (clock_now() < held->deadline &&
+	    scheduling_cpu_time(held->target) - held->cpu_time < TIME_TO_LOOK &&
+	    scheduling_is_runnable(held->target))
+		timer_start(timer, clock_now() + EXTENSION);
+	else
+		land(held);
 }
 
 void placement_finish(struct qp *qp)
@@ -114,6 +130,7 @@ static struct held_back *held_back_new(struct qp *qp)
 		.qp = qp,
 		.writes = g_ptr_array_new_with_free_func(g_free),
 		.timer.fire = time_is_up,
+		.deadline = clock_now() + LONGEST_HOLD,
 	};
 	g_queue_push_tail_link(&holders, &held->link);
 	timer_start(&held->timer,
@@ -152,7 +169,7 @@ static bool may_pass(const struct held_back *held, const struct placed *placed)
 	return placed->relaxed && held->writes->len < MOST_HELD;
 }
 
-int placement_write(struct qp *qp, const struct placed *placed, bool ends_write)
+static int place(struct qp *qp, const struct placed *placed, bool ends_write)
 {
 	struct placed rest = *placed;
 
@@ -171,6 +188,17 @@ int placement_write(struct qp *qp, const struct placed *placed, bool ends_write)
 		return hold(qp, &rest);
 	g_usleep(GAP_MICROSECONDS);
 	return write_shuffled(&rest);
+}
+
+int placement_write(struct qp *qp, const struct placed *placed, bool ends_write)
+{
+	int error = place(qp, placed, ends_write);
+
+	if (qp->held_back) {
+		qp->held_back->target = placed->client->pid;
+		qp->held_back->cpu_time = scheduling_cpu_time(placed->client->pid);
+	}
+	return error;
 }
 
 bool placement_delays(struct qp *qp, const struct packet *packet)
