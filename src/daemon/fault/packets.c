@@ -168,34 +168,36 @@ static void apply_lossy(struct fault *fault, const struct flow *flow, struct fat
 	fault->fired += duplicated || reordered || delay;
 }
 
-static const struct umad_hdr *mad_header(const struct packet *packet)
+/* False if the packet is no MAD. The header is copied, as a payload may have any alignment. */
+static bool read_mad_header(const struct packet *packet, struct umad_hdr *header)
 {
-	return packet->destination_qp == 1 && packet->length == MAD_SIZE
-		       ? (const struct umad_hdr *)packet->payload
-		       : NULL;
+	if (packet->destination_qp != 1 || packet->length != MAD_SIZE)
+		return false;
+	memcpy(header, packet->payload, sizeof(*header));
+	return true;
 }
 
 /* SEND stands for SEND_FIRST, SEND_ONLY and the rest. */
 static bool is_named(const struct packet *packet, const char *wanted)
 {
-	const struct umad_hdr *header = mad_header(packet);
 	const char *name = opcode_name(packet->opcode);
+	struct umad_hdr header;
 
-	if (header)
-		name = header->mgmt_class == UMAD_CLASS_CM
-			       ? cm_packet_name(be16toh(header->attr_id))
-			       : NULL;
+	if (read_mad_header(packet, &header))
+		name = header.mgmt_class == UMAD_CLASS_CM ? cm_packet_name(be16toh(header.attr_id))
+							  : NULL;
 	return name && g_str_has_prefix(name, wanted) && strchr("_", name[strlen(wanted)]);
 }
 
 static void apply(struct fault *fault, const struct passage *passage, const struct flow *flow,
 		  struct fate *fate)
 {
-	const struct umad_hdr *header = mad_header(passage->packet);
+	struct umad_hdr header;
 
 	if (fault->spec.kind == FAULT_LOSSY) {
 		/* As with the embedded SM, which is on a switch, the SA is spared. */
-		if (!header || header->mgmt_class != UMAD_CLASS_SUBN_ADM)
+		if (!read_mad_header(passage->packet, &header) ||
+		    header.mgmt_class != UMAD_CLASS_SUBN_ADM)
 			apply_lossy(fault, flow, fate);
 		return;
 	}
