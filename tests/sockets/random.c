@@ -5,6 +5,7 @@
  * forks, and check every byte. With `owning`, only one process uses each end.
  */
 #include <fcntl.h>
+#include <linux/tcp.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
@@ -30,6 +31,7 @@ static struct end {
 	uint64_t received, to_receive;
 	bool half_closes, is_shut;
 	bool is_done;
+	uint64_t greetings; /* bytes each way, before the streams */
 } * end;
 
 static bool sharing;
@@ -179,6 +181,36 @@ static void fork_somehow(void)
 	exit(EXIT_SUCCESS);
 }
 
+/* Exchanges bytes until both ends have read one that their kernel's socket never saw. */
+static void await_rdma(void)
+{
+	bool here, there;
+
+	alarm(PATIENCE_SECONDS);
+	do {
+		struct tcp_info info;
+
+		CHECK(!getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) }));
+		here = info.tcpi_bytes_received < end->greetings;
+		CHECK(write(fd, &here, 1) == 1 && read(fd, &there, 1) == 1);
+		end->greetings++;
+	} while (!here || !there);
+}
+
+/* One end hands a connection that is on RDMA to a child, while the other waits. */
+static void share_on_rdma(bool hands_over)
+{
+	char byte = 0;
+
+	await_rdma();
+	if (hands_over && fork())
+		exit(EXIT_SUCCESS);
+	CHECK(!hands_over || write(fd, &byte, 1) == 1);
+	CHECK(read(fd, &byte, 1) == 1);
+	CHECK(hands_over || write(fd, &byte, 1) == 1);
+	end->greetings++;
+}
+
 static void run_end(void)
 {
 	CHECK(!fcntl(fd, F_SETFL, O_NONBLOCK));
@@ -243,14 +275,17 @@ int main(int argc, char **argv)
 			/* Long enough for the client to get far ahead on TCP. */
 			if (serves && sharing && !below(5))
 				usleep(70000);
+			/* The others may all be shared before they have left TCP. */
+			if (sharing && number < 2)
+				share_on_rdma(number == serves);
 			run_end();
 		}
 		close(fd);
 		while (wait(&status) > 0)
 			CHECK(status == 0);
 		CHECK(end->is_done);
-		sent += end->sent;
-		received += end->received;
+		sent += end->greetings + end->sent;
+		received += end->greetings + end->received;
 	}
 	printf("sent %ju received %ju\n", (uintmax_t)sent, (uintmax_t)received);
 	return 0;
