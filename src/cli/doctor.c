@@ -135,6 +135,7 @@ static bool report(const char *subject, char *advice)
 	bool well = !advice;
 
 	printf("%-6s  %s\n", well ? "ok" : "FAILED", safe);
+	fflush(stdout); /* the next check may fork, or take a while */
 	g_free(advice);
 	return well;
 }

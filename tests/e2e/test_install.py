@@ -67,7 +67,7 @@ def test_the_debian_package_runs_the_main_job(sandbox, products):
 def test_each_command_has_a_man_page_with_its_options(sandbox, installed):
     def page(name):
         result = sandbox.run("man", "--warnings", "-M", installed / "share/man", name,
-                             env={"MANWIDTH": 200})
+                             env={"MANWIDTH": 200, "LD_PRELOAD": None})
         assert not result.errors
         return result.output
 

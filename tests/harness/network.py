@@ -142,6 +142,7 @@ class Guest:
                                      "echo booted; cat | bash", root=True, env={**os.environ})
         self.console.wait_for("booted", timeout=3 * PATIENCE)
         self.console.send(f"PATH=$PATH:{BUILD}/bin:{BUILD}/tests/programs")
+        self.console.send("export ASAN_OPTIONS=detect_leaks=0")  # as in a Sandbox
         self._jobs = 0
 
     def launch(self, *command):

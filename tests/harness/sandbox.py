@@ -39,9 +39,14 @@ def sanitizer_environment(build):
     needed = subprocess.check_output(["ldd", BUILD / "bin/weft"], text=True)
     runtime = re.findall(r"=> (\S*lib[at]san\S*)", needed)
     return {"LD_PRELOAD": ":".join([*runtime, f"{build}/tests/harness/libstart-sanitizer.so"]),
-            "ASAN_OPTIONS": "detect_leaks=0",
+            # Taking down the signal stack trips over the frames that a cancellation unwound.
+            "ASAN_OPTIONS": "detect_leaks=0:use_sigaltstack=0",
             "UBSAN_OPTIONS": "print_stacktrace=1",
-            "TSAN_OPTIONS": "ignore_noninstrumented_modules=1:report_thread_leaks=0"}
+            "TSAN_OPTIONS": "ignore_noninstrumented_modules=1:report_thread_leaks=0"
+                            ":die_after_fork=0:atexit_sleep_ms=0",
+            # These two patch mmap(), which crashes ThreadSanitizer's with or without weft.
+            **({"UCX_MEM_EVENTS": "no", "FI_MR_CACHE_MONITOR": "disabled"}
+               if "thread" in SANITIZED else {})}
 
 
 class Sandbox:

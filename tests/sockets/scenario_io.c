@@ -451,6 +451,7 @@ SCENARIO(longjmp_out_of_a_read, ON_RDMA)
 	SEE_TEXT(read_text(p.client));
 }
 
+#ifndef __SANITIZE_THREAD__ /* which gives up on a thread that is cancelled in a call */
 SCENARIO(cancelling_blocked_threads, ON_RDMA)
 {
 	long (*const calls[])(int) = { read_text, poll_task, epoll_task, write_bulk };
@@ -466,6 +467,7 @@ SCENARIO(cancelling_blocked_threads, ON_RDMA)
 	put(p.server, "still here");
 	SEE_TEXT(read_text(p.client));
 }
+#endif
 
 SCENARIO(options_and_addresses_are_the_kernels, ON_RDMA)
 {
