@@ -18,6 +18,10 @@ BUILD = Path(os.environ.get("WEFT_BUILD", ROOT / "build"))
 SANITIZED = re.search("^WEFT_SANITIZE:STRING=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
 NOBODY = 65534
 PROGRAM_DIRECTORIES = ["bin", "tests/programs", "examples", "bench/programs"]
+# UCX and libfabric patch mmap(), which crashes ThreadSanitizer's, with or without weft. UCX 1.13
+# would then turn to one on-demand region, and crash when it releases that.
+NO_MEMORY_HOOKS = {"UCX_MEM_EVENTS": "no", "UCX_IB_REG_METHODS": "direct",
+                   "FI_MR_CACHE_MONITOR": "disabled"}
 
 
 def copy_build(destination):
@@ -44,9 +48,9 @@ def sanitizer_environment(build):
             "UBSAN_OPTIONS": "print_stacktrace=1",
             "TSAN_OPTIONS": "ignore_noninstrumented_modules=1:report_thread_leaks=0"
                             ":die_after_fork=0:atexit_sleep_ms=0",
-            # These two patch mmap(), which crashes ThreadSanitizer's with or without weft.
-            **({"UCX_MEM_EVENTS": "no", "FI_MR_CACHE_MONITOR": "disabled"}
-               if "thread" in SANITIZED else {})}
+            # Reading the names of PCI devices takes a sanitizer's realloc() many seconds.
+            "HWLOC_COMPONENTS": "-pci",
+            **(NO_MEMORY_HOOKS if "thread" in SANITIZED else {})}
 
 
 class Sandbox:

@@ -226,7 +226,7 @@ SCENARIO(shutdown_wakes_a_reader, ON_RDMA)
 	SEE(events_now(p.client));
 }
 
-static volatile sig_atomic_t signals;
+static _Atomic int signals;
 
 static void count_signal(int number)
 {
@@ -363,6 +363,8 @@ SCENARIO(timeouts, ON_RDMA)
 	SEE(result);
 }
 
+/* ThreadSanitizer holds signals back from blocked calls, and gives up on cancelled ones. */
+#ifndef __SANITIZE_THREAD__
 static long interrupt(long (*call)(int fd), int fd, int peer)
 {
 	struct task task;
@@ -451,7 +453,6 @@ SCENARIO(longjmp_out_of_a_read, ON_RDMA)
 	SEE_TEXT(read_text(p.client));
 }
 
-#ifndef __SANITIZE_THREAD__ /* which gives up on a thread that is cancelled in a call */
 SCENARIO(cancelling_blocked_threads, ON_RDMA)
 {
 	long (*const calls[])(int) = { read_text, poll_task, epoll_task, write_bulk };
