@@ -39,6 +39,11 @@ enum {
 	DEVICE_MAX_WRITE = 33 << 20,
 };
 
+enum {
+	RDMA_CM_MAJOR = 10,
+	RDMA_CM_MINOR = 58,
+};
+
 #define DEVICE_SOCKET_PREFIX "weft-device"
 
 /* The abstract name of the visible socket is the prefix, then major, minor and a nonce. */

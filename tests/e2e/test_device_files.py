@@ -1,5 +1,8 @@
 """Descriptors of /dev/infiniband under signals, threads, dup, fork and exec."""
 
+import os
+import signal
+
 import pytest
 
 from harness import SANITIZED
@@ -23,3 +26,15 @@ def test_a_blocked_call_ends_with_the_daemon(ib):
     program.wait_for("waiting")
     ib.kill_daemon()
     assert program.finish().output.endswith("passed\n")
+
+
+def test_asking_for_an_event_that_is_not_there_does_not_wait_for_the_daemon(ib):
+    program = ib.start("h1", "device_files", "daemon-stopped")
+    program.wait_for("waiting")
+    os.kill(ib.pid, signal.SIGSTOP)
+    try:
+        program.send("")
+        program.wait_for("passed")
+    finally:
+        os.kill(ib.pid, signal.SIGCONT)
+    program.finish()

@@ -225,6 +225,17 @@ static void daemon_death(void)
 	EXPECT(rdma_get_cm_event(channel, &event) && errno == ENODEV);
 }
 
+static void daemon_stopped(void)
+{
+	struct rdma_cm_event *event;
+
+	EXPECT(!fcntl(channel->fd, F_SETFL, O_NONBLOCK));
+	puts("waiting");
+	fflush(stdout);
+	EXPECT(getchar() == '\n');
+	EXPECT(rdma_get_cm_event(channel, &event) && errno == EAGAIN);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct {
@@ -243,6 +254,7 @@ int main(int argc, char **argv)
 		{ "exec", execution },
 		{ "inherited", inherited },
 		{ "daemon-death", daemon_death },
+		{ "daemon-stopped", daemon_stopped },
 	};
 
 	channel = rdma_create_event_channel();

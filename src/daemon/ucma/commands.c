@@ -203,5 +203,5 @@ static void close_file(struct device_file *device)
 	g_free(file);
 }
 
-DEVICE_DRIVER(rdma_cm, .major = 10, .minor = 58, .open = open_file, .close = close_file,
-	      .write = write_command);
+DEVICE_DRIVER(rdma_cm, .major = RDMA_CM_MAJOR, .minor = RDMA_CM_MINOR, .open = open_file,
+	      .close = close_file, .write = write_command);

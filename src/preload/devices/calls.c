@@ -1,6 +1,7 @@
 #include "preload/devices/calls.h"
 
 #include <errno.h>
+#include <rdma/rdma_user_cm.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
@@ -110,6 +111,23 @@ static int call_until_done(int fd, enum device_operation operation, const void *
 	}
 }
 
+/*
+ * Progress loops ask for a CM event between two polls of a CQ. If that slept on the daemon, the
+ * peer's last message and its disconnection could both arrive meanwhile, and libfabric, for one,
+ * would destroy the QP with that message unpolled.
+ */
+static bool asks_for_absent_event(int fd, const void *data, size_t length)
+{
+	struct rdma_ucm_cmd_hdr header;
+
+	if (!data || length != sizeof(header) + sizeof(struct rdma_ucm_get_event))
+		return false;
+	memcpy(&header, data, sizeof(header));
+	return header.cmd == RDMA_USER_CM_CMD_GET_EVENT && header.in == length - sizeof(header) &&
+	       device_number(fd) == makedev(RDMA_CM_MAJOR, RDMA_CM_MINOR) &&
+	       (NEXT(fcntl)(fd, F_GETFL) & O_NONBLOCK) && wait_until_ready(fd) == -EAGAIN;
+}
+
 static void abandon(void *fd)
 {
 	syscall(SYS_close, *(int *)fd);
@@ -121,6 +139,9 @@ static void abandon(void *fd)
  */
 int device_call(int fd, enum device_operation operation, const void *address, size_t length)
 {
+	if (operation == DEVICE_WRITE && asks_for_absent_event(fd, address, length))
+		return finish(-EAGAIN);
+
 	int held = NEXT(fcntl)(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 	int result;
 

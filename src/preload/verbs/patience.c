@@ -34,11 +34,12 @@ bool patience_wait(struct patience *patience, uint64_t limit, uint64_t *sulk_unt
 	return true;
 }
 
-void poll_was_empty(void)
+bool poll_was_empty(void)
 {
 	if (poll_mood.eager)
 		poll_mood.eager--;
 	else if (++poll_mood.empty % EMPTY_POLLS)
-		return;
+		return false;
 	sched_yield();
+	return true;
 }

@@ -56,5 +56,8 @@ static inline void poll_keep_distance(void)
 		cpu_relax();
 }
 
-/* Yields now and then: whoever this thread is waiting for may need its CPU. */
-void poll_was_empty(void);
+/*
+ * Yields now and then: whoever this thread is waiting for may need its CPU. Returns whether it did,
+ * and then the caller looks again, since programs act on "empty" as if it were still true.
+ */
+bool poll_was_empty(void);

@@ -162,6 +162,19 @@ COLD static void tell_of_waiting(struct process *process)
 	call_daemon(process, &call);
 }
 
+ALWAYS_INLINE int look(struct cq *cq, uint32_t alert, int count, struct ibv_wc *wc,
+		       uint64_t *timestamp)
+{
+	if (alert & ALERT_DEAD)
+		return orphan_poll(cq, count, wc, timestamp);
+
+	bool locked = lock_if_threaded(&cq->lock);
+	int taken = next_kind(cq) ? cq_take(cq, count, wc, timestamp) : 0;
+
+	unlock_if(locked, &cq->lock);
+	return taken;
+}
+
 ALWAYS_INLINE int poll_any(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp,
 			   uintptr_t site)
 {
@@ -175,20 +188,13 @@ ALWAYS_INLINE int poll_any(struct cq *cq, int count, struct ibv_wc *wc, uint64_t
 	alert = process_alert(process);
 	if (alert == ALERT_ASK && ask_daemon(process, "ibv_poll_cq", site))
 		return -errno;
-	if (alert & ALERT_DEAD) {
-		taken = orphan_poll(cq, count, wc, timestamp);
-	} else {
-		bool locked = lock_if_threaded(&cq->lock);
-
-		taken = next_kind(cq) ? cq_take(cq, count, wc, timestamp) : 0;
-		unlock_if(locked, &cq->lock);
-	}
+	taken = look(cq, alert, count, wc, timestamp);
+	if (!taken && poll_was_empty())
+		taken = look(cq, alert, count, wc, timestamp);
 	if (taken)
 		poll_was_useful(taken < count);
 	else if (process->checked && atomic_exchange(&process->holding, false))
 		tell_of_waiting(process);
-	else
-		poll_was_empty();
 	return taken;
 }
 
