@@ -2,7 +2,9 @@
 
 import copy
 import json
+import os
 import re
+import signal
 
 import pytest
 
@@ -82,7 +84,7 @@ def test_it_listens_only_with_wire_and_only_there(sandbox):
         return [line.split()[4] for line in lines.splitlines()]
 
     assert sockets("--link", "roce") == []
-    assert sockets("--wire", a.ipv4) == [f"{a.ipv4}:4791"]
+    assert sockets("--wire", a.ipv4) == [f"{a.ipv4}:4791"] * 2  # one is for requests
 
 
 @pytest.mark.parametrize("options, words", [
@@ -186,6 +188,21 @@ def test_a_flood_takes_bounded_memory_and_starves_no_connection(sandbox, pair, k
     assert resident_kib(a.fabric.pid) - before < 8192 or SANITIZED  # ASan keeps freed memory
     assert len(a.fabric.events()) < 500
     memory_operations(a, b, a.address)
+
+
+def test_requests_that_fill_their_buffer_leave_room_for_other_packets(pair):
+    a, b = pair
+    b.configure("ip addr add 192.0.2.3/24 dev eth0")
+    os.kill(a.fabric.pid, signal.SIGSTOP)
+    try:
+        forge(b, a, source="192.0.2.3", kind="requests", count=20000).finish()
+        forge(b, a, source="192.0.2.3", kind="malformed", qpn=2, address=0, rkey=0).finish()
+    finally:
+        os.kill(a.fabric.pid, signal.SIGCONT)
+    wait_until(lambda: "bad-icrc" in dropped(a), "the last bad packet to be read")
+    # The kernel tells of its drops with the next datagram that fits.
+    wait_until(lambda: forge(b, a, source="192.0.2.3", kind="requests", count=1).finish()
+               and "receive-overflow" in dropped(a), "the lost requests to be counted")
 
 
 def test_keys_and_qp_numbers_differ_from_run_to_run(sandbox):

@@ -15,6 +15,7 @@ union wire_address {
 struct wire {
 	struct subnet_port *port; /* NULL without --wire */
 	int fd;
+	int requests_fd; /* takes connection requests, so that a flood fills only its buffer */
 	union wire_address local;
 	struct gid gid;
 	char interface[IF_NAMESIZE];
@@ -54,6 +55,11 @@ static inline bool wire_is_ipv4(void)
 {
 	return wire.local.any.sa_family == AF_INET;
 }
+
+/* socket.c */
+
+/* Sets the descriptors and wire.receive_buffer. */
+bool wire_open_sockets(GString *error);
 
 /* send.c and receive.c */
 

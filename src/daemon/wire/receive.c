@@ -23,8 +23,10 @@ struct buffer {
 
 static struct buffer *buffers;
 static struct mmsghdr messages[BATCH];
-static ev_io readable;
-static uint32_t overflows_seen;
+static struct reader {
+	ev_io readable;
+	uint32_t overflows_seen;
+} readers[2];
 
 static void accept_datagram(const uint8_t *datagram, size_t size, const union wire_address *peer)
 {
@@ -60,7 +62,7 @@ static void accept_datagram(const uint8_t *datagram, size_t size, const union wi
 }
 
 /* Returns the size of each datagram that the message joins, and notes what the kernel dropped. */
-static size_t read_control(struct msghdr *message, size_t size)
+static size_t read_control(struct reader *reader, struct msghdr *message, size_t size)
 {
 	for (struct cmsghdr *header = CMSG_FIRSTHDR(message); header;
 	     header = CMSG_NXTHDR(message, header)) {
@@ -70,9 +72,10 @@ static size_t read_control(struct msghdr *message, size_t size)
 		if (header->cmsg_level == SOL_UDP && value) {
 			size = value;
 		} else if (header->cmsg_level == SOL_SOCKET &&
-			   (int32_t)(value - overflows_seen) > 0) {
-			wire_drop(WIRE_RECEIVE_OVERFLOW, value - overflows_seen, NULL, NULL);
-			overflows_seen = value;
+			   (int32_t)(value - reader->overflows_seen) > 0) {
+			wire_drop(WIRE_RECEIVE_OVERFLOW, value - reader->overflows_seen, NULL,
+				  NULL);
+			reader->overflows_seen = value;
 		}
 	}
 	return size;
@@ -95,11 +98,12 @@ static void prepare(unsigned int index)
 
 static void receive(struct ev_loop *loop, ev_io *watcher, int events)
 {
-	int count = recvmmsg(wire.fd, messages, BATCH, 0, NULL);
+	struct reader *reader = container_of(watcher, struct reader, readable);
+	int count = recvmmsg(watcher->fd, messages, BATCH, 0, NULL);
 
 	for (int i = 0; i < count; i++) {
 		size_t total = messages[i].msg_len;
-		size_t each = read_control(&messages[i].msg_hdr, total);
+		size_t each = read_control(reader, &messages[i].msg_hdr, total);
 		size_t offset = 0;
 
 		do {
@@ -116,12 +120,17 @@ void wire_receive_start(void)
 	buffers = g_new(struct buffer, BATCH);
 	for (unsigned int i = 0; i < BATCH; i++)
 		prepare(i);
-	ev_io_init(&readable, receive, wire.fd, EV_READ);
-	ev_io_start(EV_DEFAULT, &readable);
+	ev_io_init(&readers[0].readable, receive, wire.fd, EV_READ);
+	ev_io_init(&readers[1].readable, receive, wire.requests_fd, EV_READ);
+	/* A request may reuse the QP number of a connection whose end has just arrived. */
+	ev_set_priority(&readers[1].readable, -1);
+	for (size_t i = 0; i < G_N_ELEMENTS(readers); i++)
+		ev_io_start(EV_DEFAULT, &readers[i].readable);
 }
 
 void wire_receive_stop(void)
 {
-	ev_io_stop(EV_DEFAULT, &readable);
+	for (size_t i = 0; i < G_N_ELEMENTS(readers); i++)
+		ev_io_stop(EV_DEFAULT, &readers[i].readable);
 	g_clear_pointer(&buffers, g_free);
 }

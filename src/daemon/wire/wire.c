@@ -1,6 +1,5 @@
-/* Opens the socket, gives the first host its address and MTU, and accounts for lost packets. */
+/* Gives the first host its address and MTU, and accounts for lost packets. */
 #include <errno.h>
-#include <netinet/udp.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -17,9 +16,8 @@
 #define LINGER (100 * MICROSECOND)
 
 enum {
-	HEADER_ROOM = 96,	 /* what Linux keeps of an interface's MTU for RoCE's headers */
-	SOCKET_BUFFER = 4 << 20, /* asked for; net.core.rmem_max and wmem_max cap it */
-	WINDOW_PACKETS = 128,	 /* what Soft-RoCE allows itself */
+	HEADER_ROOM = 96,     /* what Linux keeps of an interface's MTU for RoCE's headers */
+	WINDOW_PACKETS = 128, /* what Soft-RoCE allows itself */
 };
 
 struct wire wire;
@@ -99,36 +97,6 @@ uint32_t wire_window(uint32_t mtu)
 	return CLAMP(wire.receive_buffer / 2 / mtu, 2, WINDOW_PACKETS);
 }
 
-static bool set_option(int level, int name, int value)
-{
-	return !setsockopt(wire.fd, level, name, &value, sizeof(value));
-}
-
-static bool open_socket(GString *error)
-{
-	socklen_t size = sizeof(wire.receive_buffer);
-
-	wire.fd = socket(wire.local.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	/* RoCE forbids fragments, and its senders leave the UDP checksum 0, on IPv6 too. */
-	if (wire.fd >= 0 &&
-	    (wire_is_ipv4() ? set_option(SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO)
-			    : set_option(SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO) &&
-				      set_option(SOL_UDP, UDP_NO_CHECK6_RX, 1)) &&
-	    set_option(SOL_UDP, UDP_GRO, 1) && set_option(SOL_SOCKET, SO_RXQ_OVFL, 1) &&
-	    set_option(SOL_SOCKET, SO_RCVBUF, SOCKET_BUFFER) &&
-	    set_option(SOL_SOCKET, SO_SNDBUF, SOCKET_BUFFER) &&
-	    !getsockopt(wire.fd, SOL_SOCKET, SO_RCVBUF, &wire.receive_buffer, &size) &&
-	    !bind(wire.fd, &wire.local.any, sizeof(wire.local)))
-		return true;
-	if (errno == EADDRINUSE)
-		g_string_assign(
-			error,
-			"UDP port 4791 is taken on that address, by another fabric (see `weft status`) or by Soft-RoCE, which holds it from when it is loaded until `rmmod rdma_rxe`");
-	else
-		g_string_printf(error, "cannot listen on UDP port 4791: %s", g_strerror(errno));
-	return false;
-}
-
 static bool follow_interface_mtu(struct subnet_port *port, GString *error)
 {
 	struct ifreq request = { 0 };
@@ -162,7 +130,7 @@ static bool start(GString *error)
 		g_string_assign(error, "--wire speaks RoCE: leave out --link ib");
 		return false;
 	}
-	if (!wire_find_local(fabric.options.wire, error) || !open_socket(error) ||
+	if (!wire_find_local(fabric.options.wire, error) || !wire_open_sockets(error) ||
 	    !follow_interface_mtu(port, error)) {
 		g_autofree char *prefix = g_strdup_printf("--wire %s: ", fabric.options.wire);
 
@@ -189,6 +157,7 @@ static void stop(void)
 	wire_receive_stop();
 	wire_send_stop();
 	close(wire.fd);
+	close(wire.requests_fd);
 	wire.port = NULL;
 }
 
