@@ -79,7 +79,10 @@ def test_pingpong(fabric, kind):
         assert "invalid data" not in side.output
     assert fabric.counters("h2")["port_xmit_packets"] >= 100
     if fabric.shortcut and kind != "xsrq":
-        assert fabric.counters("h2")["shortcut_messages"] >= 100
+        # A sender takes the engine when the peer is descheduled while it holds its CQ's lock.
+        sent = fabric.counters("h2")
+        assert sent["shortcut_messages"] + sent["engine_messages"] >= 100
+        assert sent["shortcut_messages"] > sent["engine_messages"]
 
 
 @pytest.mark.parametrize("command", [
