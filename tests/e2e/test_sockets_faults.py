@@ -130,11 +130,12 @@ def test_a_short_loss_of_the_link_is_ridden_out(ib):
 def test_a_remote_error_is_a_reset(each_path, sandbox):
     """The peer is stopped, so the client has only its own completion to go by."""
     program = """
-import ctypes, os, signal, socket, sys
+import ctypes, os, select, signal, socket, sys
 connection = socket.create_server(("", int(sys.argv[1]))).accept()[0]
 connection.send(connection.recv(1))
 input()
 assert ctypes.CDLL(None).make_newest_region_read_only() == 0
+select.select([connection], [], [], 0)  # orders that before what the service thread does next
 os.kill(os.getpid(), signal.SIGSTOP)
 connection.recv(4)
 """

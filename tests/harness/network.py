@@ -139,10 +139,13 @@ class Guest:
         machine.raise_eth0(1500)
         self.console = machine.start(script, machine.sandbox.directory / "guest", "eth0",
                                      f"{self.ipv4}/24", f"{self.ipv6}/64", "--", "sh", "-c",
-                                     "echo booted; cat | bash", root=True, env={**os.environ})
+                                     "echo booted; cat | bash", root=True,
+                                     env={**os.environ, "LD_PRELOAD": None})
         self.console.wait_for("booted", timeout=3 * PATIENCE)
         self.console.send(f"PATH=$PATH:{BUILD}/bin:{BUILD}/tests/programs")
-        self.console.send("export ASAN_OPTIONS=detect_leaks=0")  # as in a Sandbox
+        for name, value in machine.sandbox.environment.items():
+            if name.endswith("SAN_OPTIONS"):
+                self.console.send(f"export {name}={value}")
         self._jobs = 0
 
     def launch(self, *command):

@@ -18,10 +18,10 @@ BUILD = Path(os.environ.get("WEFT_BUILD", ROOT / "build"))
 SANITIZED = re.search("^WEFT_SANITIZE:STRING=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
 NOBODY = 65534
 PROGRAM_DIRECTORIES = ["bin", "tests/programs", "examples", "bench/programs"]
-# UCX and libfabric patch mmap(), which crashes ThreadSanitizer's, with or without weft. UCX 1.13
+# Middleware patches mmap(), which crashes ThreadSanitizer's, with or without weft. UCX 1.13
 # would then turn to one on-demand region, and crash when it releases that.
 NO_MEMORY_HOOKS = {"UCX_MEM_EVENTS": "no", "UCX_IB_REG_METHODS": "direct",
-                   "FI_MR_CACHE_MONITOR": "disabled"}
+                   "FI_MR_CACHE_MONITOR": "disabled", "OMPI_MCA_memory": "^patcher"}
 
 
 def copy_build(destination):
