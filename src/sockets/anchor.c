@@ -128,7 +128,8 @@ static int flush_some(struct connection *connection)
 	out->record_left -= of_record;
 	out->flushed += of_stream;
 	counters.copies_sent += copies;
-	counters.tcp_sent += of_stream - copies;
+	if (!connection->stream->deserted)
+		counters.tcp_sent += of_stream - copies;
 	return 0;
 }
 

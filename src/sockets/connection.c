@@ -316,7 +316,7 @@ static void obey_record(struct connection *connection)
 		connection_fail(connection, EPROTO);
 		return;
 	}
-	stream->over = kind == RECORD_CLOSE;
+	stream->over = stream->deserted = kind == RECORD_CLOSE;
 	stream->in.crossed = stream->over && stream->phase == PHASE_RETURNING;
 	if (stream->phase == PHASE_RDMA) {
 		stream->tcp_reason = "the peer took it back to TCP";

@@ -15,6 +15,7 @@ enum kind {
 	KIND_SWITCHED,	  /* has a connection, which has a stream */
 	KIND_TCP,	  /* left to the kernel for good; we only count its bytes */
 	KIND_FORBIDDEN,	  /* the same under --require-rdma: moving a byte is an error */
+	KIND_DESERTED,	  /* as KIND_TCP, but the peer has closed: bytes sent do not count */
 };
 
 struct descriptor {

@@ -107,7 +107,8 @@ static ssize_t send_on_anchor(struct connection *connection, struct cursor *from
 		send(connection->fd, run.iov_base, run.iov_len, more | MSG_DONTWAIT | MSG_NOSIGNAL);
 
 	if (length >= 0) {
-		counters.tcp_sent += length;
+		if (!connection->stream->deserted)
+			counters.tcp_sent += length;
 		return length;
 	}
 	return -errno;

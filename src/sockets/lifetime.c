@@ -118,8 +118,9 @@ static void sweep(struct connection *connection)
 	}
 	if (connection->seen_phase == PHASE_TCP && connection->descriptors) {
 		bool forbidden = settings.require_rdma && !stream->over;
+		enum kind allowed = stream->deserted ? KIND_DESERTED : KIND_TCP;
 
-		leave_to_kernel(connection, forbidden ? KIND_FORBIDDEN : KIND_TCP,
+		leave_to_kernel(connection, forbidden ? KIND_FORBIDDEN : allowed,
 				stream->tcp_reason);
 		return;
 	}

@@ -86,6 +86,7 @@ struct stream {
 	unsigned holders; /* processes; too high after one of them is killed, which is harmless */
 	bool leaving;	  /* somebody wants the connection on TCP */
 	bool over;	  /* one side has closed for good */
+	bool deserted;	  /* that side is the peer: what is sent now reaches nobody */
 	const char *tcp_reason;
 	int error;
 	bool error_told;

@@ -61,7 +61,7 @@ bool transfer_may_send(int fd)
 
 ssize_t transfer_count_sent(int fd, ssize_t result)
 {
-	if (result > 0 && is_transferred(fd))
+	if (result > 0 && is_transferred(fd) && kind_of(fd) != KIND_DESERTED)
 		counters.tcp_sent += result;
 	return result;
 }

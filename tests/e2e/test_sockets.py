@@ -50,6 +50,12 @@ def test_random_calls_lose_and_repeat_nothing(each_path, use, seed):
             assert totals["rdma_received"] and totals["returned_connections"]
 
 
+def test_bytes_for_a_closed_peer_do_not_count_as_carried_by_tcp(ib):
+    switch = Switch(ib, "h1", STRICT)
+    assert 'write(p.client, "x", 1): 1' in switch.run(*scenarios("writing_to_a_closed_peer")).output
+    switch.assert_all_on_rdma()
+
+
 def start_peer(start, sandbox):
     port = free_port()
     return start(*script(sandbox, "peer.py"), port).wait_listening(port), port
