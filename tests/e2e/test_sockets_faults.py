@@ -38,7 +38,6 @@ def assert_fails_with(victim, error):
 @pytest.mark.parametrize("fault, error", [
     ("crash h2", "ETIMEDOUT"),
     ("power-off h2", "ETIMEDOUT"),
-    ("reboot h2", "ECONNRESET"),
     ("link-down h2", "ETIMEDOUT"),
     ("link-down h1", "ETIMEDOUT"),
     ("qp-error h1", "ECONNABORTED"),
@@ -53,6 +52,12 @@ def test_a_fault_wakes_everyone_with_its_errno(each_path, fault, error):
     victim, _ = start_victim(each_path)
     each_path.fault(fault)
     assert_fails_with(victim, error)
+
+
+def test_a_reboot_within_the_timeout_is_a_reset(each_path):
+    victim, _ = start_victim(each_path, ["--require-rdma", "--timeout", "4s"])
+    each_path.fault("reboot h2")
+    assert_fails_with(victim, "ECONNRESET")
 
 
 def test_a_crash_is_found_by_default_on_roce_too(roce):
