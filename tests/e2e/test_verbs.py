@@ -79,10 +79,7 @@ def test_pingpong(fabric, kind):
         assert "invalid data" not in side.output
     assert fabric.counters("h2")["port_xmit_packets"] >= 100
     if fabric.shortcut and kind != "xsrq":
-        # A sender takes the engine when the peer is descheduled while it holds its CQ's lock.
-        sent = fabric.counters("h2")
-        assert sent["shortcut_messages"] + sent["engine_messages"] >= 100
-        assert sent["shortcut_messages"] > sent["engine_messages"]
+        assert fabric.counters("h2")["shortcut_messages"] >= 100
 
 
 @pytest.mark.parametrize("command", [
