@@ -1,8 +1,5 @@
 """Descriptors of /dev/infiniband under signals, threads, dup, fork and exec."""
 
-import os
-import signal
-
 import pytest
 
 from harness import SANITIZED
@@ -31,10 +28,7 @@ def test_a_blocked_call_ends_with_the_daemon(ib):
 def test_asking_for_an_event_that_is_not_there_does_not_wait_for_the_daemon(ib):
     program = ib.start("h1", "device_files", "daemon-stopped")
     program.wait_for("waiting")
-    os.kill(ib.pid, signal.SIGSTOP)
-    try:
+    with ib.daemon_stopped():
         program.send("")
         program.wait_for("passed")
-    finally:
-        os.kill(ib.pid, signal.SIGCONT)
     program.finish()

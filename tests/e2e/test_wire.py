@@ -2,9 +2,7 @@
 
 import copy
 import json
-import os
 import re
-import signal
 
 import pytest
 
@@ -193,12 +191,9 @@ def test_a_flood_takes_bounded_memory_and_starves_no_connection(sandbox, pair, k
 def test_requests_that_fill_their_buffer_leave_room_for_other_packets(pair):
     a, b = pair
     b.configure("ip addr add 192.0.2.3/24 dev eth0")
-    os.kill(a.fabric.pid, signal.SIGSTOP)
-    try:
+    with a.fabric.daemon_stopped():
         forge(b, a, source="192.0.2.3", kind="requests", count=20000).finish()
         forge(b, a, source="192.0.2.3", kind="malformed", qpn=2, address=0, rkey=0).finish()
-    finally:
-        os.kill(a.fabric.pid, signal.SIGCONT)
     wait_until(lambda: "bad-icrc" in dropped(a), "the last bad packet to be read")
     # The kernel tells of its drops with the next datagram that fits.
     wait_until(lambda: forge(b, a, source="192.0.2.3", kind="requests", count=1).finish()

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from contextlib import contextmanager
 
 from harness.process import PATIENCE, free_port, process_state, wait_until
 
@@ -70,6 +71,14 @@ class Fabric:
 
     def answers(self):
         return process_state(self.pid) not in (None, "T")
+
+    @contextmanager
+    def daemon_stopped(self):
+        os.kill(self.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.pid, signal.SIGCONT)
 
     def kill_daemon(self):
         self.expected_alive = False

@@ -1,15 +1,17 @@
 /* Opens UDP port 4791, as two sockets. */
 #include <errno.h>
 #include <infiniband/umad_cm.h>
+#include <infiniband/umad_types.h>
 #include <linux/filter.h>
 #include <netinet/udp.h>
 
 #include "daemon/wire/private.h"
+#include "proto/grh.h"
 
 enum {
 	SOCKET_BUFFER = 4 << 20, /* asked for; net.core.rmem_max and wmem_max cap it */
 	DESTINATION_QP_WORD = 4, /* offsets in a datagram */
-	MAD_ATTRIBUTE = 12 + 8 + 16,
+	MAD_ATTRIBUTE = BTH_BYTES + DETH_BYTES + offsetof(struct umad_hdr, attr_id),
 };
 
 static bool set_option(int fd, int level, int name, int value)
