@@ -8,6 +8,10 @@
  * either finishes the push for it, or makes the slot void. A loser may still scribble on the slot
  * and the byte ring, so both stay out of use until it has left its call.
  *
+ * A poster lets go with a plain store to `released`, which costs less than a compare-and-swap on
+ * `tail`. If it has lost the lock by then, the store can only make a later holder seem not to have
+ * let go, and the daemon takes the lock from that one too.
+ *
  * Every index read from here is masked before use: any process that maps the ring can write it.
  */
 #pragma once
@@ -87,8 +91,10 @@ enum cq_arm {
 
 /* Processors fetch cache lines in pairs, so words with different writers lie 128 bytes apart. */
 struct cq_shared {
-	_Alignas(128) _Atomic uint64_t
-		tail; /* holder 22, locked, degraded, cursor 16, position 24 */
+	/* Holder 22, locked, degraded, cursor 16, position 24. To be read through cq_resolve(). */
+	_Alignas(128) _Atomic uint64_t tail;
+	_Atomic uint64_t released;  /* the tail as the last poster to push left it */
+	_Atomic uint32_t completer; /* the last of the owner's own posters to ask for the lock */
 	_Alignas(128) _Atomic uint64_t head;   /* cursor 16, position 24 */
 	_Alignas(128) _Atomic uint32_t notify; /* times fired, above enum cq_arm */
 	_Atomic uint32_t delivered; /* `notify` when the daemon last sent events, unarmed */
@@ -126,14 +132,35 @@ static inline uint64_t cq_word(uint32_t position, uint16_t cursor)
 	return (uint64_t)cursor << 24 | cq_position(position);
 }
 
-static inline uint64_t cq_locked_by(uint64_t tail, uint32_t poster)
+static inline uint64_t cq_locked_by(uint64_t tail, uint64_t poster)
 {
-	return (tail & (CQ_LOCKED - 1)) | CQ_LOCKED | (uint64_t)poster << 42;
+	return (tail & (CQ_LOCKED - 1)) | CQ_LOCKED | poster << 42;
 }
 
 static inline uint32_t cq_distance(uint64_t head, uint64_t tail)
 {
 	return cq_position(tail - head);
+}
+
+/* The true tail, given what was just read from `tail`. */
+ALWAYS_INLINE uint64_t cq_resolve(const struct cq_shared *shared, uint64_t tail)
+{
+	uint64_t released = atomic_load_explicit(&shared->released, memory_order_acquire);
+	bool let_go = cq_holder(released) == cq_holder(tail) && cq_distance(tail, released) == 1;
+
+	return (tail & CQ_LOCKED) && let_go ? released : tail;
+}
+
+/* The true tail, which this stores in `tail` itself, where no late release can take it back. */
+static inline uint64_t cq_fix_tail(struct cq_shared *shared)
+{
+	uint64_t seen = shared->tail;
+	uint64_t tail = cq_resolve(shared, seen);
+
+	/* Whoever has changed `tail` meanwhile has gone on from the same place. */
+	if (tail != seen)
+		atomic_compare_exchange_strong(&shared->tail, &seen, tail);
+	return tail;
 }
 
 static inline uint32_t slot_word(uint32_t position, enum slot_kind kind)
@@ -185,7 +212,7 @@ static inline uint16_t cq_reserve(uint16_t head, uint16_t tail, uint32_t length)
  * consumer's poll after arming sees the entry, or this sees the CQ armed. Returns whether the
  * daemon owes the consumer an event, for this push or for one whose poster has stalled.
  */
-static inline bool cq_fire(struct cq_shared *shared, bool solicited)
+ALWAYS_INLINE bool cq_fire(struct cq_shared *shared, bool solicited)
 {
 	uint32_t notify = atomic_load(&shared->notify);
 	uint32_t wakes = solicited ? CQ_ARM_MASK : CQ_ARM_ANY;

@@ -41,6 +41,14 @@ ALWAYS_INLINE enum cq_try cq_fit(const struct cq_producer *producer, uint64_t ta
 	return *cursor ? CQ_CLAIMED : CQ_NO_BYTES;
 }
 
+/* Whether the lock is held by the process that polls the ring. */
+static inline bool cq_held_by_owner(const struct cq_ring *ring)
+{
+	uint64_t tail = cq_resolve(ring->shared, ring->shared->tail);
+
+	return (tail & CQ_LOCKED) && cq_holder(tail) == ring->shared->completer;
+}
+
 /* Gives the lock back with nothing pushed, unless the daemon has taken it. */
 ALWAYS_INLINE void cq_abandon(struct cq_producer *producer, struct cq_claim *claim)
 {
@@ -50,11 +58,12 @@ ALWAYS_INLINE void cq_abandon(struct cq_producer *producer, struct cq_claim *cla
 }
 
 /* The lock is a full fence: what the caller reads next, it reads after taking it. */
-ALWAYS_INLINE enum cq_try cq_claim(struct cq_producer *producer, uint32_t poster, uint32_t bytes,
+ALWAYS_INLINE enum cq_try cq_claim(struct cq_producer *producer, uint64_t poster, uint32_t bytes,
 				   struct cq_claim *claim)
 {
 	struct cq_shared *shared = producer->ring.shared;
-	uint64_t tail = atomic_load_explicit(&shared->tail, memory_order_acquire);
+	uint64_t seen = atomic_load_explicit(&shared->tail, memory_order_acquire);
+	uint64_t tail = cq_resolve(shared, seen);
 
 	if (tail & CQ_LOCKED)
 		return CQ_BUSY;
@@ -68,7 +77,7 @@ ALWAYS_INLINE enum cq_try cq_claim(struct cq_producer *producer, uint32_t poster
 			return fit;
 	}
 	claim->tail = cq_locked_by(tail, poster);
-	if (!atomic_compare_exchange_strong(&shared->tail, &tail, claim->tail))
+	if (!atomic_compare_exchange_strong(&shared->tail, &seen, claim->tail))
 		return CQ_BUSY;
 	claim->slot = cq_slot(&producer->ring, cq_position(tail));
 	if ((tail & CQ_DEGRADED) && slot_is_void(atomic_load(&claim->slot->word))) {
@@ -108,12 +117,15 @@ ALWAYS_INLINE void cq_prefetch(const struct cq_producer *producer, uint32_t ahea
 ALWAYS_INLINE bool cq_finish(struct cq_producer *producer, const struct cq_claim *claim,
 			     bool solicited)
 {
+	struct cq_shared *shared = producer->ring.shared;
 	uint64_t locked = claim->tail;
 	uint64_t kept = locked & ~(CQ_DEGRADED - 1) & ~CQ_LOCKED;
-	bool owed = cq_fire(producer->ring.shared, solicited);
+	bool owed = cq_fire(shared, solicited);
 
 	producer->left = kept | cq_word(locked + 1, claim->cursor);
-	if (!atomic_compare_exchange_strong(&producer->ring.shared->tail, &locked, producer->left))
+	if (atomic_load_explicit(&shared->tail, memory_order_relaxed) == locked)
+		atomic_store_explicit(&shared->released, producer->left, memory_order_release);
+	else
 		producer->left = CQ_LOCKED;
 	cq_prefetch(producer, 3);
 	return owed;

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "ipc/inline.h"
 #include "ipc/rq.h"
 
 /* A UD QP keeps this many destinations at hand; a connected QP has one route. */
@@ -68,7 +69,7 @@ static inline struct send_wqe *sq_wqe(const struct qp_rings *rings, uint32_t ind
 }
 
 /* A tally has one writer, so it needs no locked instruction. */
-static inline void tally_add(_Atomic uint64_t *word, uint64_t amount)
+ALWAYS_INLINE void tally_add(_Atomic uint64_t *word, uint64_t amount)
 {
 	atomic_store_explicit(word, atomic_load_explicit(word, memory_order_relaxed) + amount,
 			      memory_order_relaxed);

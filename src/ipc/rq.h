@@ -9,6 +9,7 @@
 
 #include <stdatomic.h>
 
+#include "ipc/inline.h"
 #include "ipc/wqe.h"
 
 struct rq_shared {
@@ -49,14 +50,14 @@ static inline uint64_t rq_room_word(const struct rq_ring *ring, uint32_t ordinal
 }
 
 /* Whether that receive has been posted; if so, `word` describes it. */
-static inline bool rq_peek(const struct rq_ring *ring, uint32_t ordinal, uint64_t *word)
+ALWAYS_INLINE bool rq_peek(const struct rq_ring *ring, uint32_t ordinal, uint64_t *word)
 {
 	*word = atomic_load(rq_room(ring, ordinal));
 	return (uint16_t)*word == rq_lap(ring, ordinal);
 }
 
 /* Whether taking that receive leaves fewer than `limit`. */
-static inline bool rq_crosses(const struct rq_ring *ring, uint32_t ordinal, uint32_t limit)
+ALWAYS_INLINE bool rq_crosses(const struct rq_ring *ring, uint32_t ordinal, uint32_t limit)
 {
 	uint64_t word;
 

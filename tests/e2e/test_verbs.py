@@ -21,6 +21,11 @@ def test_verbs(fabric, group):
     assert (fabric.counters("h1")["shortcut_messages"] > 0) == fabric.shortcut
 
 
+def test_the_lock_of_a_cq(ib):
+    ib.run("h1", "verbs_cq_lock")
+    assert ib.counters("h2")["cq_locks_taken"] == 1
+
+
 def test_every_limit_is_true(ib):
     ib.run("h1", "verbs_limits", timeout=300)
 

@@ -29,6 +29,7 @@ Slot slots[SLOTS];
 byte payload = NOBODY;		/* the byte ring has room for one */
 byte tail, tail_cursor, holder = NOBODY;
 bool degraded;			/* these four are one word */
+byte released, released_cursor, released_by = NOBODY;	/* and so are these */
 byte head, head_cursor;
 byte taken;			/* of the receive queue */
 byte ops[2];
@@ -41,10 +42,18 @@ byte committed[3], received[3];	/* for the assertions */
 #define SLOT(p) slots[(p) % SLOTS]
 #define IS_VOID(p) (void_slot[0] == (p) % SLOTS || void_slot[1] == (p) % SLOTS)
 
+#ifdef RELEASE_OF_ANY_POSITION
+#define LET_GO (holder < DAEMON && released_by == holder)
+#else
+#define LET_GO (holder < DAEMON && released_by == holder && released == tail + 1)
+#endif
+#define TAIL (LET_GO -> released : tail)
+#define CURSOR (LET_GO -> released_cursor : tail_cursor)
+
 #ifdef NO_CAPACITY_CHECK
 #define HAS_ROOM true
 #else
-#define HAS_ROOM (tail < head + CAPACITY)
+#define HAS_ROOM (TAIL < head + CAPACITY)
 #endif
 
 #ifdef REUSE_BEFORE_THE_LOSER_LEAVES
@@ -61,17 +70,13 @@ inline mark_taken(o) {
 #endif
 }
 
-inline unlock(new_tail, new_cursor) {
-	d_step {
-		if
-#ifndef PLAIN_STORE_TO_UNLOCK
-		:: holder != me -> skip
+/* The code first looks whether it still has the lock, but may lose it between that and this. */
+inline release() {
+#ifdef RELEASE_INTO_THE_TAIL
+	d_step { tail = p + 1; tail_cursor = cursor; holder = NOBODY }
 #else
-		:: false
+	d_step { released = p + 1; released_cursor = cursor; released_by = me }
 #endif
-		:: else -> tail = new_tail; tail_cursor = new_cursor; holder = NOBODY
-		fi
-	}
 }
 
 proctype poster(byte me; byte calls) {
@@ -84,8 +89,8 @@ proctype poster(byte me; byte calls) {
 	:: else ->
 		/* Reading the tail and the head, and then the CAS: a stale read only fails. */
 end:		atomic {
-			holder == NOBODY && HAS_ROOM;
-			ops[me]++; holder = me; p = tail;
+			(holder == NOBODY || LET_GO) && HAS_ROOM;
+			ops[me]++; p = TAIL; tail_cursor = CURSOR; tail = p; holder = me;
 			in_ring = tail_cursor == head_cursor;
 #ifndef BYTE_RING_OPEN_WHILE_DEGRADED
 			in_ring = in_ring && !degraded;
@@ -94,7 +99,7 @@ end:		atomic {
 		}
 		if
 #ifndef NO_VOID_CHECK
-		:: SLOT(p).kind == VOID -> unlock(p, cursor - in_ring)
+		:: SLOT(p).kind == VOID -> d_step { holder = (holder == me -> NOBODY : holder) }
 #else
 		:: false
 #endif
@@ -116,7 +121,7 @@ end:		atomic {
 				fi
 			}
 			mark_taken(ordinal);
-			unlock(p + 1, cursor)
+			release()
 		fi;
 leave:		atomic { ops[me]++; p = 0; cursor = 0; ordinal = 0; position = 0; kind = 0; in_ring = 0 }
 	od
@@ -141,6 +146,13 @@ proctype daemon() {
 	:: else ->
 		reap(0); reap(1);
 		d_step { victim = holder; holder = DAEMON; p = tail; cursor = tail_cursor; turns++ }
+		d_step {
+			if
+			:: victim != NOBODY && released_by == victim && released == p + 1 ->
+				p = released; cursor = released_cursor; victim = NOBODY
+			:: else
+			fi
+		}
 		if
 		:: victim != NOBODY ->
 			reap(victim);	/* the model remembers one lost slot for each poster */
@@ -171,6 +183,7 @@ settled:		p++
 			d_step { SLOT(p).kind = FULL; SLOT(p).position = p; committed[DAEMON]++; p++ }
 		:: skip
 		fi;
+		d_step { released = 0; released_cursor = 0; released_by = NOBODY }
 		d_step {
 			tail = p; tail_cursor = cursor; holder = NOBODY;
 			degraded = void_slot[0] != SLOTS || void_slot[1] != SLOTS;

@@ -164,7 +164,7 @@ static uint32_t count_signalled(struct qp *qp)
 static void check_cq_size(struct cq *cq, uint64_t site)
 {
 	const GQueue *objects = cq->object.context->objects;
-	uint32_t unpolled = cq_distance(cq->ring.shared->head, cq->ring.shared->tail);
+	uint32_t unpolled = cq_distance(cq->ring.shared->head, cq_fix_tail(cq->ring.shared));
 	uint32_t receives = 0, sends = 0;
 	struct story story;
 

@@ -48,7 +48,7 @@ int verb_create_cq(struct verb *verb)
 	if ((request->cq.channel && !channel) || (request->cq.parent_domain && !domain))
 		return verb_refuse(verb, EINVAL, "the channel or the domain is another context's");
 	capacity = cq_capacity(request->cq.entries);
-	block = verb_new_block(verb, cq_size(capacity));
+	block = verb_new_block(verb, BLOCK_CQ, cq_size(capacity));
 	cq = block ? object_new(verb, OBJECT_CQ, sizeof(*cq)) : NULL;
 	if (!cq) {
 		block_put(block);
@@ -143,7 +143,7 @@ int verb_resize_cq(struct verb *verb)
 	if (count_entries(cq, span) > verb->request.entries)
 		error = verb_refuse(verb, EINVAL, "the CQ holds more than %u completions",
 				    verb->request.entries);
-	else if (!(block = verb_new_block(verb, cq_size(capacity))))
+	else if (!(block = verb_new_block(verb, BLOCK_CQ, cq_size(capacity))))
 		error = -ENOMEM;
 	if (block) {
 		struct cq_ring ring = cq_view(block->memory, capacity);

@@ -58,7 +58,7 @@ static void reap(struct timer *timer)
 	reap_voids(cq);
 	if (cq->locked)
 		cq_unlock(cq);
-	tail = cq->ring.shared->tail;
+	tail = cq_fix_tail(cq->ring.shared);
 	if (void_count(cq) || (tail & CQ_LOCKED) ||
 	    !atomic_compare_exchange_strong(&cq->ring.shared->tail, &tail, tail & ~CQ_DEGRADED))
 		reaper_start(timer, &cq->patience, false);
@@ -116,18 +116,18 @@ static void take_from(struct cq *cq, uint32_t holder)
 
 void cq_lock(struct cq *cq)
 {
-	_Atomic uint64_t *word = &cq->ring.shared->tail;
+	struct cq_shared *shared = cq->ring.shared;
 	uint64_t tail;
 
 	if (cq->locked) {
 		reap_voids(cq);
 		return;
 	}
-	for (int i = 0; i < SPINS && (*word & CQ_LOCKED); i++)
+	for (int i = 0; i < SPINS && (cq_resolve(shared, shared->tail) & CQ_LOCKED); i++)
 		cpu_relax();
 	reap_voids(cq);
 	/* The daemon's id is all ones. */
-	tail = atomic_fetch_or(word, cq_locked_by(0, POSTER_DAEMON));
+	tail = cq_resolve(shared, atomic_fetch_or(&shared->tail, cq_locked_by(0, POSTER_DAEMON)));
 	cq->locked = true;
 	cq->position = cq_position(tail);
 	cq->cursor = cq_cursor(tail);
@@ -141,6 +141,8 @@ void cq_unlock(struct cq *cq)
 
 	/* The ring has room for only so many void slots; then posters are kept out. */
 	cq->locked = cq->overrun || void_count(cq) == CQ_MAX_VOID;
+	/* An old release would be true again once the position has come round. */
+	atomic_store_explicit(&cq->ring.shared->released, 0, memory_order_relaxed);
 	cq->ring.shared->tail = cq->locked ? cq_locked_by(tail, POSTER_DAEMON) : tail;
 	cq_deliver(cq);
 }
@@ -160,7 +162,7 @@ void cq_deliver(struct cq *cq)
 
 void cq_settle(struct cq *cq, const struct poster *poster)
 {
-	uint64_t tail = cq->ring.shared->tail;
+	uint64_t tail = cq_fix_tail(cq->ring.shared);
 
 	if ((tail & CQ_LOCKED) && cq_holder(tail) == poster->id) {
 		cq_lock(cq);

@@ -100,9 +100,9 @@ void *object_new(struct verb *verb, enum object_kind kind, size_t size)
 	return object;
 }
 
-struct block *verb_new_block(struct verb *verb, size_t size)
+struct block *verb_new_block(struct verb *verb, enum block_kind kind, size_t size)
 {
-	struct block *block = block_new(verb->owner->arena, size);
+	struct block *block = block_new(verb->owner->arena, kind, size);
 
 	if (!block)
 		verb_refuse(verb, ENOMEM, "the daemon could not get shared memory: %s",

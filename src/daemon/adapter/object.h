@@ -132,7 +132,7 @@ void *verb_find(const struct verb *verb, uint32_t handle, enum object_kind kind)
  */
 void *object_new(struct verb *verb, enum object_kind kind, size_t size);
 /* Shared memory in the process's arena. NULL, with the reason logged, is -ENOMEM. */
-struct block *verb_new_block(struct verb *verb, size_t size);
+struct block *verb_new_block(struct verb *verb, enum block_kind kind, size_t size);
 /* Every object of a kind on a host. The caller frees the array. */
 GPtrArray *host_objects(const struct host *host, enum object_kind kind);
 /* `used` cannot be destroyed while `user` exists. Takes NULL for `used`. */

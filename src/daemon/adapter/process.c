@@ -144,7 +144,8 @@ static struct adapter_client *make_client(struct client *client)
 {
 	int doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	struct arena *arena = arena_new();
-	struct block *block = doorbell < 0 ? NULL : block_new(arena, sizeof(struct process_page));
+	struct block *block =
+		doorbell < 0 ? NULL : block_new(arena, BLOCK_PLAIN, sizeof(struct process_page));
 	struct adapter_client *made;
 
 	if (!block) {

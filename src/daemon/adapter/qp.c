@@ -97,7 +97,7 @@ static int build(struct verb *verb, struct qp *qp)
 		error = find_queues(verb, qp);
 	if (error)
 		return error;
-	qp->block = verb_new_block(verb, qp_size(shape));
+	qp->block = verb_new_block(verb, BLOCK_PLAIN, qp_size(shape));
 	if (!qp->block || qp_set_up(qp, verb, verb->request.qp.type)) {
 		block_put(qp->block);
 		return -ENOMEM;

@@ -11,7 +11,7 @@
 struct arena {
 	GPtrArray *segments;
 	size_t used;	   /* of the last segment */
-	GHashTable *spare; /* by size, a GSList of blocks */
+	GHashTable *spare; /* by spare_key(), a GSList of blocks */
 	unsigned int references;
 	bool closed;
 	bool discard;
@@ -77,7 +77,7 @@ struct arena *arena_new(void)
 	return arena;
 }
 
-static void free_spares(void *size, void *blocks, void *context)
+static void free_spares(void *key, void *blocks, void *context)
 {
 	g_slist_free_full(blocks, g_free);
 }
@@ -113,7 +113,12 @@ static size_t size_class(size_t size)
 	return roundup(size, step);
 }
 
-static struct block *carve(struct arena *arena, size_t size)
+static void *spare_key(enum block_kind kind, size_t size)
+{
+	return GSIZE_TO_POINTER(size * BLOCK_KINDS + kind);
+}
+
+static struct block *carve(struct arena *arena, enum block_kind kind, size_t size)
 {
 	GPtrArray *all = arena->segments;
 	struct segment *segment = all->len ? all->pdata[all->len - 1] : NULL;
@@ -130,17 +135,17 @@ static struct block *carve(struct arena *arena, size_t size)
 	}
 	block = g_new(struct block, 1);
 	*block = (struct block){
-		arena, { segment->id, arena->used }, segment->base + arena->used, size
+		arena, { segment->id, arena->used }, segment->base + arena->used, size, kind
 	};
 	arena->used += size;
 	return block;
 }
 
-struct block *block_new(struct arena *arena, size_t size)
+struct block *block_new(struct arena *arena, enum block_kind kind, size_t size)
 {
-	void *key = GSIZE_TO_POINTER(size_class(size));
+	void *key = spare_key(kind, size_class(size));
 	GSList *spares = g_hash_table_lookup(arena->spare, key);
-	struct block *block = spares ? spares->data : carve(arena, size_class(size));
+	struct block *block = spares ? spares->data : carve(arena, kind, size_class(size));
 
 	if (!block)
 		return NULL;
@@ -164,7 +169,7 @@ void block_put(struct block *block)
 	if (!block || --block->references)
 		return;
 	arena = block->arena;
-	key = GSIZE_TO_POINTER(block->size);
+	key = spare_key(block->kind, block->size);
 	if (!arena->closed)
 		punch(segment_find(block->ref.segment), block->ref.offset, block->size);
 	g_hash_table_insert(arena->spare, key,

@@ -17,11 +17,20 @@ struct segment {
 	bool writable; /* by programs */
 };
 
+/* A poster may lock a CQ that has just been freed, so a CQ's memory is only ever reused for a CQ.
+ */
+enum block_kind {
+	BLOCK_PLAIN,
+	BLOCK_CQ,
+	BLOCK_KINDS,
+};
+
 struct block {
 	struct arena *arena;
 	struct shm_ref ref;
 	void *memory;
 	size_t size;
+	enum block_kind kind;
 	unsigned int references;
 };
 
@@ -38,7 +47,7 @@ struct arena *arena_new(void);
 void arena_close(struct arena *arena, bool discard);
 
 /* Zeroed, with one reference; or NULL. */
-struct block *block_new(struct arena *arena, size_t size);
+struct block *block_new(struct arena *arena, enum block_kind kind, size_t size);
 struct block *block_hold(struct block *block);
 /* Takes NULL. */
 void block_put(struct block *block);

@@ -59,7 +59,7 @@ int verb_create_srq(struct verb *verb)
 				   LIMIT_SGE);
 	if (verb->request.srq.xrcd && (!xrcd || !cq))
 		return verb_refuse(verb, EINVAL, "the XRC domain or the CQ is another context's");
-	block = verb_new_block(verb, rq_size(shape));
+	block = verb_new_block(verb, BLOCK_PLAIN, rq_size(shape));
 	srq = block ? object_new(verb, OBJECT_SRQ, sizeof(*srq)) : NULL;
 	if (!srq) {
 		block_put(block);

@@ -7,6 +7,7 @@
 enum {
 	SPINS = 64,
 	EMPTY_POLLS = 512,
+	PAUSE = 2000,
 	SULK = 10 * 1000 * 1000,
 };
 
@@ -24,14 +25,23 @@ bool patience_wait(struct patience *patience, uint64_t limit, uint64_t *sulk_unt
 	now = nanoseconds(CLOCK_MONOTONIC);
 	if (now < *sulk_until)
 		return false;
-	if (!patience->deadline)
-		patience->deadline = now + limit;
-	if (now > patience->deadline) {
+	if (!patience->start)
+		patience->start = now;
+	if (now - patience->start > limit) {
 		*sulk_until = now + SULK;
 		return false;
 	}
 	sched_yield();
 	return true;
+}
+
+void poll_pause(void)
+{
+	uint64_t end = nanoseconds(CLOCK_MONOTONIC) + PAUSE;
+
+	poll_mood.caught_up = false;
+	while (nanoseconds(CLOCK_MONOTONIC) < end)
+		cpu_relax();
 }
 
 bool poll_was_empty(void)

@@ -9,7 +9,7 @@
 /* One wait. Zeroed, it has not begun. */
 struct patience {
 	unsigned int tries;
-	uint64_t deadline;
+	uint64_t start; /* of the part that yields */
 };
 
 /*
@@ -43,17 +43,16 @@ static inline void poll_was_useful(bool drained)
 	poll_mood.caught_up = ++poll_mood.streak > STREAM && drained;
 }
 
+void poll_pause(void);
+
 /*
  * A thread that only receives, and keeps up, takes each slot's cache line from the sender just
- * before that writes it. Letting a few messages gather spares the sender that wait.
+ * before that writes it. Letting some messages gather spares the sender that wait.
  */
 static inline void poll_keep_distance(void)
 {
-	if (!poll_mood.caught_up)
-		return;
-	poll_mood.caught_up = false;
-	for (int i = 0; i < 32; i++)
-		cpu_relax();
+	if (poll_mood.caught_up)
+		poll_pause();
 }
 
 /*

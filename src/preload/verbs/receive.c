@@ -33,7 +33,7 @@ static inline void note_key_user(const struct queues *queues, uint32_t key)
 }
 
 /* Whether a poll may copy to the buffer by its address, with no further check. */
-static inline bool is_plain(const struct queues *queues, const struct ibv_sge *sge)
+ALWAYS_INLINE bool is_plain(const struct queues *queues, const struct ibv_sge *sge)
 {
 	struct key_access access = { sge->lkey, queues->pd, IBV_ACCESS_LOCAL_WRITE,
 				     0,		sge->addr,  sge->length };

@@ -9,7 +9,8 @@
 /* Waiting is only latency; giving up may cost an RNR delay, or a datagram. In nanoseconds. */
 enum {
 	PATIENCE = 1000 * 1000,
-	PATIENCE_WITH_ENGINE = 200 * 1000 * 1000,
+	PATIENCE_FOR_A_CPU =
+		200 * 1000 * 1000, /* with one that has work, and may have been stopped */
 	PATIENCE_PER_BYTE = 2,
 	PATIENCE_ALONE = 50 * 1000, /* the thread that would help may well be this one */
 };
@@ -82,15 +83,33 @@ static inline enum outcome try_once(struct attempt *attempt, const struct wr_inf
 	return outcome;
 }
 
+/* The two things that a request may wait for, each with a limit of its own. */
+struct waits {
+	struct patience receiver; /* to let go of its own CQ's lock */
+	struct patience rest;
+};
+
+/* A receiver that holds its own lock needs a CPU before it can poll, whichever path we take. */
+COLD static bool await_peer(const struct attempt *attempt, struct waits *waits)
+{
+	const struct route *route = attempt->route;
+	struct qp *qp = attempt->qp;
+
+	if (route->peer->page == qp->queues.object.process->page)
+		return patience_wait(&waits->rest, PATIENCE_ALONE, &qp->sulk_until);
+	if (route->rq.shared && cq_held_by_owner(&route->cq.ring))
+		return patience_wait(&waits->receiver, PATIENCE_FOR_A_CPU, &qp->sulk_until);
+	return patience_wait(&waits->rest, PATIENCE, &qp->sulk_until);
+}
+
 static inline bool perform(struct attempt *attempt, const struct wr_info *info)
 {
 	struct qp *qp = attempt->qp;
-	bool alone = attempt->route->peer->page == qp->queues.object.process->page;
-	struct patience patience = { 0 };
+	struct waits waits = { 0 };
 	enum outcome outcome;
 
 	while ((outcome = try_once(attempt, info)) == OUTCOME_WAIT)
-		if (!patience_wait(&patience, alone ? PATIENCE_ALONE : PATIENCE, &qp->sulk_until))
+		if (!await_peer(attempt, &waits))
 			return false;
 	/* The next request may well be of the same kind, and then waiting for it gains nothing. */
 	qp->hurried = outcome == OUTCOME_DONE ? 0 : HURRIED_POSTS;
@@ -115,7 +134,7 @@ COLD static bool await_engine(struct qp *qp, const struct route *route)
 		uint64_t length = oldest->num_sge <= qp->rings.shape.max_send_sge
 					  ? send_wqe_length(oldest)
 					  : 0;
-		uint64_t limit = PATIENCE_WITH_ENGINE + length * PATIENCE_PER_BYTE;
+		uint64_t limit = PATIENCE_FOR_A_CPU + length * PATIENCE_PER_BYTE;
 		struct patience patience = { 0 };
 
 		while (qp->rings.shared->consumed == consumed)

@@ -31,6 +31,7 @@ struct attempt {
 	uint32_t length;
 	uint8_t completion; /* enum ibv_wc_opcode */
 	bool datagram;
+	bool tiny;	/* its bytes are known to fit a slot, which has no timestamp */
 	bool on_demand; /* its buffers may not be mapped, so only the kernel may touch them */
 	bool placed;	/* its bytes are in the peer's memory */
 	bool owed;	/* the daemon has a completion event to send */

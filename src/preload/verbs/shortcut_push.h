@@ -12,6 +12,15 @@ ALWAYS_INLINE void enter(struct qp *qp)
 	atomic_exchange(&qp->rings.shared->ops, ++qp->ops);
 }
 
+/*
+ * The same for a poster that begins by taking a CQ's lock, which is the fence. The CQ may be gone
+ * by then, but its memory can only have become another CQ, whose lock the poster gives back.
+ */
+ALWAYS_INLINE void enter_to_push(struct qp *qp)
+{
+	atomic_store_explicit(&qp->rings.shared->ops, ++qp->ops, memory_order_relaxed);
+}
+
 ALWAYS_INLINE void leave(struct qp *qp)
 {
 	atomic_store_explicit(&qp->rings.shared->ops, ++qp->ops, memory_order_release);
@@ -44,7 +53,9 @@ ALWAYS_INLINE struct delivery plan(const struct attempt *attempt)
 			delivery.flags |= CQE_NO_GRH;
 	}
 	delivery.needed = delivery.header + attempt->length;
-	if (delivery.carried)
+	if (attempt->tiny)
+		delivery.flags |= CQE_IN_SLOT;
+	else if (delivery.carried)
 		delivery.flags |= delivery.carried <= CQ_SLOT_PAYLOAD && !info->timestamps
 					  ? CQE_IN_SLOT
 					  : CQE_IN_RING;
@@ -98,7 +109,7 @@ ALWAYS_INLINE void fill(const struct attempt *attempt, const struct delivery *de
 	if (delivery->flags & CQE_IN_RING)
 		gather(attempt, delivery,
 		       cq_payload(&route->cq.ring, claim->cursor, delivery->carried));
-	begin_cqe(claim, info->queue, ordinal, info->qpn, info->timestamps);
+	begin_cqe(claim, info->queue, ordinal, info->qpn, !attempt->tiny && info->timestamps);
 	cqe->byte_len = delivery->header + attempt->length;
 	cqe->imm = wqe->imm;
 	cqe->source = route->source;
@@ -181,8 +192,9 @@ ALWAYS_INLINE enum cq_try complete_once(struct attempt *attempt)
 	struct qp *qp = attempt->qp;
 	enum cq_try result;
 
-	/* The daemon needs to see this only once we hold the lock, which is a fence. */
-	atomic_store_explicit(&qp->rings.shared->ops, ++qp->ops, memory_order_relaxed);
+	enter_to_push(qp);
+	atomic_store_explicit(&qp->completions.ring.shared->completer, qp->poster,
+			      memory_order_relaxed);
 	result = try_completing(attempt);
 	leave(qp);
 	return result;

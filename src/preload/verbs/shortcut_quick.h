@@ -29,8 +29,8 @@ ALWAYS_INLINE bool quick_applies(const struct qp *qp, const struct ibv_send_wr *
 			       wr->wr.ud.remote_qpn));
 }
 
-/* With the send lock held, and no alert. */
-ALWAYS_INLINE enum quick quick_send(struct qp *qp, const struct ibv_send_wr *wr)
+/* `tiny` is a constant. It promises a connected QP, and bytes that fit the slot. */
+ALWAYS_INLINE enum quick quick_deliver(struct qp *qp, const struct ibv_send_wr *wr, bool tiny)
 {
 	struct iovec buffer;
 	struct attempt attempt;
@@ -38,9 +38,6 @@ ALWAYS_INLINE enum quick quick_send(struct qp *qp, const struct ibv_send_wr *wr)
 	struct send_wqe wqe;
 	bool posted, no_bytes;
 
-	if (!quick_applies(qp, wr))
-		return QUICK_NOTHING;
-	cq_prefetch(&qp->recent->cq, 0);
 	if (!send_find_buffer(qp, wr, &buffer))
 		return QUICK_NOTHING;
 	send_begin(qp, &wqe, wr->wr_id,
@@ -54,12 +51,13 @@ ALWAYS_INLINE enum quick quick_send(struct qp *qp, const struct ibv_send_wr *wr)
 		.wqe = &wqe,
 		.length = buffer.iov_len,
 		.completion = IBV_WC_SEND,
-		.datagram = qp->ibv.qp_type == IBV_QPT_UD,
+		.tiny = tiny,
+		.datagram = !tiny && qp->ibv.qp_type == IBV_QPT_UD,
 		.count = 1,
 		.buffers = &buffer,
 	};
-	enter(qp);
-	outcome = route_is_open(attempt.route) ? push(&attempt, &no_bytes) : OUTCOME_GIVE_UP;
+	enter_to_push(qp);
+	outcome = push(&attempt, &no_bytes);
 	leave(qp);
 	if (outcome != OUTCOME_DONE)
 		return QUICK_NOTHING;
@@ -69,4 +67,16 @@ ALWAYS_INLINE enum quick quick_send(struct qp *qp, const struct ibv_send_wr *wr)
 	if (attempt.owed)
 		ring_doorbell(&qp->queues.object);
 	return posted ? QUICK_POSTED : QUICK_DELIVERED;
+}
+
+/* With the send lock held, and no alert. */
+ALWAYS_INLINE enum quick quick_send(struct qp *qp, const struct ibv_send_wr *wr)
+{
+	if (!quick_applies(qp, wr))
+		return QUICK_NOTHING;
+	cq_prefetch(&qp->recent->cq, 0);
+	if (wr->sg_list->length <= CQ_SLOT_PAYLOAD && qp->ibv.qp_type != IBV_QPT_UD &&
+	    !qp->recent->info.timestamps)
+		return quick_deliver(qp, wr, true);
+	return quick_deliver(qp, wr, false);
 }

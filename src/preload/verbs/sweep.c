@@ -11,11 +11,23 @@ static struct cqe *full_entry(const struct cq *cq, uint32_t position)
 	return slot->word == slot_word(position, SLOT_FULL) ? &slot->cqe : NULL;
 }
 
-/* How many slots lie before the tail. The daemon may still read the one at the tail itself. */
-static uint32_t settled_slots(const struct cq *cq)
+/*
+ * How many slots lie before the tail, once every push that has begun is over. The daemon may still
+ * read the one at the tail itself.
+ */
+static uint32_t settle(const struct cq *cq)
 {
-	uint32_t count = cq_distance(cq->position, cq->ring.shared->tail);
+	uint64_t tail = cq_fix_tail(cq->ring.shared);
+	uint32_t count;
 
+	if (tail & CQ_LOCKED) {
+		struct call call;
+
+		call_init(&call, VERBS_SETTLE_CQ, cq->object.handle, 0);
+		call_daemon(cq->object.process, &call);
+		tail = cq_fix_tail(cq->ring.shared);
+	}
+	count = cq_distance(cq->position, tail);
 	return count <= cq->ring.mask ? count : 0;
 }
 
@@ -37,13 +49,7 @@ void cq_land_all(struct cq *cq)
 	int handle = -1;
 
 	pthread_mutex_lock(&cq->lock);
-	if (cq->ring.shared->tail & CQ_LOCKED) {
-		struct call call;
-
-		call_init(&call, VERBS_SETTLE_CQ, cq->object.handle, 0);
-		call_daemon(cq->object.process, &call);
-	}
-	for (uint32_t i = 0, count = settled_slots(cq); i < count; i++) {
+	for (uint32_t i = 0, count = settle(cq); i < count; i++) {
 		struct cqe *cqe = full_entry(cq, cq->position + i);
 		struct receive_queue *rq;
 
@@ -62,7 +68,7 @@ void cq_land_all(struct cq *cq)
 /* The entries that stay move towards the tail, so that the room of the others is free at once. */
 void cq_purge(struct cq *cq, uint32_t qpn, uint32_t srq)
 {
-	uint32_t count = settled_slots(cq);
+	uint32_t count = settle(cq);
 	uint32_t kept = count;
 
 	for (uint32_t i = count; i--;) {
