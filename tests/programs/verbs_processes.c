@@ -1,5 +1,6 @@
 /* Objects' lives, threads, forks, and peers that are stopped or killed. */
 #include <fcntl.h>
+#include <glob.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -154,6 +155,35 @@ static void a_child_keeps_contexts_pds_and_channels_and_leaves_the_rest_alone(vo
 	post_simple(pair, IBV_WR_RDMA_WRITE, 64, 1);
 	expect_completion(pair->a.send_cq, 1, IBV_WC_SUCCESS);
 	assert_memory_equal(pair->b.buffer, pair->a.buffer, 64);
+}
+
+static bool has_a_memory_handle(void)
+{
+	bool found = false;
+	char target[64];
+	glob_t fds;
+
+	assert_int_equal(glob("/proc/self/fd/*", 0, NULL, &fds), 0);
+	for (size_t i = 0; i < fds.gl_pathc; i++) {
+		ssize_t length = readlink(fds.gl_pathv[i], target, sizeof(target));
+
+		found |= length > 4 && !memcmp(target + length - 4, "/mem", 4);
+	}
+	globfree(&fds);
+	return found;
+}
+
+static void a_child_inherits_no_memory_handle(void **state)
+{
+	struct pair *pair = connected(state, IBV_QPT_RC);
+	pid_t child;
+
+	post_simple(pair, IBV_WR_RDMA_WRITE, 64, 1);
+	expect_completion(pair->a.send_cq, 1, IBV_WC_SUCCESS);
+	child = fork_strictly();
+	if (!child)
+		_exit(has_a_memory_handle());
+	expect_exit(child);
 }
 
 static void a_program_may_open_the_device_and_then_daemonize(void **state)
@@ -319,6 +349,7 @@ int main(int count, char **arguments)
 		PAIR_TEST(keys_and_qp_numbers_are_not_reused_at_once),
 		PAIR_TEST(threads_share_everything),
 		PAIR_TEST(a_child_keeps_contexts_pds_and_channels_and_leaves_the_rest_alone),
+		PAIR_TEST(a_child_inherits_no_memory_handle),
 		PAIR_TEST(a_program_may_open_the_device_and_then_daemonize),
 		PAIR_TEST(the_thread_that_opened_the_device_may_end),
 		PAIR_TEST(a_stopped_target_still_answers),

@@ -9,6 +9,7 @@
 
 #include "preload/verbs/mapping.h"
 #include "preload/verbs/patience.h"
+#include "preload/verbs/route.h"
 
 void call_init(struct call *call, enum verbs_op op, uint32_t handle, uintptr_t site)
 {
@@ -203,6 +204,19 @@ static struct process *process_of(struct session *session)
 
 /* Leak checkers do not look in the session's page, so they find the process from here. */
 static struct process *volatile newest;
+
+static void close_parents_descriptors(void)
+{
+	if (!newest)
+		return;
+	private_fd_close(&newest->doorbell);
+	peers_close_handles(newest);
+}
+
+__attribute__((constructor)) static void prepare_for_forks(void)
+{
+	pthread_atfork(NULL, NULL, close_parents_descriptors);
+}
 
 struct process *process_get(void)
 {

@@ -75,6 +75,14 @@ static void peer_put(struct process *process, struct peer *peer)
 		free_peer(process, peer);
 }
 
+void peers_close_handles(struct process *parent)
+{
+	struct peer *peer;
+
+	LIST_FOREACH(peer, &parent->peers, link)
+		private_fd_close(&peer->handle);
+}
+
 static void release(struct process *process, struct route *route)
 {
 	if (route->peer)

@@ -44,6 +44,8 @@ struct route *route_find(struct qp *qp, const struct send_wqe *wqe);
 /* Whether the peer's memory can be reached. May call the daemon. */
 bool route_has_handle(struct qp *qp, struct route *route);
 void routes_free(struct qp *qp);
+/* In a child that has just been forked, so with no lock. */
+void peers_close_handles(struct process *parent);
 
 static inline bool route_is_open(const struct route *route)
 {
