@@ -27,7 +27,7 @@ static int be_receiver(void)
 	*card = end_card(&end);
 	qp = qp_of(end.qp);
 	shared_of(end.recv_cq)->completer = qp->poster;
-	assert_int_equal(cq_claim(&qp->completions, qp->poster, 0, &claim), CQ_CLAIMED);
+	assert_int_equal(cq_claim(&qp->completions, 0, &claim), CQ_CLAIMED);
 	raise(SIGSTOP);
 	assert_int_equal(expect_completion(end.recv_cq, 7, IBV_WC_SUCCESS).byte_len, 64);
 	return all_zero(end.buffer, 64);
