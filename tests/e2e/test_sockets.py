@@ -2,7 +2,9 @@
 
 import json
 import os
+import random
 import socket
+import time
 
 import pytest
 
@@ -30,6 +32,19 @@ def test_scenarios_give_the_same_with_rdma_required(sandbox, options):
     assert ours.output == sandbox.run(*scenarios("rdma")).output
     assert ours.errors == ""
     assert switch.totals()["rdma_received"] > 40e6 and not switch.totals()["tcp_received"]
+
+
+@pytest.mark.exhaustive
+def test_scenarios_give_the_same_while_the_daemon_stutters(sandbox):
+    """As on a busy machine, where a message may take tens of milliseconds."""
+    fabric = sandbox.fabric("--no-shortcut")
+    ours = Switch(fabric, "h1", STRICT).start(*scenarios("rdma"))
+    dice = random.Random(1)
+    while ours.status is None:
+        with fabric.daemon_stopped():
+            time.sleep(dice.choice([0.002, 0.01, 0.03]))
+        time.sleep(dice.choice([0.0001, 0.001, 0.005]))
+    assert ours.finish().output == sandbox.run(*scenarios("rdma")).output
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -333,6 +333,8 @@ SCENARIO(reset_ends_a_blocked_writer, ON_RDMA)
 	struct task task;
 
 	start_blocked(&task, write_bulk, p.client);
+	/* A close that crosses all of the data is no reset, on any network with a delay. */
+	await(p.server, POLLIN);
 	SEE(close(p.server));
 	SEE(finish(&task));
 	SEE(write_bulk(p.client));
