@@ -1,10 +1,12 @@
 """--explain: every status and every async event, in words; and --check."""
 
+import os
 import re
+import signal
 
 import pytest
 
-from harness import ROOT
+from harness import ROOT, free_port, wait_until
 from harness.cm import start_listener
 from harness.mpi import UCX, run_mpi_job
 from harness.subnet import OpenSM
@@ -145,6 +147,21 @@ def test_check_finds_the_mistake_and_accepts_the_fix(ib, kind):
     assert (places[0] if places else "created at rig.c:") in errors
     assert ib.run("h1", "misuse", kind, "right", weft=["--check"]).errors == ""
     assert [entry["cause"] for entry in ib.events(kind="check")] == [kind]
+
+
+def test_an_event_that_comes_after_a_process_has_ended_is_no_finding(ib):
+    """A crash keeps its QP in place, as does the moment between any exit and the clean-up."""
+    server = ib.start("h2", "ibv_rc_pingpong", "-p", free_port(), weft=["--check"])
+    server.wait_until(lambda: any(process["qps"] for process in ib.host("h2")["processes"]))
+    pid = ib.host("h2")["processes"][0]["pid"]
+    ib.fault("crash h2")
+    os.kill(pid, signal.SIGKILL)
+    server.finish(-signal.SIGKILL)
+    ib.fault("qp-error h2")
+    assert [qp["state"] for qp in ib.host("h2")["processes"][0]["qps"]] == ["ERR"]
+    ib.fault("resume h2")
+    wait_until(lambda: not ib.host("h2")["processes"], "the clean-up")
+    assert not ib.events(kind="check")
 
 
 def test_a_finding_fails_every_run_around_it(ib):

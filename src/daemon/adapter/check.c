@@ -60,10 +60,12 @@ void check_verb(struct verb *verb)
 	check_release(verb->owner);
 }
 
+/* An exit in the middle of a WRITE fails the QP, but leaves nobody to read the event. */
 void check_note_event(struct object *object, enum ibv_event_type event)
 {
 	if (object->owner->checks &&
-	    (event <= IBV_EVENT_QP_ACCESS_ERR || event == IBV_EVENT_DEVICE_FATAL))
+	    (event <= IBV_EVENT_QP_ACCESS_ERR || event == IBV_EVENT_DEVICE_FATAL) &&
+	    !memory_is_gone(object->owner->client->memory))
 		object->fatal_events |= 1U << event;
 }
 
