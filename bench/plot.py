@@ -5,7 +5,7 @@ import subprocess
 
 from framework import Probe
 from probes import perftest, size_name, tcp, ucx
-from run import medians
+from run import figures
 
 SIZES = [8, 256, 4096, 16384, 65536, 1 << 20]
 SERIES = ["weft SEND", "weft WRITE", "UCX shared memory", "TCP loopback"]
@@ -40,7 +40,7 @@ def main() -> None:
     parser.add_argument("picture", help="the SVG file to write")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    results = medians((probe for output in PANELS for size in SIZES
+    results = figures((probe for output in PANELS for size in SIZES
                        for probe in probes(size, output)), arguments.rounds)
     picture = subprocess.check_output(["gnuplot"], input=script(results).encode())
     with open(arguments.picture, "wb") as file:

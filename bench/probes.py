@@ -37,7 +37,8 @@ def perftest(tool: str, size: int, output: str, flags: str = "", options: str = 
             return float(run(pinned(1, net.on("h2", [*command, "-p", port, "h1"]))).split()[-1])
 
     notes = [size_name(size), options, f"{idle_qps:,} idle QPs" if idle_qps else ""]
-    return Probe(", ".join(filter(None, [f"{tool} {flags}".strip(), *notes])), measure)
+    return Probe(", ".join(filter(None, [f"{tool} {flags}".strip(), *notes])), measure,
+                 two_kinds=tool == "ib_send_lat")
 
 
 @cache
@@ -53,7 +54,7 @@ def ucx(test: str, size: int, output: str) -> Probe:
                                   "-w", min(count // 10, 10000), "-f"]))
         return float(text.splitlines()[-1].split()[column]) * scale
 
-    return Probe(f"UCX sm {test}", measure)
+    return Probe(f"UCX sm {test}", measure, two_kinds=output == "latency")
 
 
 @cache

@@ -1,10 +1,9 @@
-"""Measures the rows of every rows_*.py, in turn and several times, and prints the medians."""
+"""Measures the rows of every rows_*.py, in turn and several times, and prints the figures."""
 
 import argparse
 import importlib
 import math
 import re
-import statistics
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -24,14 +23,14 @@ def attempt(probe: Probe) -> float:
     return value
 
 
-def medians(probes: Iterable[Probe], rounds: int) -> dict[Probe, float]:
+def figures(probes: Iterable[Probe], rounds: int) -> dict[Probe, float]:
     """Each round takes every probe once, so that a slow spell falls on weft and its peers alike."""
     samples: dict[Probe, list[float]] = {probe: [] for probe in probes}
     for number in range(rounds):
         print(f"round {number + 1} of {rounds}", file=sys.stderr)
         for probe, values in samples.items():
             values.append(attempt(probe))
-    return {probe: math.nan if any(map(math.isnan, values)) else statistics.median(values)
+    return {probe: math.nan if any(map(math.isnan, values)) else probe.figure(values)
             for probe, values in samples.items()}
 
 
@@ -70,7 +69,7 @@ def main() -> None:
             if re.search(arguments.rows, f"{path.stem[len('rows_'):]}: {row.subject.name}")]
     if not rows or arguments.rounds < 1:
         parser.error("that leaves nothing to measure")
-    results = medians((probe for row in rows for probe in [row.subject, row.peer] if probe),
+    results = figures((probe for row in rows for probe in [row.subject, row.peer] if probe),
                       arguments.rounds)
     print_table([["On weft", "Result", "Beside", "Result", "Ratio", "Target"],
                  *(cells(row, results) for row in rows)])
