@@ -17,7 +17,7 @@ static ssize_t receive_vector(int fd, const struct iovec *parts, int count, int 
 {
 	struct msghdr message = { .msg_iov = (struct iovec *)parts, .msg_iovlen = count };
 
-	return transfer_receive(fd, &message, flags);
+	return transfer_receive(fd, &message, flags, false);
 }
 
 static ssize_t send_vector(int fd, const struct iovec *parts, int count, int flags)
@@ -78,7 +78,7 @@ EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 {
 	if (!is_transferred(fd))
 		return NEXT(recvmsg)(fd, message, flags);
-	return transfer_receive(fd, message, flags);
+	return transfer_receive(fd, message, flags, false);
 }
 
 static bool has_passed(const struct timespec *timeout, uint64_t start)
@@ -97,7 +97,7 @@ EXPORT int recvmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags,
 	for (; done < count && !(done && has_passed(timeout, start)); done++) {
 		int wait = done && (flags & MSG_WAITFORONE) ? MSG_DONTWAIT : 0;
 		ssize_t length = transfer_receive(fd, &messages[done].msg_hdr,
-						  (flags & ~MSG_WAITFORONE) | wait);
+						  (flags & ~MSG_WAITFORONE) | wait, done > 0);
 
 		if (length < 0)
 			return done ? (int)done : -1;

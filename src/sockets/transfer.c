@@ -18,6 +18,7 @@ struct transfer {
 	int fd;
 	int flags;
 	bool sending;
+	bool follows;
 	struct cursor cursor;
 	size_t done;
 	uint64_t serial;
@@ -120,7 +121,7 @@ static int failure(struct transfer *transfer, struct connection *connection)
 
 	if (transfer->done)
 		return 0;
-	error = io_take_error(connection);
+	error = transfer->follows ? 0 : io_take_error(connection);
 	if (transfer->has_waited)
 		error = connection->stream->error;
 	return -(error ?: transfer->sending ? EPIPE : ENOTCONN);
@@ -226,10 +227,28 @@ static int run(struct transfer *transfer)
 	return result;
 }
 
+/*
+ * A call that has moved bytes ends at any signal, and leaves an error for the next call. The kernel
+ * would take the rest for a new call, and do neither, so the wait for its first byte is ours.
+ */
+static bool can_go_on_in_kernel(const struct transfer *transfer)
+{
+	const struct wait wait = { .deadline = find_deadline(transfer) };
+	int unread = 0;
+	short events;
+
+	/* These come before any error, and may be too few for SO_RCVLOWAT. */
+	if (!transfer->sending && !NEXT(ioctl)(transfer->fd, FIONREAD, &unread) && unread)
+		return true;
+	events = wait_for_kernel(&wait, transfer->fd, transfer->sending ? POLLOUT : POLLIN);
+	return events && !((events & POLLERR) && (events & POLLHUP));
+}
+
 /* The connection went to TCP in the middle of a call. */
 static ssize_t finish_in_kernel(struct transfer *transfer)
 {
-	while (transfer->cursor.left && wants_more(transfer) && !(transfer->flags & MSG_PEEK)) {
+	while (transfer->cursor.left && wants_more(transfer) && !(transfer->flags & MSG_PEEK) &&
+	       can_go_on_in_kernel(transfer)) {
 		struct iovec part = cursor_run(&transfer->cursor, transfer->cursor.left);
 		struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1 };
 		ssize_t length = transfer->sending ? send_in_kernel(transfer->fd, &message,
@@ -246,10 +265,10 @@ static ssize_t finish_in_kernel(struct transfer *transfer)
 }
 
 /* Returns a count, a negative errno, or IO_IN_KERNEL. */
-static ssize_t perform(int fd, const struct msghdr *message, int flags, bool sending)
+static ssize_t perform(int fd, const struct msghdr *message, int flags, bool sending, bool follows)
 {
 	struct call call;
-	struct transfer transfer = { fd, flags, sending, .wait = { &call } };
+	struct transfer transfer = { fd, flags, sending, follows, .wait = { &call } };
 	int result = start_cursor(&transfer.cursor, message);
 
 	if (result || (!sending && !transfer.cursor.left))
@@ -265,12 +284,15 @@ static ssize_t perform(int fd, const struct msghdr *message, int flags, bool sen
 	return result == IO_IN_KERNEL ? finish_in_kernel(&transfer) : (ssize_t)transfer.done;
 }
 
-ssize_t transfer_receive(int fd, struct msghdr *message, int flags)
+ssize_t transfer_receive(int fd, struct msghdr *message, int flags, bool follows)
 {
 	ssize_t result = IO_IN_KERNEL;
 
 	if (kind_of(fd) == KIND_SWITCHED && !(flags & (MSG_ERRQUEUE | MSG_OOB)))
-		result = perform(fd, message, flags, false);
+		result = perform(fd, message, flags, false, follows);
+	if (result == IO_IN_KERNEL && follows && !(flags & (MSG_ERRQUEUE | MSG_OOB)) &&
+	    !can_go_on_in_kernel(&(struct transfer){ fd, flags }))
+		result = -EAGAIN;
 	if (result == IO_IN_KERNEL)
 		return receive_in_kernel(fd, message, flags);
 	if (result < 0) {
@@ -288,7 +310,7 @@ ssize_t transfer_send(int fd, const struct msghdr *message, int flags)
 	if (flags & MSG_OOB)
 		hand_back(fd, "it carries urgent data");
 	if (kind_of(fd) == KIND_SWITCHED)
-		result = perform(fd, message, flags, true);
+		result = perform(fd, message, flags, true, false);
 	if (result == IO_IN_KERNEL)
 		return send_in_kernel(fd, message, flags);
 	if (result >= 0)

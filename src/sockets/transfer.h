@@ -11,7 +11,8 @@ static inline bool is_transferred(int fd)
 	return hooked_kind(fd) >= KIND_SWITCHED;
 }
 
-ssize_t transfer_receive(int fd, struct msghdr *message, int flags);
+/* A message that `follows` another of the same call leaves any error for the next call. */
+ssize_t transfer_receive(int fd, struct msghdr *message, int flags, bool follows);
 ssize_t transfer_send(int fd, const struct msghdr *message, int flags);
 
 /* Around other system calls that move bytes on a socket that is in the kernel's hands. */

@@ -276,6 +276,16 @@ int wait_sleep_in_poll(struct wait *wait, struct pollfd *fds, nfds_t count, cons
 	return MIN(result, 0);
 }
 
+short wait_for_kernel(const struct wait *wait, int fd, short events)
+{
+	uint64_t left = time_left(wait);
+	struct timespec timeout = timespec_of(left);
+	struct pollfd entry = { fd, events };
+
+	NEXT(ppoll)(&entry, 1, left == NEVER ? NULL : &timeout, NULL);
+	return entry.revents;
+}
+
 int wait_sleep_in_epoll(struct wait *wait, struct epoll_set *set, int fd,
 			struct epoll_event *events, int count, const sigset_t *mask)
 {

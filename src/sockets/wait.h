@@ -46,6 +46,8 @@ bool wait_spin(struct wait *wait);
 int wait_sleep(struct wait *wait);
 /* Sleeps in ppoll(). `fds` has room for one entry past `count`. A NULL mask is the caller's own. */
 int wait_sleep_in_poll(struct wait *wait, struct pollfd *fds, nfds_t count, const sigset_t *mask);
+/* Sleeps in ppoll() outside of any call, on a socket of the kernel's. Returns its events, or 0. */
+short wait_for_kernel(const struct wait *wait, int fd, short events);
 /* Sleeps in epoll_pwait(), to be woken through the set's bell. Returns the kernel's count. */
 int wait_sleep_in_epoll(struct wait *wait, struct epoll_set *set, int fd,
 			struct epoll_event *events, int count, const sigset_t *mask);

@@ -95,7 +95,7 @@ int await(int fd, short events)
 
 void await_unread(int fd, int count)
 {
-	for (int unread = 0; unread < count; usleep(100))
+	for (int unread = -1; unread != count; usleep(100))
 		CHECK(!ioctl(fd, FIONREAD, &unread));
 }
 

@@ -410,6 +410,89 @@ SCENARIO(signals_interrupt_or_restart, ON_RDMA)
 	SEE(interrupt(read_text, p.client, -1));
 }
 
+static long read_whole_text(int fd)
+{
+	return recv(fd, text, 100, MSG_WAITALL);
+}
+
+/* Blocks the server in a read that has taken bytes, and moves the connection to TCP under it. */
+static void read_across_a_hand_back(struct pair p, struct task *task)
+{
+	char reply[2];
+
+	put(p.client, "part");
+	await_unread(p.server, 4);
+	start_blocked(task, read_whole_text, p.server);
+	await_unread(p.server, 0);
+	set_option(p.client, SOL_SOCKET, SO_RCVLOWAT, sizeof(reply));
+	set_option(p.server, SOL_SOCKET, SO_RCVLOWAT, sizeof(reply));
+	put(p.server, "ok");
+	CHECK(read(p.client, reply, sizeof(reply)) == sizeof(reply));
+	await_sleep(task->id);
+}
+
+SCENARIO(a_call_goes_on_across_a_hand_back, ENDS_ON_TCP)
+{
+	struct pair ended = pair(), reset = pair(), signalled = pair();
+	struct task task;
+
+	read_across_a_hand_back(ended, &task);
+	put(ended.client, " and rest");
+	SEE(close(ended.client));
+	SEE_TEXT(finish(&task));
+
+	read_across_a_hand_back(reset, &task);
+	set_linger(reset.client, 0);
+	SEE(close(reset.client));
+	SEE_TEXT(finish(&task));
+	SEE(read_text(reset.server));
+
+	read_across_a_hand_back(signalled, &task);
+	handle(SIGUSR1, count_signal, SA_RESTART);
+	while (!tgkill(getpid(), task.id, SIGUSR1))
+		usleep(1000);
+	SEE_TEXT(finish(&task));
+}
+
+static long read_two_messages(int fd)
+{
+	struct iovec parts[] = { { text, 4 }, { text + 4, 4 } };
+	struct mmsghdr messages[] = { { { .msg_iov = parts, 1 } },
+				      { { .msg_iov = parts + 1, 1 } } };
+
+	return recvmmsg(fd, messages, 2, 0, NULL);
+}
+
+static void reset_between_messages(struct pair p)
+{
+	struct task task;
+
+	put(p.client, "part");
+	await_unread(p.server, 4);
+	start_blocked(&task, read_two_messages, p.server);
+	await_unread(p.server, 0);
+	set_linger(p.client, 0);
+	SEE(close(p.client));
+	SEE(finish(&task));
+	SEE(read_text(p.server));
+}
+
+SCENARIO(recvmmsg_leaves_a_reset_for_the_next_call, ON_RDMA)
+{
+	reset_between_messages(pair());
+}
+
+SCENARIO(recvmmsg_leaves_a_reset_after_a_hand_back, ENDS_ON_TCP)
+{
+	struct pair p = pair();
+
+	set_option(p.server, SOL_SOCKET, SO_RCVLOWAT, 6);
+	put(p.client, "one, two");
+	await_unread(p.server, 8);
+	SEE_TEXT(read_two_messages(p.server));
+	reset_between_messages(p);
+}
+
 static int handlers_socket;
 static sigjmp_buf escape;
 
