@@ -1,7 +1,5 @@
 /* Moments in the life of a CQ's lock that are too short to meet by chance, set up directly. */
-#include <fcntl.h>
 #include <signal.h>
-#include <sys/wait.h>
 
 #include "preload/verbs/queues.h"
 #include "support/rig.h"
@@ -27,7 +25,7 @@ static int be_receiver(void)
 	*card = end_card(&end);
 	qp = qp_of(end.qp);
 	shared_of(end.recv_cq)->completer = qp->poster;
-	assert_int_equal(cq_claim(&qp->completions, 0, &claim), CQ_CLAIMED);
+	assert_int_equal(cq_claim(&qp->completions, qp->poster, 0, &claim), CQ_CLAIMED);
 	raise(SIGSTOP);
 	assert_int_equal(expect_completion(end.recv_cq, 7, IBV_WC_SUCCESS).byte_len, 64);
 	return all_zero(end.buffer, 64);
@@ -39,20 +37,19 @@ static void a_receiver_that_holds_its_lock_is_given_time_and_then_loses_it(void 
 	struct pair *pair = *state;
 	struct request request;
 	uint64_t start;
-	int status;
 	pid_t pid;
 
 	pair_open(pair, IBV_QPT_RC);
 	*card = end_card(&pair->a);
-	pid = spawn_on("h2", (char *[]){ "verbs_cq_lock", "receiver", NULL });
-	assert_true(waitpid(pid, &status, WUNTRACED) == pid && WIFSTOPPED(status));
+	pid = spawn_until_stopped("h2", (char *[]){ "verbs_cq_lock", "receiver", NULL });
 	end_connect(&pair->a, card, IBV_QPS_RTS);
 	request_init(&request, &pair->a, card, IBV_WR_SEND, 64);
 	start = now_ns();
 	assert_int_equal(post(pair->a.qp, &request.wr), 0);
 	assert_true(now_ns() - start > UINT64_C(100) * 1000 * 1000);
 	expect_completion(pair->a.send_cq, 1, IBV_WC_SUCCESS);
-	assert_true(!kill(pid, SIGCONT) && waitpid(pid, &status, 0) == pid && !status);
+	kill(pid, SIGCONT);
+	expect_exit(pid);
 }
 
 /* Sends two messages, and then lets the first one's release of `cq` land late. */
@@ -144,7 +141,5 @@ int main(int count, char **arguments)
 
 	if (count > 1)
 		return be_receiver();
-	/* The shared memory will have this number. */
-	assert_int_equal(open("/dev/null", O_RDONLY), 3);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

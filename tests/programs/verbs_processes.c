@@ -1,5 +1,4 @@
 /* Objects' lives, threads, forks, and peers that are stopped or killed. */
-#include <fcntl.h>
 #include <glob.h>
 #include <pthread.h>
 #include <signal.h>
@@ -99,14 +98,6 @@ static void threads_share_everything(void **state)
 	for (int i = 0; i < THREADS; i++)
 		pthread_join(threads[i], NULL);
 	assert_int_equal(*(uint64_t *)pair->b.buffer, THREADS * ADDS);
-}
-
-static void expect_exit(pid_t pid)
-{
-	int status;
-
-	assert_int_equal(waitpid(pid, &status, 0), pid);
-	assert_int_equal(status, 0);
 }
 
 static void use_inherited_end(struct end *end)
@@ -264,13 +255,11 @@ static int be_target(void)
 static pid_t start_target(struct pair *pair, struct card *card)
 {
 	struct card *shared = share_memory(sizeof(*shared), true);
-	int status;
 	pid_t pid;
 
 	pair_open(pair, IBV_QPT_RC);
 	*shared = end_card(&pair->a);
-	pid = spawn_on("h2", (char *[]){ "verbs_processes", "target", NULL });
-	assert_true(waitpid(pid, &status, WUNTRACED) == pid && WIFSTOPPED(status));
+	pid = spawn_until_stopped("h2", (char *[]){ "verbs_processes", "target", NULL });
 	*card = *shared;
 	pair->a.attr.timeout = 13;
 	pair->a.attr.retry_cnt = 3;
@@ -358,7 +347,5 @@ int main(int count, char **arguments)
 
 	if (count > 1)
 		return be_target();
-	/* The shared memory will have this number. */
-	assert_int_equal(open("/dev/null", O_RDONLY), 3);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

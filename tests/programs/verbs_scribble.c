@@ -83,7 +83,6 @@ static void endure(int round, struct card *card)
 	struct end end = { 0 };
 	struct request request;
 	char seed[16];
-	int status;
 	pid_t pid;
 
 	end_open(&end);
@@ -92,8 +91,7 @@ static void endure(int round, struct card *card)
 	end.attr.min_rnr_timer = 14;
 	*card = end_card(&end);
 	snprintf(seed, sizeof(seed), "%d", round);
-	pid = spawn_on("h2", (char *[]){ "verbs_scribble", "peer", seed, NULL });
-	assert_true(waitpid(pid, &status, WUNTRACED) == pid && WIFSTOPPED(status));
+	pid = spawn_until_stopped("h2", (char *[]){ "verbs_scribble", "peer", seed, NULL });
 	end_connect(&end, card, IBV_QPS_RTS);
 	kill(pid, SIGCONT);
 	for (int i = 0; i < 200; i++) {

@@ -231,10 +231,9 @@ static int torture(uint64_t seed, int rounds)
 	}
 	for (int i = 0; i < SENDERS; i++) {
 		struct life *life = &lives[living[i]];
-		int status;
 
 		life->finish = true;
-		assert_true(waitpid(life->pid, &status, 0) == life->pid && !status);
+		expect_exit(life->pid);
 	}
 	return born;
 }

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -361,15 +362,35 @@ pid_t spawn_on(const char *host, char *const arguments[])
 	return pid;
 }
 
+pid_t spawn_until_stopped(const char *host, char *const arguments[])
+{
+	pid_t pid = spawn_on(host, arguments);
+	int status;
+
+	assert_true(waitpid(pid, &status, WUNTRACED) == pid && WIFSTOPPED(status));
+	return pid;
+}
+
+void expect_exit(pid_t pid)
+{
+	int status;
+
+	assert_int_equal(waitpid(pid, &status, 0), pid);
+	assert_int_equal(status, 0);
+}
+
+/* Its descriptor is inherited, under a number far above those that a test has open. */
 void *share_memory(size_t size, bool create)
 {
 	enum {
-		SHARED_FD = 3
+		SHARED_FD = 900
 	};
 	void *memory;
 
 	if (create) {
-		assert_int_equal(dup2(memfd_create("shared", 0), SHARED_FD), SHARED_FD);
+		int fd = memfd_create("shared", 0);
+
+		assert_true(dup2(fd, SHARED_FD) == SHARED_FD && !close(fd));
 		assert_int_equal(ftruncate(SHARED_FD, size), 0);
 	}
 	memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, SHARED_FD, 0);

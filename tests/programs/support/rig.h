@@ -107,5 +107,8 @@ bool all_zero(const uint8_t *bytes, size_t length);
 uint32_t next_random(uint64_t *state);
 /* Runs this program again on another host, with these arguments. */
 pid_t spawn_on(const char *host, char *const arguments[]);
-/* Memory that spawned programs share with this one: its descriptor is inherited as 3. */
+/* The same, for a program that stops itself when it is ready. Returns once it has. */
+pid_t spawn_until_stopped(const char *host, char *const arguments[]);
+void expect_exit(pid_t pid);
+/* Memory that the programs spawned after its creation share with this one. */
 void *share_memory(size_t size, bool create);
