@@ -132,9 +132,9 @@ static inline uint64_t cq_word(uint32_t position, uint16_t cursor)
 	return (uint64_t)cursor << 24 | cq_position(position);
 }
 
-static inline uint64_t cq_locked_by(uint64_t tail, uint32_t poster)
+static inline uint64_t cq_locked_by(uint64_t tail, uint64_t poster)
 {
-	return (tail & (CQ_LOCKED - 1)) | CQ_LOCKED | (uint64_t)poster << 42;
+	return (tail & (CQ_LOCKED - 1)) | CQ_LOCKED | poster << 42;
 }
 
 static inline uint32_t cq_distance(uint64_t head, uint64_t tail)

@@ -6,7 +6,6 @@
 /* One poster's way into one ring. */
 struct cq_producer {
 	struct cq_ring ring;
-	uint64_t lock; /* the bits that make the tail this producer's */
 	uint64_t left; /* the tail as this producer left it */
 	uint64_t head; /* no later than the true head, so long as nobody else has pushed */
 };
@@ -24,11 +23,9 @@ enum cq_try {
 	CQ_REFUSED,  /* only the daemon can go on from here */
 };
 
-ALWAYS_INLINE struct cq_producer cq_producer(struct cq_ring ring, uint32_t poster)
+ALWAYS_INLINE struct cq_producer cq_producer(struct cq_ring ring)
 {
-	return (struct cq_producer){ .ring = ring,
-				     .lock = cq_locked_by(0, poster),
-				     .left = CQ_LOCKED };
+	return (struct cq_producer){ .ring = ring, .left = CQ_LOCKED };
 }
 
 /* Whether an entry with `bytes` in the byte ring fits behind `tail`, as far as is known. */
@@ -61,7 +58,7 @@ ALWAYS_INLINE void cq_abandon(struct cq_producer *producer, struct cq_claim *cla
 }
 
 /* The lock is a full fence: what the caller reads next, it reads after taking it. */
-ALWAYS_INLINE enum cq_try cq_claim(struct cq_producer *producer, uint32_t bytes,
+ALWAYS_INLINE enum cq_try cq_claim(struct cq_producer *producer, uint64_t poster, uint32_t bytes,
 				   struct cq_claim *claim)
 {
 	struct cq_shared *shared = producer->ring.shared;
@@ -79,7 +76,7 @@ ALWAYS_INLINE enum cq_try cq_claim(struct cq_producer *producer, uint32_t bytes,
 		if (fit)
 			return fit;
 	}
-	claim->tail = (tail & (CQ_LOCKED - 1)) | producer->lock;
+	claim->tail = cq_locked_by(tail, poster);
 	if (!atomic_compare_exchange_strong(&shared->tail, &seen, claim->tail))
 		return CQ_BUSY;
 	claim->slot = cq_slot(&producer->ring, cq_position(tail));

@@ -17,8 +17,7 @@ struct segment {
 	bool writable; /* by programs */
 };
 
-/* A poster may lock a CQ that has just been freed, so a CQ's memory is only ever reused for a CQ.
- */
+/* A poster may lock a CQ that has just been freed, so its memory is only reused for a CQ. */
 enum block_kind {
 	BLOCK_PLAIN,
 	BLOCK_CQ,

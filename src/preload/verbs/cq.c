@@ -147,7 +147,7 @@ EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int entries)
 	error = move_ring(cq, &call);
 	LIST_FOREACH(qp, &process->qps, link)
 		if (qp->ibv.send_cq == ibv) {
-			qp->completions = cq_producer(cq->ring, qp->poster);
+			qp->completions = cq_producer(cq->ring);
 			pthread_mutex_unlock(&qp->send_lock);
 		}
 	pthread_mutex_unlock(&cq->lock);

@@ -25,9 +25,9 @@ bool patience_wait(struct patience *patience, uint64_t limit, uint64_t *sulk_unt
 	now = nanoseconds(CLOCK_MONOTONIC);
 	if (now < *sulk_until)
 		return false;
-	if (!patience->start)
-		patience->start = now;
-	if (now - patience->start > limit) {
+	if (!patience->deadline)
+		patience->deadline = now + limit;
+	if (now > patience->deadline) {
 		*sulk_until = now + SULK;
 		return false;
 	}

@@ -9,7 +9,7 @@
 /* One wait. Zeroed, it has not begun. */
 struct patience {
 	unsigned int tries;
-	uint64_t start; /* of the part that yields */
+	uint64_t deadline;
 };
 
 /*

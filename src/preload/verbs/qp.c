@@ -79,7 +79,7 @@ static struct ibv_qp *make_qp(struct process *process, struct qp *qp, struct cal
 	qp->queues.recv_cq = cq_of(qp->ibv.recv_cq);
 	pthread_mutex_lock(&process->lock);
 	if (qp->ibv.send_cq)
-		qp->completions = cq_producer(cq_of(qp->ibv.send_cq)->ring, qp->poster);
+		qp->completions = cq_producer(cq_of(qp->ibv.send_cq)->ring);
 	LIST_INSERT_HEAD(&process->qps, qp, link);
 	queues_list(&qp->queues, true);
 	count_cq_users(qp, 1);

@@ -95,9 +95,8 @@ static void release(struct process *process, struct route *route)
 	route->asked_for_handle = route->has_handle = false;
 }
 
-static void adopt(const struct qp *qp, struct route *route)
+static void adopt(struct process *process, struct route *route)
 {
-	struct process *process = qp->queues.object.process;
 	const struct route_info *info = &route->info;
 	void *cq, *rq;
 
@@ -107,7 +106,7 @@ static void adopt(const struct qp *qp, struct route *route)
 	cq = mapping_get(process, info->cq);
 	rq = mapping_get(process, info->rq);
 	if (cq && rq) {
-		route->cq = cq_producer(cq_view(cq, info->cq_capacity), qp->poster);
+		route->cq = cq_producer(cq_view(cq, info->cq_capacity));
 		route->rq = rq_view(rq, info->rq_shape);
 	} else {
 		mapping_put(process, cq);
@@ -137,7 +136,7 @@ COLD static void fetch(struct qp *qp, struct route *route)
 		route->info = call.reply.route;
 	route->source = qp->ibv.qp_num | grh_completion_sl(&route->info.address) << 24;
 	if (route->info.peer)
-		adopt(qp, route);
+		adopt(process, route);
 	/* Only now, so that a peer that stays the same keeps its mappings and its handle. */
 	release(process, &old);
 }

@@ -9,8 +9,8 @@
 /* Waiting is only latency; giving up may cost an RNR delay, or a datagram. In nanoseconds. */
 enum {
 	PATIENCE = 1000 * 1000,
-	PATIENCE_FOR_A_CPU =
-		200 * 1000 * 1000, /* with one that has work, and may have been stopped */
+	/* With a process that has work to do, and only needs its turn. */
+	PATIENCE_FOR_A_CPU = 200 * 1000 * 1000,
 	PATIENCE_PER_BYTE = 2,
 	PATIENCE_ALONE = 50 * 1000, /* the thread that would help may well be this one */
 };

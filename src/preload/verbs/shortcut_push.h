@@ -149,7 +149,8 @@ ALWAYS_INLINE enum outcome push(struct attempt *attempt, bool *no_bytes)
 	uint32_t ordinal;
 	uint64_t room;
 
-	result = cq_claim(&route->cq, delivery.flags & CQE_IN_RING ? delivery.carried : 0, &claim);
+	result = cq_claim(&route->cq, attempt->qp->poster,
+			  delivery.flags & CQE_IN_RING ? delivery.carried : 0, &claim);
 	*no_bytes = result == CQ_NO_BYTES;
 	if (result != CQ_CLAIMED)
 		return result == CQ_REFUSED ? OUTCOME_GIVE_UP : OUTCOME_WAIT;
@@ -171,7 +172,7 @@ ALWAYS_INLINE enum cq_try try_completing(struct attempt *attempt)
 	const struct send_wqe *wqe = attempt->wqe;
 	struct qp *qp = attempt->qp;
 	struct cq_claim claim;
-	enum cq_try result = cq_claim(&qp->completions, 0, &claim);
+	enum cq_try result = cq_claim(&qp->completions, qp->poster, 0, &claim);
 
 	if (result != CQ_CLAIMED)
 		return result;
