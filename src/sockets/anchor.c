@@ -2,9 +2,12 @@
 
 #include <endian.h>
 #include <errno.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+
+#include "sockets/libc.h"
 
 int anchor_poll(int fd)
 {
@@ -12,6 +15,14 @@ int anchor_poll(int fd)
 
 	poll(&anchor, 1, 0);
 	return anchor.revents;
+}
+
+int anchor_queued(int fd, unsigned long queue)
+{
+	int count = 0;
+
+	NEXT(ioctl)(fd, queue, &count);
+	return count;
 }
 
 void anchor_abort(int fd)
@@ -67,13 +78,12 @@ int anchor_take_greeting(struct connection *connection)
 	struct greeting *greeting = &connection->stream->greeting;
 	struct greeting seen;
 	int events = anchor_poll(connection->fd);
-	int waiting = 0;
 	ssize_t length;
 
 	if (!(events & (POLLIN | POLLERR | POLLHUP)))
 		return 0;
 	/* Peeking at an empty socket would take its error, which is the program's to find. */
-	if (ioctl(connection->fd, FIONREAD, &waiting) || !waiting)
+	if (!anchor_queued(connection->fd, SIOCINQ))
 		return -ENOMSG;
 	length = recv(connection->fd, &seen, sizeof(seen), MSG_PEEK | MSG_DONTWAIT);
 	if (length <= 0 || memcmp(&seen, greeting, MIN((size_t)length, sizeof(seen.nonce))))

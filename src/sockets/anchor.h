@@ -5,6 +5,8 @@
 
 /* The kernel's readiness for every event. */
 int anchor_poll(int fd);
+/* The bytes in one of the kernel's queues: SIOCINQ or SIOCOUTQ. */
+int anchor_queued(int fd, unsigned long queue);
 /* How many bytes the kernel is sure to take without the peer. */
 size_t anchor_capacity(int fd);
 /* Resets the connection for all its holders. Needs no lock. */

@@ -261,21 +261,13 @@ bool io_may_grow(const struct connection *connection)
 	       stream->in.count < DATA_SLOTS - CREDIT_BATCH;
 }
 
-static int ask_kernel(int fd, unsigned long request)
-{
-	int count = 0;
-
-	ioctl(fd, request, &count);
-	return count;
-}
-
 int io_unread(struct connection *connection)
 {
 	const struct stream *stream = connection->stream;
 	int held = inbox_length(stream);
 
 	if (stream->phase == PHASE_TCP || anchor_is_level(stream))
-		return MAX(held, ask_kernel(connection->fd, SIOCINQ));
+		return MAX(held, anchor_queued(connection->fd, SIOCINQ));
 	return held;
 }
 
@@ -285,7 +277,7 @@ int io_unsent(struct connection *connection)
 
 	if (stream->phase == PHASE_RDMA)
 		return stream->out.written - stream->out.posted;
-	return ask_kernel(connection->fd, SIOCOUTQ) +
+	return anchor_queued(connection->fd, SIOCOUTQ) +
 	       (stream->phase < PHASE_TCP ? stream->out.written - stream->out.flushed : 0);
 }
 

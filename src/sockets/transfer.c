@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <linux/sockios.h>
 
 #include "sockets/anchor.h"
 #include "sockets/io.h"
@@ -233,14 +234,13 @@ static int run(struct transfer *transfer)
  */
 static bool can_go_on_in_kernel(const struct transfer *transfer)
 {
-	const struct wait wait = { .deadline = find_deadline(transfer) };
-	int unread = 0;
 	short events;
 
 	/* These come before any error, and may be too few for SO_RCVLOWAT. */
-	if (!transfer->sending && !NEXT(ioctl)(transfer->fd, FIONREAD, &unread) && unread)
+	if (!transfer->sending && anchor_queued(transfer->fd, SIOCINQ))
 		return true;
-	events = wait_for_kernel(&wait, transfer->fd, transfer->sending ? POLLOUT : POLLIN);
+	events = wait_for_kernel(&(struct wait){ .deadline = find_deadline(transfer) },
+				 transfer->fd, transfer->sending ? POLLOUT : POLLIN);
 	return events && !((events & POLLERR) && (events & POLLHUP));
 }
 
