@@ -24,7 +24,7 @@ static void copy_address(struct ibv_ah_attr *to, const struct ibv_ah_attr *from)
 
 static struct ibv_ah *create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *attr, uintptr_t site)
 {
-	struct process *process = pd_ready(pd_of(pd));
+	struct process *process = pd_ready(pd_of(pd), "ibv_create_ah", site);
 	struct ah *ah = process ? calloc(1, sizeof(*ah)) : NULL;
 	struct call call;
 	int error;
@@ -37,7 +37,7 @@ static struct ibv_ah *create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *att
 	error = call_create(process, &call, &ah->object);
 	if (error)
 		return fail_with(error, ah);
-	ah->ibv = (struct ibv_ah){ pd->context, pd, ah->object.handle };
+	ah->ibv = (struct ibv_ah){ pd->context, pd, object_publish(&ah->object, pd->context) };
 	return &ah->ibv;
 }
 
@@ -48,8 +48,11 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	int error = object_destroy(&((struct ah *)ah)->object, CALL_SITE);
+	const struct object *object = &((struct ah *)ah)->object;
+	int error = OBJECT_CHECK(object, ah, "ibv_destroy_ah", CALL_SITE);
 
+	if (!error)
+		error = object_destroy(object, CALL_SITE);
 	if (!error)
 		free(ah);
 	return verb_result(error);

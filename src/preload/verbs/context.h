@@ -46,7 +46,9 @@ static inline struct xrcd *xrcd_of(struct ibv_xrcd *xrcd)
 
 /* The process in which the object is now good, or NULL with errno set. */
 struct process *context_ready(struct context *context);
-struct process *pd_ready(struct pd *pd);
+struct process *pd_ready(struct pd *pd, const char *verb, uintptr_t site);
+/* As object_check(). */
+int xrcd_check(struct ibv_xrcd *xrcd, const char *verb, uintptr_t site);
 
 /* Each file fills in the context's pointers to its own verbs. */
 void set_query_ops(struct verbs_context *verbs);

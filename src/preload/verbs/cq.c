@@ -28,7 +28,7 @@ static int describe(struct call *call, const struct ibv_cq_init_attr_ex *attr)
 	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) {
 		if (!attr->parent_domain || !pd_of(attr->parent_domain)->base)
 			return EINVAL;
-		if (!pd_ready(pd_of(attr->parent_domain)))
+		if (!pd_ready(pd_of(attr->parent_domain), "ibv_create_cq", call->request.site))
 			return errno;
 		call->request.cq.parent_domain = pd_of(attr->parent_domain)->object.handle;
 	}
@@ -53,7 +53,7 @@ static int make_cq(struct process *process, struct cq *cq, struct call *call)
 	}
 	cq->ring = cq_view(memory, call->reply.cq.capacity);
 	cq->timestamps = call->request.cq.timestamps;
-	cq->ibv.handle = cq->object.handle;
+	cq->ibv.handle = object_publish(&cq->object, cq->ibv.context);
 	cq->ibv.cqe = (int)cq->ring.capacity;
 	pthread_mutex_lock(&process->lock);
 	LIST_INSERT_HEAD(&process->cqs, cq, link);
@@ -135,8 +135,8 @@ EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int entries)
 	struct qp *qp;
 	int error;
 
-	if (process_inherited(process))
-		return refuse_inherited("ibv_resize_cq", CALL_SITE);
+	if (OBJECT_CHECK(&cq->object, ibv, "ibv_resize_cq", CALL_SITE))
+		return errno;
 	call_init(&call, VERBS_RESIZE_CQ, cq->object.handle, CALL_SITE);
 	call.request.entries = entries;
 	pthread_mutex_lock(&process->lock);
@@ -162,8 +162,8 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 	struct call call;
 	int error;
 
-	if (process_inherited(process))
-		return refuse_inherited("ibv_destroy_cq", CALL_SITE);
+	if (OBJECT_CHECK(&cq->object, ibv, "ibv_destroy_cq", CALL_SITE))
+		return errno;
 	call_init(&call, VERBS_DESTROY, cq->object.handle, CALL_SITE);
 	call.request.destroy.async_events =
 		events_acknowledged(&ibv->mutex, &ibv->async_events_completed);

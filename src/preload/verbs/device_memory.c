@@ -65,7 +65,8 @@ static struct ibv_dm *alloc_dm(struct ibv_context *ibv, struct ibv_alloc_dm_attr
 	error = call_create(process, &call, &dm->object);
 	if (error)
 		return fail_with(error, dm);
-	dm->ibv = (struct ibv_dm){ ibv, copy_to, copy_from, IBV_DM_MASK_HANDLE, dm->object.handle };
+	dm->ibv = (struct ibv_dm){ ibv, copy_to, copy_from, IBV_DM_MASK_HANDLE,
+				   object_publish(&dm->object, ibv) };
 	dm->bytes = (uint8_t *)(dm + 1);
 	dm->length = attr->length;
 	return &dm->ibv;
@@ -73,8 +74,11 @@ static struct ibv_dm *alloc_dm(struct ibv_context *ibv, struct ibv_alloc_dm_attr
 
 static int free_dm(struct ibv_dm *dm)
 {
-	int error = object_destroy(&((struct dm *)dm)->object, CALL_SITE);
+	const struct object *object = &((struct dm *)dm)->object;
+	int error = OBJECT_CHECK(object, dm, "ibv_free_dm", CALL_SITE);
 
+	if (!error)
+		error = object_destroy(object, CALL_SITE);
 	if (!error)
 		free(dm);
 	return verb_result(error);
@@ -90,8 +94,8 @@ static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *ibv, uint64_t 
 		.address = (uintptr_t)dm->bytes + offset,
 	};
 
-	if (process_inherited(dm->object.process))
-		return fail_with(refuse_inherited("ibv_reg_dm_mr", CALL_SITE), NULL);
+	if (OBJECT_CHECK(&dm->object, ibv, "ibv_reg_dm_mr", CALL_SITE))
+		return NULL;
 	if (!(access & IBV_ACCESS_ZERO_BASED) || (access & IBV_ACCESS_ON_DEMAND) ||
 	    !covers(dm, offset, length))
 		return fail_with(EINVAL, NULL);

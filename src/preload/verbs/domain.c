@@ -7,7 +7,8 @@
 static int make_pd(struct pd *pd, uintptr_t site)
 {
 	struct context *context = context_of(pd->ibv.context);
-	struct process *process = pd->base ? pd_ready(pd->base) : context_ready(context);
+	struct process *process = pd->base ? pd_ready(pd->base, "ibv_alloc_parent_domain", site)
+					   : context_ready(context);
 	struct call call;
 	int error = 0;
 
@@ -19,16 +20,22 @@ static int make_pd(struct pd *pd, uintptr_t site)
 	if (pd->object.process != process) {
 		error = call_create(process, &call, &pd->object);
 		pd->number = call.reply.pd;
-		pd->ibv.handle = call.reply.handle;
 	}
 	pthread_mutex_unlock(&process->lock);
 	return error;
 }
 
-struct process *pd_ready(struct pd *pd)
+static int pd_check(const struct pd *pd, const char *verb, uintptr_t site)
 {
-	int error = process_inherited(pd->object.process) ? make_pd(pd, 0) : 0;
+	return object_check_intact(&pd->object, pd->ibv.context, pd->ibv.handle, verb, site);
+}
 
+struct process *pd_ready(struct pd *pd, const char *verb, uintptr_t site)
+{
+	int error = pd_check(pd, verb, site);
+
+	if (!error && process_inherited(pd->object.process))
+		error = make_pd(pd, 0);
 	return error ? fail_with(error, NULL) : pd->object.process;
 }
 
@@ -44,6 +51,7 @@ static struct ibv_pd *alloc_pd(struct ibv_context *context, struct pd *base, str
 	error = make_pd(pd, site);
 	if (error)
 		return fail_with(error, pd);
+	pd->ibv.handle = object_publish(&pd->object, context);
 	if (td)
 		td->users++;
 	return &pd->ibv;
@@ -67,9 +75,9 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 EXPORT int ibv_dealloc_pd(struct ibv_pd *ibv)
 {
 	struct pd *pd = pd_of(ibv);
-	int error = 0;
+	int error = pd_check(pd, "ibv_dealloc_pd", CALL_SITE);
 
-	if (!process_inherited(pd->object.process))
+	if (!error && !process_inherited(pd->object.process))
 		error = object_destroy(&pd->object, CALL_SITE);
 	if (error)
 		return verb_result(error);
@@ -125,13 +133,24 @@ static struct ibv_xrcd *open_xrcd(struct ibv_context *ibv, struct ibv_xrcd_init_
 	if (error)
 		return fail_with(error, xrcd);
 	xrcd->ibv.context = ibv;
+	object_publish(&xrcd->object, ibv);
 	return &xrcd->ibv;
+}
+
+/* An XRC domain has no public handle. */
+int xrcd_check(struct ibv_xrcd *xrcd, const char *verb, uintptr_t site)
+{
+	const struct object *object = &xrcd_of(xrcd)->object;
+
+	return object_check(object, xrcd->context, object->given.handle, verb, site);
 }
 
 static int close_xrcd(struct ibv_xrcd *xrcd)
 {
-	int error = object_destroy(&xrcd_of(xrcd)->object, CALL_SITE);
+	int error = xrcd_check(xrcd, "ibv_close_xrcd", CALL_SITE);
 
+	if (!error)
+		error = object_destroy(&xrcd_of(xrcd)->object, CALL_SITE);
 	if (!error)
 		free(xrcd);
 	return verb_result(error);

@@ -96,7 +96,7 @@ static void fill(struct mr *mr, struct ibv_pd *pd, const struct key_grant *grant
 		.pd = pd,
 		.addr = mr->on_device ? NULL : (void *)grant->address,
 		.length = grant->length,
-		.handle = mr->object.handle,
+		.handle = object_publish(&mr->object, pd->context),
 		.lkey = key,
 		.rkey = key,
 	};
@@ -104,7 +104,7 @@ static void fill(struct mr *mr, struct ibv_pd *pd, const struct key_grant *grant
 
 struct ibv_mr *mr_register(struct pd *pd, struct key_grant grant, uint32_t dm, uintptr_t site)
 {
-	struct process *process = pd_ready(pd);
+	struct process *process = pd_ready(pd, "ibv_reg_mr", site);
 	struct mr *mr = process ? calloc(1, sizeof(*mr)) : NULL;
 	struct call call;
 	int error;
@@ -224,6 +224,9 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 		errno = EINVAL;
 		return IBV_REREG_MR_ERR_INPUT;
 	}
+	if (OBJECT_CHECK(&mr->object, ibv, "ibv_rereg_mr", CALL_SITE) ||
+	    !pd_ready(pd_of(pd), "ibv_rereg_mr", CALL_SITE))
+		return IBV_REREG_MR_ERR_CMD;
 	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
 		grant.address = grant.iova = (uintptr_t)address;
 		grant.length = length;
@@ -244,8 +247,10 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 EXPORT int ibv_dereg_mr(struct ibv_mr *ibv)
 {
 	struct mr *mr = (struct mr *)ibv;
-	int error = object_destroy(&mr->object, CALL_SITE);
+	int error = OBJECT_CHECK(&mr->object, ibv, "ibv_dereg_mr", CALL_SITE);
 
+	if (!error)
+		error = object_destroy(&mr->object, CALL_SITE);
 	if (error)
 		return verb_result(error);
 	revoke_receives(mr->object.process, mr->grant.key);
@@ -284,7 +289,7 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 {
 	int error = 0;
 
-	if (!pd_ready(pd_of(pd)))
+	if (!pd_ready(pd_of(pd), "ibv_advise_mr", CALL_SITE))
 		return errno;
 	if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
 		return verb_result(EOPNOTSUPP);
@@ -297,7 +302,7 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 
 static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
-	struct process *process = pd_ready(pd_of(pd));
+	struct process *process = pd_ready(pd_of(pd), "ibv_alloc_mw", CALL_SITE);
 	struct mw *mw = process ? calloc(1, sizeof(*mw)) : NULL;
 	struct call call;
 	int error;
@@ -309,14 +314,18 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 	error = call_create(process, &call, &mw->object);
 	if (error)
 		return fail_with(error, mw);
-	mw->ibv = (struct ibv_mw){ pd->context, pd, call.reply.key, mw->object.handle, type };
+	mw->ibv = (struct ibv_mw){ pd->context, pd, call.reply.key,
+				   object_publish(&mw->object, pd->context), type };
 	return &mw->ibv;
 }
 
 static int dealloc_mw(struct ibv_mw *mw)
 {
-	int error = object_destroy(&((struct mw *)mw)->object, CALL_SITE);
+	const struct object *object = &((struct mw *)mw)->object;
+	int error = OBJECT_CHECK(object, mw, "ibv_dealloc_mw", CALL_SITE);
 
+	if (!error)
+		error = object_destroy(object, CALL_SITE);
 	if (!error)
 		free(mw);
 	return verb_result(error);

@@ -55,9 +55,11 @@ int call_create(struct process *process, struct call *call, struct object *objec
 
 	if (error == EMFILE && call->reply.handle)
 		object_destroy(&(struct object){ process, call->reply.handle }, 0);
-	if (!error)
-		*object = (struct object){ process, call->reply.handle };
-	return error;
+	if (error)
+		return error;
+	object->handle = call->reply.handle;
+	object->process = process;
+	return 0;
 }
 
 int call_destroy(const struct object *object, struct call *call)
@@ -104,6 +106,35 @@ int refuse(struct process *process, const char *verb, uintptr_t site, int error,
 {
 	report(process, VERBS_REPORT, REPORT_REFUSED, verb, site, reason);
 	return verb_result(error);
+}
+
+uint32_t object_publish(struct object *object, const struct ibv_context *context)
+{
+	object->given.context = context;
+	object->given.handle = object->handle;
+	return object->handle;
+}
+
+int object_check_intact(const struct object *object, const struct ibv_context *context,
+			uint32_t handle, const char *verb, uintptr_t site)
+{
+	struct process *process;
+
+	if (context == object->given.context && handle == object->given.handle)
+		return 0;
+	process = process_get();
+	if (!process)
+		return verb_result(ENOENT);
+	return refuse(process, verb, site, ENOENT,
+		      "an object's `handle` or `context` is not the one that it was made with");
+}
+
+int object_check(const struct object *object, const struct ibv_context *context, uint32_t handle,
+		 const char *verb, uintptr_t site)
+{
+	if (object_check_intact(object, context, handle, verb, site))
+		return ENOENT;
+	return process_inherited(object->process) ? refuse_inherited(verb, site) : 0;
 }
 
 int ask_daemon(struct process *process, const char *verb, uintptr_t site)

@@ -57,6 +57,11 @@ struct process {
 struct object {
 	struct process *process;
 	uint32_t handle;
+	/* What the program was given in the public members of these names. */
+	struct {
+		const struct ibv_context *context;
+		uint32_t handle;
+	} given;
 };
 
 /* A verb on its way to the daemon and back. */
@@ -104,6 +109,21 @@ int call_create(struct process *process, struct call *call, struct object *objec
 /* Destroys one. That succeeds with no daemon; then the reply repeats the request's counts. */
 int call_destroy(const struct object *object, struct call *call);
 int object_destroy(const struct object *object, uintptr_t site);
+
+/* Records the context of a new object, and returns the value for its public `handle`. */
+uint32_t object_publish(struct object *object, const struct ibv_context *context);
+/*
+ * The public `context` and `handle` are what names an object to the kernel, so a verb fails if the
+ * program has changed either. Returns 0, or ENOENT with the reason logged.
+ */
+int object_check_intact(const struct object *object, const struct ibv_context *context,
+			uint32_t handle, const char *verb, uintptr_t site);
+/* The same for the kinds that do not outlast a fork: EIO in a child. */
+int object_check(const struct object *object, const struct ibv_context *context, uint32_t handle,
+		 const char *verb, uintptr_t site);
+/* `ibv` is the object's public struct. */
+#define OBJECT_CHECK(object, ibv, verb, site)                                                      \
+	object_check(object, (ibv)->context, (ibv)->handle, verb, site)
 
 /* These log why the verb fails, and return the errno for it. */
 COLD int refuse_inherited(const char *verb, uintptr_t site);

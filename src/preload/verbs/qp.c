@@ -73,7 +73,7 @@ static struct ibv_qp *make_qp(struct process *process, struct qp *qp, struct cal
 		return fail_with(error, NULL);
 	}
 	qp->poster = call->reply.qp.poster;
-	qp->ibv.handle = qp->queues.object.handle;
+	qp->ibv.handle = object_publish(&qp->queues.object, qp->ibv.context);
 	qp->ibv.qp_num = call->reply.qp.qpn;
 	qp->ibv.state = call->reply.qp.state;
 	qp->queues.recv_cq = cq_of(qp->ibv.recv_cq);
@@ -87,11 +87,21 @@ static struct ibv_qp *make_qp(struct process *process, struct qp *qp, struct cal
 	return &qp->ibv;
 }
 
-/* Sets `*handle` to that of an object which must be this process's own, if there is one. */
-static bool own_handle(const struct object *object, uint32_t *handle)
+/* Sets `*handle` for the request, if there is a CQ. Returns 0 or an errno. */
+static int name_cq(const struct call *call, struct ibv_cq *cq, uint32_t *handle)
 {
-	*handle = object->handle;
-	return !process_inherited(object->process);
+	if (!cq)
+		return 0;
+	*handle = cq_of(cq)->object.handle;
+	return OBJECT_CHECK(&cq_of(cq)->object, cq, "ibv_create_qp", call->request.site);
+}
+
+static int name_srq(struct call *call, struct ibv_srq *srq)
+{
+	if (!srq)
+		return 0;
+	call->request.qp.srq = srq_of(srq)->queues.object.handle;
+	return OBJECT_CHECK(&srq_of(srq)->queues.object, srq, "ibv_create_qp", call->request.site);
 }
 
 static int describe_xrc_receiver(struct qp *qp, struct call *call,
@@ -99,8 +109,9 @@ static int describe_xrc_receiver(struct qp *qp, struct call *call,
 {
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_XRCD) || !attr->xrcd)
 		return EINVAL;
-	if (!own_handle(&xrcd_of(attr->xrcd)->object, &call->request.handle))
-		return refuse_inherited("ibv_create_qp", call->request.site);
+	if (xrcd_check(attr->xrcd, "ibv_create_qp", call->request.site))
+		return errno;
+	call->request.handle = xrcd_of(attr->xrcd)->object.handle;
 	/* The QP needs no PD, but librdmacm reads this one back and goes on using it. */
 	qp->ibv.pd = attr->comp_mask & IBV_QP_INIT_ATTR_PD ? attr->pd : NULL;
 	return 0;
@@ -109,12 +120,11 @@ static int describe_xrc_receiver(struct qp *qp, struct call *call,
 static int describe_queues(struct qp *qp, struct call *call, const struct ibv_qp_init_attr_ex *attr)
 {
 	bool receives = attr->qp_type != IBV_QPT_XRC_SEND;
-	bool own = true;
 
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd || !attr->send_cq ||
 	    (receives && !attr->recv_cq))
 		return EINVAL;
-	if (!pd_ready(pd_of(attr->pd)))
+	if (!pd_ready(pd_of(attr->pd), "ibv_create_qp", call->request.site))
 		return errno;
 	qp->ibv.pd = attr->pd;
 	qp->ibv.send_cq = attr->send_cq;
@@ -124,12 +134,10 @@ static int describe_queues(struct qp *qp, struct call *call, const struct ibv_qp
 	qp->signal_all = attr->sq_sig_all;
 	call->request.handle = pd_of(attr->pd)->object.handle;
 	call->request.qp.cap = attr->cap;
-	own &= own_handle(&cq_of(attr->send_cq)->object, &call->request.qp.send_cq);
-	if (qp->ibv.recv_cq)
-		own &= own_handle(&cq_of(attr->recv_cq)->object, &call->request.qp.recv_cq);
-	if (qp->ibv.srq)
-		own &= own_handle(&srq_of(attr->srq)->queues.object, &call->request.qp.srq);
-	return own ? 0 : refuse_inherited("ibv_create_qp", call->request.site);
+	if (name_cq(call, qp->ibv.send_cq, &call->request.qp.send_cq) ||
+	    name_cq(call, qp->ibv.recv_cq, &call->request.qp.recv_cq))
+		return errno;
+	return name_srq(call, qp->ibv.srq);
 }
 
 static int describe(struct qp *qp, struct call *call, const struct ibv_qp_init_attr_ex *attr)
@@ -202,6 +210,8 @@ static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_at
 	if ((attr->comp_mask & needed) != needed || attr->qp_type != IBV_QPT_XRC_RECV ||
 	    !attr->xrcd)
 		return fail_with(EINVAL, NULL);
+	if (xrcd_check(attr->xrcd, "ibv_open_qp", CALL_SITE))
+		return NULL;
 	qp = new_qp(context, attr->qp_type,
 		    attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL);
 	if (!qp)
@@ -226,8 +236,8 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
 	struct call call;
 	int error;
 
-	if (process_inherited(process))
-		return refuse_inherited("ibv_destroy_qp", CALL_SITE);
+	if (OBJECT_CHECK(&qp->queues.object, ibv, "ibv_destroy_qp", CALL_SITE))
+		return errno;
 	call_init(&call, VERBS_DESTROY, qp->queues.object.handle, CALL_SITE);
 	call.request.destroy.async_events =
 		events_acknowledged(&ibv->mutex, &ibv->events_completed);
@@ -258,17 +268,17 @@ void context_forget_queues(struct context *context)
 
 	pthread_mutex_lock(&process->lock);
 	LIST_FOREACH(qp, &process->qps, link)
-		if (qp->ibv.context == ibv) {
+		if (qp->queues.object.given.context == ibv) {
 			routes_free(qp);
 			unlist(qp);
 		}
 	LIST_FOREACH(srq, &process->srqs, link)
-		if (srq->ibv.context == ibv) {
+		if (srq->queues.object.given.context == ibv) {
 			queues_list(&srq->queues, false);
 			LIST_REMOVE(srq, link);
 		}
 	LIST_FOREACH(cq, &process->cqs, link)
-		if (cq->ibv.context == ibv)
+		if (cq->object.given.context == ibv)
 			LIST_REMOVE(cq, link);
 	pthread_mutex_unlock(&process->lock);
 }

@@ -91,8 +91,8 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 	struct call call;
 	int error;
 
-	if (process_inherited(process))
-		return refuse_inherited("ibv_modify_qp", CALL_SITE);
+	if (OBJECT_CHECK(&qp->queues.object, ibv, "ibv_modify_qp", CALL_SITE))
+		return errno;
 	call_init(&call, VERBS_MODIFY_QP, qp->queues.object.handle, CALL_SITE);
 	/* Programs need set only the fields of the mask. The last field is not in every header. */
 	memcpy(&call.request.modify.attr, attr, offsetof(struct ibv_qp_attr, rate_limit));
@@ -119,6 +119,8 @@ EXPORT int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask,
 	struct call call;
 	int error;
 
+	if (OBJECT_CHECK(&qp->queues.object, ibv, "ibv_query_qp", CALL_SITE))
+		return errno;
 	call_init(&call, VERBS_QUERY_QP, qp->queues.object.handle, CALL_SITE);
 	error = call_daemon(qp->queues.object.process, &call);
 	if (error)
@@ -138,6 +140,9 @@ static int change_group(struct ibv_qp *qp, enum verbs_op op, const union ibv_gid
 	const struct object *object = &qp_of(qp)->queues.object;
 	struct call call;
 
+	if (OBJECT_CHECK(object, qp,
+			 op == VERBS_ATTACH_MCAST ? "ibv_attach_mcast" : "ibv_detach_mcast", site))
+		return errno;
 	call_init(&call, op, object->handle, site);
 	memcpy(&call.request.mcast.gid, gid, sizeof(*gid));
 	call.request.mcast.lid = lid;

@@ -18,9 +18,10 @@ static int describe(struct call *call, const struct ibv_srq_init_attr_ex *attr)
 		return 0;
 	if ((attr->comp_mask & xrc) != xrc || !attr->xrcd || !attr->cq)
 		return EINVAL;
-	if (process_inherited(xrcd_of(attr->xrcd)->object.process) ||
-	    process_inherited(cq_of(attr->cq)->object.process))
-		return refuse_inherited("ibv_create_srq_ex", call->request.site);
+	if (xrcd_check(attr->xrcd, "ibv_create_srq_ex", call->request.site) ||
+	    OBJECT_CHECK(&cq_of(attr->cq)->object, attr->cq, "ibv_create_srq_ex",
+			 call->request.site))
+		return errno;
 	call->request.srq.xrcd = xrcd_of(attr->xrcd)->object.handle;
 	call->request.srq.cq = cq_of(attr->cq)->object.handle;
 	return 0;
@@ -43,7 +44,7 @@ static int make_srq(struct process *process, struct srq *srq, struct call *call)
 		return error;
 	}
 	srq->number = call->reply.srq.number;
-	srq->ibv.handle = srq->queues.object.handle;
+	srq->ibv.handle = object_publish(&srq->queues.object, srq->ibv.context);
 	pthread_mutex_lock(&process->lock);
 	LIST_INSERT_HEAD(&process->srqs, srq, link);
 	queues_list(&srq->queues, true);
@@ -56,7 +57,7 @@ static int make_srq(struct process *process, struct srq *srq, struct call *call)
 static struct ibv_srq *create_srq(struct ibv_srq_init_attr_ex *attr, uintptr_t site)
 {
 	struct pd *pd = pd_of(attr->pd);
-	struct process *process = pd_ready(pd);
+	struct process *process = pd_ready(pd, "ibv_create_srq", site);
 	struct srq *srq = process ? calloc(1, sizeof(*srq)) : NULL;
 	struct call call;
 	int error;
@@ -104,6 +105,8 @@ EXPORT int ibv_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr, int ma
 	struct call call;
 	int error;
 
+	if (OBJECT_CHECK(&queues->object, ibv, "ibv_modify_srq", CALL_SITE))
+		return errno;
 	call_init(&call, VERBS_MODIFY_SRQ, queues->object.handle, CALL_SITE);
 	call.request.srq.mask = mask;
 	call.request.srq.attr.max_wr = mask & IBV_SRQ_MAX_WR ? attr->max_wr : 0;
@@ -124,6 +127,8 @@ EXPORT int ibv_query_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr)
 	struct call call;
 	int error;
 
+	if (OBJECT_CHECK(object, ibv, "ibv_query_srq", CALL_SITE))
+		return errno;
 	call_init(&call, VERBS_QUERY_SRQ, object->handle, CALL_SITE);
 	error = call_daemon(object->process, &call);
 	if (!error)
@@ -158,8 +163,8 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
 	struct call call;
 	int error;
 
-	if (process_inherited(process))
-		return refuse_inherited("ibv_destroy_srq", CALL_SITE);
+	if (OBJECT_CHECK(&srq->queues.object, ibv, "ibv_destroy_srq", CALL_SITE))
+		return errno;
 	call_init(&call, VERBS_DESTROY, srq->queues.object.handle, CALL_SITE);
 	call.request.destroy.async_events =
 		events_acknowledged(&ibv->mutex, &ibv->events_completed);
