@@ -19,6 +19,11 @@ enum {
 enum {
 	KEY_VALID = 1 << 16,
 	KEY_WINDOW = 1 << 17, /* serves as an rkey only */
+	/*
+	 * Some page of the region is in a shared mapping, so its bytes can be seen by others and
+	 * outlast the process. It is also set where that is not known, as for on-demand regions.
+	 */
+	KEY_SHARED = 1 << 18,
 };
 
 struct key_grant {

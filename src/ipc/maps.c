@@ -1,26 +1,171 @@
+/* Files are reached by syscall(), which no hook sees and which is no cancellation point. */
 #include "ipc/maps.h"
 
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-uint64_t maps_reach(const char *path, uint64_t address, uint64_t goal, bool write)
+/* Linux's struct procmap_query and its ioctl, which are newer than the headers we build with. */
+struct lookup {
+	uint64_t size;
+	uint64_t options;
+	uint64_t address;
+	uint64_t start;
+	uint64_t end;
+	uint64_t flags;
+	uint64_t unused[7];
+};
+
+#define MAPS_LOOKUP _IOWR('f', 17, struct lookup)
+
+enum {
+	MAPPING_READABLE = 1 << 0,
+	MAPPING_WRITABLE = 1 << 1,
+	MAPPING_SHARED = 1 << 3,
+};
+
+#define PAGE_PRESENT (1ULL << 63)
+#define PAGE_FILE_OR_SHARED (1ULL << 61)
+
+bool maps_is_readable(int maps)
 {
-	FILE *file = fopen(path, "re");
+	char byte;
+
+	return syscall(SYS_pread64, maps, &byte, 1, 0) == 1;
+}
+
+static int open_for_thread(DIR *threads, const char *thread)
+{
+	char path[NAME_MAX + sizeof("/maps")];
+	int maps;
+
+	snprintf(path, sizeof(path), "%s/maps", thread);
+	maps = syscall(SYS_openat, dirfd(threads), path, O_RDONLY | O_CLOEXEC);
+	if (maps < 0 || maps_is_readable(maps))
+		return maps;
+	syscall(SYS_close, maps);
+	return -1;
+}
+
+int maps_open(const char *process)
+{
+	const struct dirent *thread;
+	char path[64];
+	DIR *threads;
+	int maps = -1;
+
+	snprintf(path, sizeof(path), "/proc/%s/task", process);
+	threads = opendir(path);
+	if (!threads)
+		return -1;
+	while (maps < 0 && (thread = readdir(threads)))
+		if (thread->d_name[0] != '.')
+			maps = open_for_thread(threads, thread->d_name);
+	closedir(threads);
+	return maps;
+}
+
+/* Returns 0, ENOENT if nothing is mapped there, or another errno if the kernel cannot say. */
+static int look_up(int maps, uint64_t address, struct lookup *mapping)
+{
+	*mapping = (struct lookup){ .size = sizeof(*mapping), .address = address };
+	return syscall(SYS_ioctl, maps, MAPS_LOOKUP, mapping) ? errno : 0;
+}
+
+bool maps_has_lookup(int maps)
+{
+	struct lookup mapping;
+
+	return !look_up(maps, (uintptr_t)&mapping, &mapping);
+}
+
+/* Takes in the mapping that holds `reach->end`, if it allows the access. */
+static bool extend(struct reach *reach, uint64_t end, uint64_t flags, bool write)
+{
+	if (!(flags & (write ? MAPPING_WRITABLE : MAPPING_READABLE)))
+		return false;
+	reach->end = end;
+	reach->shared |= flags & MAPPING_SHARED;
+	return true;
+}
+
+struct cursor {
+	int fd;
+	off_t offset;
+};
+
+static ssize_t read_on(void *cookie, char *buffer, size_t size)
+{
+	struct cursor *cursor = cookie;
+	ssize_t count = syscall(SYS_pread64, cursor->fd, buffer, size, cursor->offset);
+
+	if (count > 0)
+		cursor->offset += count;
+	return count;
+}
+
+static struct reach reach_by_list(int maps, struct reach reach, uint64_t goal, bool write)
+{
+	struct cursor cursor = { maps };
+	FILE *file = fopencookie(&cursor, "r", (cookie_io_functions_t){ .read = read_on });
 	uint64_t start, end;
 	char rights[5];
 
 	if (!file)
-		return address;
-	while (address < goal &&
+		return reach;
+	while (reach.end < goal &&
 	       fscanf(file, "%" SCNx64 "-%" SCNx64 " %4s%*[^\n]", &start, &end, rights) == 3) {
-		if (end <= address)
-			continue;
-		if (start > address || (write ? rights[1] != 'w' : rights[0] != 'r'))
+		uint64_t flags = (rights[0] == 'r' ? MAPPING_READABLE : 0) |
+				 (rights[1] == 'w' ? MAPPING_WRITABLE : 0) |
+				 (rights[3] == 's' ? MAPPING_SHARED : 0);
+
+		if (end > reach.end && (start > reach.end || !extend(&reach, end, flags, write)))
 			break;
-		address = end;
 	}
 	fclose(file);
-	return address;
+	return reach;
+}
+
+struct reach maps_reach(int maps, uint64_t address, uint64_t goal, bool write)
+{
+	struct reach reach = { address };
+
+	while (reach.end < goal) {
+		struct lookup mapping;
+		int error = look_up(maps, reach.end, &mapping);
+
+		if (error && error != ENOENT)
+			return reach_by_list(maps, reach, goal, write);
+		if (error || !extend(&reach, mapping.end, mapping.flags, write))
+			break;
+	}
+	return reach;
+}
+
+bool pages_are_private(int pagemap, uint64_t address, uint64_t end)
+{
+	enum {
+		BATCH = 128
+	};
+	uint64_t last = (end - 1) / getpagesize();
+	uint64_t entries[BATCH];
+
+	for (uint64_t page = address / getpagesize(); page <= last; page += BATCH) {
+		uint64_t count = last - page < BATCH ? last - page + 1 : BATCH;
+		long size = (long)(count * sizeof(*entries));
+
+		if (syscall(SYS_pread64, pagemap, entries, size, page * sizeof(*entries)) != size)
+			return false;
+		for (uint64_t i = 0; i < count; i++)
+			if ((entries[i] & (PAGE_PRESENT | PAGE_FILE_OR_SHARED)) != PAGE_PRESENT)
+				return false;
+	}
+	return true;
 }
 
 bool maps_locate(const char *path, uint64_t address, char file[PATH_MAX], uint64_t *offset)

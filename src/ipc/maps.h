@@ -5,11 +5,33 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+struct reach {
+	uint64_t end;
+	bool shared; /* some mapping on the way there is MAP_SHARED */
+};
+
+/*
+ * Opens the maps file of a process, given as "self" or as its pid; -1 if that fails. It is that of
+ * the first living thread, since the main one has no mappings once it has called pthread_exit().
+ * Threads that share the descriptor must take turns.
+ */
+int maps_open(const char *process);
+/* False for -1, and once the file's thread has ended, unless that is the main thread. */
+bool maps_is_readable(int maps);
+/* Whether the kernel looks up single mappings, as from Linux 6.11. Else the whole list is read. */
+bool maps_has_lookup(int maps);
+
 /*
  * How far memory is mapped for reading, or if asked for writing, from `address` on. It looks no
- * further than the mapping that holds `goal` - 1. `path` is a /proc/PID/maps; no page is touched.
+ * further than the mapping that holds `goal` - 1. No page is touched.
  */
-uint64_t maps_reach(const char *path, uint64_t address, uint64_t goal, bool write);
+struct reach maps_reach(int maps, uint64_t address, uint64_t goal, bool write);
+
+/*
+ * Whether every page of the range is present and belongs to no file or shared memory, according to
+ * /proc/PID/pagemap. That costs the same however many mappings there are.
+ */
+bool pages_are_private(int pagemap, uint64_t address, uint64_t end);
 
 /* The file that is mapped at an address, and the offset in it. False if there is none. */
 bool maps_locate(const char *path, uint64_t address, char file[PATH_MAX], uint64_t *offset);

@@ -35,6 +35,7 @@ enum verbs_op {
 	VERBS_ROUTE,
 	VERBS_GIVE_HANDLE, /* the request brings a memory handle for `peer` to use */
 	VERBS_GET_HANDLE,  /* the reply brings the one that `peer` gave */
+	VERBS_GIVE_MAPS,   /* the request brings the process's /proc/PID/maps */
 	VERBS_ASK,	   /* with ALERT_ASK: may this call go ahead? */
 	VERBS_REPORT,	   /* a line for the event log */
 	VERBS_POSTED,	   /* under --check, in place of the doorbell */
@@ -91,6 +92,7 @@ struct verbs_request {
 			uint32_t dm;
 			uint32_t pd; /* VERBS_REREG_MR's new one */
 			bool marked; /* with MADV_RANDOM, under --check */
+			bool shared; /* for KEY_SHARED */
 		} mr;
 		struct {
 			uint32_t entries;

@@ -10,6 +10,9 @@ void process_answer_doorbell(struct adapter_client *client);
 void process_leave(struct client *client);
 void process_stop_all(void);
 
+/* mappings.c */
+int verb_give_maps(struct verb *verb);
+
 /* object.c */
 int verb_destroy(struct verb *verb);
 

@@ -4,8 +4,8 @@
 #include <sys/uio.h>
 
 #include "daemon/adapter/check.h"
+#include "daemon/adapter/mappings.h"
 #include "daemon/adapter/network.h"
-#include "ipc/maps.h"
 
 /* A running poster holds an atomic's lock for three system calls. */
 #define ATOMIC_PATIENCE (20 * MICROSECOND)
@@ -19,7 +19,7 @@ int memory_fault(struct qp *qp, struct adapter_client *owner)
 
 /* The pages of an on-demand region that were last looked up. It holds until the engine settles. */
 static struct {
-	const struct client *client;
+	const struct adapter_client *client;
 	uint64_t start;
 	uint64_t end;
 	bool write;
@@ -32,19 +32,18 @@ void memory_settle(void)
 }
 
 /* Nobody has checked the pages of an on-demand region, and the handle ignores their protection. */
-static bool pages_allow(const struct client *client, uint64_t address, const struct memory_ref *ref)
+static bool pages_allow(struct adapter_client *client, uint64_t address,
+			const struct memory_ref *ref)
 {
 	bool write = ref->access & ~IBV_ACCESS_REMOTE_READ;
 	uint64_t end = address + ref->length;
 
 	if (known.client != client || known.write != write || address < known.start ||
 	    end > known.end) {
-		g_autofree char *path = g_strdup_printf("/proc/%d/maps", client->pid);
-
 		known.client = client;
 		known.write = write;
 		known.start = address;
-		known.end = maps_reach(path, address, end, write);
+		known.end = mappings_reach(client, address, end, write);
 	}
 	return end <= known.end;
 }
@@ -84,7 +83,7 @@ static int locate(struct qp *qp, const struct memory_ref *ref, uint64_t *address
 	*address = key_translate(&last->grant, ref->address);
 	check_access(qp, ref->key, *address, ref->length);
 	if ((last->grant.flags & IBV_ACCESS_ON_DEMAND) &&
-	    !pages_allow(qp_owner(qp)->client, *address, ref)) {
+	    !pages_allow(qp_owner(qp), *address, ref)) {
 		memory_fault(qp, qp_owner(qp));
 		last->why = "the on-demand region has no page there that allows it";
 		return -EFAULT;

@@ -64,6 +64,7 @@ static const struct operation {
 	[VERBS_ROUTE] = { NULL, verb_route, QP },
 	[VERBS_GIVE_HANDLE] = { NULL, verb_give_handle },
 	[VERBS_GET_HANDLE] = { NULL, verb_get_handle },
+	[VERBS_GIVE_MAPS] = { NULL, verb_give_maps },
 	[VERBS_ASK] = { NULL, verb_pass },
 	[VERBS_REPORT] = { NULL, verb_report },
 	[VERBS_POSTED] = { NULL, verb_posted, QP | SRQ },

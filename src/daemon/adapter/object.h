@@ -52,6 +52,7 @@ struct adapter_client {
 	struct block *page_block;
 	struct process_page *page;
 	ev_io doorbell;
+	int maps; /* its /proc/PID/maps, or -1 */
 
 	GPtrArray *objects; /* by handle */
 	GArray *spare_handles;

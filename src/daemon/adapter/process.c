@@ -5,6 +5,7 @@
 
 #include "daemon/adapter/check.h"
 #include "daemon/adapter/handlers.h"
+#include "daemon/adapter/mappings.h"
 #include "daemon/adapter/queues.h"
 #include "daemon/fault/fault.h"
 
@@ -161,6 +162,7 @@ static struct adapter_client *make_client(struct client *client)
 		.arena = arena,
 		.page_block = block,
 		.page = block->memory,
+		.maps = -1,
 		.objects = g_ptr_array_new(),
 		.spare_handles = g_array_new(false, false, sizeof(uint32_t)),
 		.handles = g_hash_table_new(NULL, NULL),
@@ -221,6 +223,7 @@ void process_leave(struct client *client)
 	leaving->page->alert = ALERT_DEAD;
 	check_end(leaving);
 	handles_close(leaving);
+	mappings_close(leaving);
 	ev_io_stop(EV_DEFAULT, &leaving->doorbell);
 	close(leaving->doorbell.fd);
 	block_put(leaving->page_block);

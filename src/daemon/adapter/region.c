@@ -120,8 +120,8 @@ static int check_region(struct verb *verb)
 static void describe(struct region *region, const struct verbs_request *request)
 {
 	region->grant.pd = region->pd->number;
-	region->grant.flags =
-		(request->mr.access & (REGION_FLAGS | IBV_ACCESS_RELAXED_ORDERING)) | KEY_VALID;
+	region->grant.flags = (request->mr.access & (REGION_FLAGS | IBV_ACCESS_RELAXED_ORDERING)) |
+			      KEY_VALID | (request->mr.shared ? KEY_SHARED : 0);
 	region->marked = request->mr.marked;
 	region->hole_start = region->hole_end = 0;
 	region->grant.iova = request->mr.iova;
@@ -239,7 +239,7 @@ static const char *bind_window(struct qp *qp, const struct send_wqe *wqe)
 		object_hold(&window->object, region);
 		window->grant.pd = qp->pd->number;
 		window->grant.flags = KEY_VALID | KEY_WINDOW | (wqe->bind.access & ACCESS_REMOTE) |
-				      (region->grant.flags & IBV_ACCESS_ON_DEMAND);
+				      (region->grant.flags & (IBV_ACCESS_ON_DEMAND | KEY_SHARED));
 		window->grant.qpn = window->type == IBV_MW_TYPE_2 ? qp_number(qp) : 0;
 		window->grant.iova =
 			wqe->bind.access & IBV_ACCESS_ZERO_BASED ? 0 : wqe->bind.address;

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "preload/verbs/context.h"
+#include "preload/verbs/own_memory.h"
 
 /* Providers and the stock library read their own fields behind an ibv_device. */
 static struct {
@@ -147,6 +148,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 	error = call_create(process, &call, &context->object);
 	if (error)
 		return fail_with(error, context);
+	own_memory_prepare(process);
 	init_context(context, call.fd);
 	return &context->verbs.context;
 }
@@ -162,6 +164,7 @@ struct process *context_ready(struct context *context)
 	process = process_get();
 	if (!process)
 		return NULL;
+	own_memory_prepare(process);
 	call_init(&call, VERBS_OPEN, NO_HANDLE, 0);
 	pthread_mutex_lock(&process->lock);
 	if (context->object.process != process) {

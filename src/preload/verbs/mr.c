@@ -6,7 +6,7 @@
 #include <unistd.h>
 #include <valgrind/memcheck.h>
 
-#include "ipc/maps.h"
+#include "preload/verbs/own_memory.h"
 #include "preload/verbs/queues.h"
 
 #undef ibv_reg_mr
@@ -24,33 +24,28 @@ struct mw {
 	struct object object;
 };
 
-static bool range_allows(uint64_t address, uint64_t length, bool write, bool populate)
-{
-	uint64_t start = address & ~(uint64_t)(getpagesize() - 1);
-
-	if (!length)
-		return true;
-	/* Reading the list of mappings is dear, so it settles only what populating has not. */
-	if (populate && !madvise((void *)start, address + length - start,
-				 write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
-		return true;
-	return maps_reach("/proc/thread-self/maps", address, address + length, write) >=
-	       address + length;
-}
-
-/* What pinning the pages would find. The daemon checks the rest. */
-static int check_memory(struct process *process, const struct key_grant *grant, uintptr_t site)
+/*
+ * Finds what pinning the pages would, and tells the request whether they are shared. The daemon
+ * checks the rest.
+ */
+static int check_memory(struct process *process, struct call *call, const struct key_grant *grant)
 {
 	bool write =
 		grant->flags & (IBV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE_CHANGE | IBV_ACCESS_MW_BIND);
+	enum range_kind kind;
 
+	/* An on-demand region follows whatever is mapped there later. */
+	call->request.mr.shared = true;
 	if ((grant->flags & IBV_ACCESS_ON_DEMAND) || grant->length > LIMIT_MR_SIZE ||
 	    grant->address + grant->length < grant->address)
 		return 0;
-	if (!range_allows(grant->address, grant->length, write, grant->length <= POPULATE_LIMIT))
-		return refuse(process, "ibv_reg_mr", site, EFAULT,
+	kind = own_memory_examine(grant->address, grant->length, write,
+				  grant->length <= POPULATE_LIMIT);
+	if (kind == RANGE_DENIED)
+		return refuse(process, "ibv_reg_mr", call->request.site, EFAULT,
 			      write ? "part of the range is not mapped, or is read-only"
 				    : "part of the range is not mapped");
+	call->request.mr.shared = kind == RANGE_SHARED;
 	/* valgrind cannot see what peers write. */
 	(void)VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(grant->address, grant->length);
 	return 0;
@@ -114,7 +109,7 @@ struct ibv_mr *mr_register(struct pd *pd, struct key_grant grant, uint32_t dm, u
 	call_init(&call, VERBS_REG_MR, pd->object.handle, site);
 	describe(process, &call, &grant);
 	call.request.mr.dm = dm;
-	error = check_memory(process, &grant, site);
+	error = check_memory(process, &call, &grant);
 	if (!error)
 		error = call_create(process, &call, &mr->object);
 	if (error)
@@ -236,7 +231,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 	call_init(&call, VERBS_REREG_MR, mr->object.handle, CALL_SITE);
 	describe(process, &call, &grant);
 	call.request.mr.pd = pd_of(pd)->object.handle;
-	error = check_memory(process, &grant, CALL_SITE);
+	error = check_memory(process, &call, &grant);
 	if (verb_result(error ? error : call_daemon(process, &call)))
 		return IBV_REREG_MR_ERR_CMD;
 	revoke_receives(process, grant.key);
@@ -280,8 +275,10 @@ static int prefetch(const struct pd *pd, enum ibv_advise_mr_advice advice,
 		return EINVAL;
 	if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
 		return 0;
-	return range_allows(key_translate(&grant, sge->addr), sge->length, write, true) ? 0
-											: EFAULT;
+	if (own_memory_examine(key_translate(&grant, sge->addr), sge->length, write, true) ==
+	    RANGE_DENIED)
+		return EFAULT;
+	return 0;
 }
 
 static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
