@@ -23,35 +23,35 @@ export CMAKE_C_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 export CCACHE_BASEDIR := $(CURDIR)
 export WEFT_BUILD := $(abspath $(BUILD))
 
-.PHONY: all test-programs demo test fuzzers lint bench plot soak install deb clean
+.PHONY: all configure test-programs demo test fuzzers lint bench plot soak install deb clean
 .NOTPARALLEL:
 
-all: $(BUILD)/build.ninja
+all: configure
 	@ninja -C $(BUILD) $(patsubst $(BUILD)/%,%,$(TARGETS))
 
-$(BUILD)/build.ninja:
-	@scripts/install-packages build
-	@cmake -S . -B $(BUILD) -G Ninja -DWEFT_SANITIZE=$(SANITIZE) --log-level=WARNING
+# Every build configures again, so that CMake finds what has been installed since the last one.
+configure: packages-build
+	@cmake -S . -B $(BUILD) -G Ninja -DWEFT_SANITIZE=$(SANITIZE) >/dev/null
 
 packages-%:
 	@scripts/install-packages build $*
 
-test-programs: $(BUILD)/build.ninja
+test-programs: configure
 	@ninja -C $(BUILD) all test-programs
 
-demo: packages-demo test-programs
+demo: packages-demo configure
+	@ninja -C $(BUILD) all examples/write_is_no_heartbeat
 	@$(BUILD)/bin/weft run --private -- scripts/demo
 
 test: packages-test test-programs
 	@$(PYTHON) -m pytest -n $(JOBS) --dist loadgroup $(if $(EXHAUSTIVE),,-m 'not exhaustive') $(TESTS)
 
 # libFuzzer comes with clang, so the fuzzers have a build of their own.
-fuzzers:
+fuzzers: packages-test
 	@CC=clang $(MAKE) --no-print-directory BUILD=build-fuzz TARGETS=fuzzers \
 		SANITIZE=fuzzer-no-link,address,undefined
 
-lint: packages-lint $(BUILD)/build.ninja
-	@ninja -C $(BUILD) build.ninja >/dev/null
+lint: packages-lint configure
 	@$(PYTHON) scripts/lint.py $(FILES)
 
 bench: packages-bench test-programs

@@ -10,6 +10,8 @@ from pathlib import Path
 
 BUILD = Path(os.environ["WEFT_BUILD"])
 MAX_LINES = 800
+# As distributions build. Many of gcc's and glibc's warnings appear only with these flags.
+HARDENED = "-O2 -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3"
 
 # Each directory of src/ may include itself and those before it.
 LAYERS = ["proto", "ipc", "transport", "cm", "subnet", "daemon", "cli"]
@@ -78,10 +80,11 @@ def passes(command: list[str]) -> bool:
     return result.returncode == 0
 
 
-def builds_with(compiler: str) -> bool:
+def builds_without_warnings(compiler: str, flags: str, *targets: str) -> bool:
     directory = f"build-lint-{compiler}"
-    return passes(["cmake", "-S", ".", "-B", directory, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=None",
-                   f"-DCMAKE_C_COMPILER={compiler}"]) and passes(["ninja", "-C", directory])
+    configure = ["cmake", "-S", ".", "-B", directory, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=None",
+                 f"-DCMAKE_C_COMPILER={compiler}", f"-DCMAKE_C_FLAGS=-Werror {flags}"]
+    return passes(configure) and passes(["ninja", "-C", directory, *targets])
 
 
 def main(names: list[str]) -> int:
@@ -95,8 +98,8 @@ def main(names: list[str]) -> int:
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(passes, checks(files)))
     if not names:
-        results += [passes(["ninja", "-C", str(BUILD), "all", "test-programs"]),
-                    builds_with("clang")]
+        results += [builds_without_warnings("gcc", HARDENED, "all", "test-programs"),
+                    builds_without_warnings("clang", "-O0", "all")]
     clean = all(results) and not faults
     print(f"lint: {len(files)} files, {'clean' if clean else 'FAILED'}")
     return 0 if clean else 1
