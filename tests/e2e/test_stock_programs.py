@@ -48,6 +48,14 @@ def test_qperf(each_path, hosts):
     assert int(figures["latency"]) > 0 and int(figures["bw"]) > 0
 
 
+@pytest.mark.parametrize("command", ["ibv_xsrq_pingpong", "ib_write_bw -c XRC -F"])
+def test_xrc_programs_keep_their_files_in_the_sandbox(sandbox, ib, command):
+    """Left to themselves they use fixed names in /tmp, which other users may own."""
+    for side in ib.run_pair("strace", "-e", "trace=open,openat", *command.split(), "-n", 5):
+        [path] = re.findall(r'"(\S*xrc_domain\w*)", O_', side.errors)
+        assert (sandbox.directory / path).parent == sandbox.directory
+
+
 def perftest_commands():
     for operation in OPERATIONS:
         yield f"ib_{operation}_bw -b -q 16"

@@ -7,6 +7,9 @@ from contextlib import contextmanager
 
 from harness.process import PATIENCE, free_port, process_state, wait_until
 
+# A command with one of these words opens /tmp/xrc_domain*, whatever TMPDIR says. See own_tmp.c.
+USERS_OF_TMP = {"XRC", "ibv_xsrq_pingpong"}
+
 
 class Fabric:
     def __init__(self, sandbox, name, options):
@@ -26,6 +29,9 @@ class Fabric:
 
     def start(self, host, *command, weft=(), **options):
         """Starts a program on a host. `weft` holds more options for `weft run`."""
+        if USERS_OF_TMP.intersection(command):
+            command = ["sh", "-c", 'LD_PRELOAD=$LD_PRELOAD:$0 exec "$@"',
+                       self.sandbox.build / "tests/harness/libown-tmp.so", *command]
         return self.sandbox.start("weft", "run", "--fabric", self.name, "--host", host, *weft,
                                   "--", *command, **options)
 

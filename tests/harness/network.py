@@ -26,6 +26,7 @@ class Machine:
     def __init__(self, sandbox, number, neighbour=None):
         self.sandbox = sandbox
         self.ipv4, self.ipv6 = f"192.0.2.{number}", f"2001:db8::{number}"
+        self.build = sandbox.build
         self.fabric = None
         unshare = ["unshare", "--net", "sh", "-c", "echo made; exec sleep infinity"]
         if not AM_ROOT:
