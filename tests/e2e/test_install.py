@@ -34,6 +34,20 @@ def installed(products):
     return shutil.move(products / "prefix", products / "moved here")
 
 
+def test_a_build_finds_what_was_installed_after_the_last_one(tmp_path):
+    """As when `make demo` comes first, and `make test` then installs Open MPI."""
+    def build_mpi_program(**variables):
+        return subprocess.run(["make", f"BUILD={tmp_path}/build", "TARGETS=tests/mpi/collectives"],
+                              cwd=ROOT, env={"PATH": os.environ["PATH"], **variables},
+                              capture_output=True, text=True)
+
+    # pkg-config takes a package whose requirement is missing for missing itself.
+    (tmp_path / "ompi-c.pc").write_text("Name: none\nDescription:\nVersion: 0\nRequires: missing\n")
+    assert "unknown target" in build_mpi_program(PKG_CONFIG_PATH=tmp_path).stderr
+    result = build_mpi_program()
+    assert (tmp_path / "build/tests/mpi/collectives").exists(), result
+
+
 def run_the_main_job(sandbox, prefix):
     env = {"PATH": f"{prefix}/bin:/usr/bin:/bin"}
     port = free_port()
