@@ -60,11 +60,11 @@ void service_start_ticking(void)
 static void take_anchor_event(int fd, int events)
 {
 	enum kind kind = kind_of(fd);
-	struct connection *connection = descriptors[fd].connection;
+	struct connection *connection =
+		kind == KIND_SWITCHED || kind == KIND_PRIVATE ? descriptors[fd].connection : NULL;
 
 	/* The event may be older than the end of our interest in it. */
-	if ((kind != KIND_SWITCHED && kind != KIND_PRIVATE) || !connection ||
-	    !connection->monitored)
+	if (!connection || !connection->monitored)
 		return;
 	/* The peer writes its record after its sends have completed, so these come first. */
 	devices_poll();
