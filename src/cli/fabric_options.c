@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "subnet/topology.h"
 
@@ -124,6 +125,15 @@ static json_t *topology_text(const char *path)
 	return json_string(encoded);
 }
 
+static bool is_same_file(const char *path, const char *other_path)
+{
+	struct stat file;
+	struct stat other;
+
+	return !stat(path, &file) && !stat(other_path, &other) && file.st_dev == other.st_dev &&
+	       file.st_ino == other.st_ino;
+}
+
 json_t *options_to_json(void)
 {
 	json_t *options =
@@ -133,6 +143,8 @@ json_t *options_to_json(void)
 
 	if (given.hosts && given.topology)
 		fail_usage("give either --hosts or --topology");
+	if (given.capture && given.topology && is_same_file(given.capture, given.topology))
+		fail_usage("--capture '%s' would overwrite the --topology file", given.capture);
 	if (given.hosts)
 		json_object_set_new(
 			options, "hosts",

@@ -5,6 +5,7 @@ import stat
 import pytest
 
 from harness.cm import run_cm_pair
+from harness.subnet import topology_file
 
 
 def decode(sandbox, name, *fields, where=""):
@@ -61,3 +62,14 @@ def test_a_full_disk_ends_the_capture_and_nothing_else(sandbox):
 def test_a_file_that_cannot_be_written_is_refused(sandbox, name, words):
     run = sandbox.run("weft", "run", "--private", "--capture", name, "--", "true", status=125)
     assert name in run.errors and words in run.errors
+
+
+@pytest.mark.parametrize("name", ["ring.topo", "../home/ring.topo", "soft", "hard"])
+def test_the_topology_file_is_not_overwritten(sandbox, name):
+    cabling = topology_file(sandbox, "ring")
+    text = cabling.read_text()
+    (sandbox.directory / "soft").symlink_to(cabling)
+    (sandbox.directory / "hard").hardlink_to(cabling)
+    run = sandbox.run("weft", "run", "--topology", "ring.topo", "--capture", name, "--", "true",
+                      status=125)
+    assert "would overwrite the --topology file" in run.errors and cabling.read_text() == text
