@@ -54,6 +54,8 @@ extern struct fabric fabric;
 
 /* By name, in any letter case; NULL if there is none. */
 struct host *host_find(const char *name);
+/* Where programs run unless told, and the one host that --wire connects. */
+struct host *host_default(void);
 /* By IPv4 address, in host byte order; NULL if there is none. */
 struct host *host_at_address(uint32_t address);
 

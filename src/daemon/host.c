@@ -13,6 +13,11 @@ struct host *host_find(const char *name)
 	return node && node->type == NODE_HOST ? &fabric.hosts[node->index] : NULL;
 }
 
+struct host *host_default(void)
+{
+	return &fabric.hosts[topology_default_host(subnet_topology(fabric.subnet))->index];
+}
+
 struct host *host_at_address(uint32_t address)
 {
 	uint32_t index = address - fabric.hosts[0].address;

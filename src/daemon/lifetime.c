@@ -206,7 +206,7 @@ static void fail_for_host(struct request *request, const char *name)
 static void handle_join(struct request *request, json_t *arguments)
 {
 	const char *name = json_string_value(json_object_get(arguments, "host"));
-	const struct host *host = name ? host_find(name) : &fabric.hosts[0];
+	const struct host *host = name ? host_find(name) : host_default();
 	g_autoptr(GString) difference = g_string_new(NULL);
 
 	if (!settings_agree(json_object_get(arguments, "options"), difference)) {

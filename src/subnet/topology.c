@@ -246,6 +246,14 @@ const struct topology_node *topology_find(const struct topology *topology, const
 	return NULL;
 }
 
+const struct topology_node *topology_default_host(const struct topology *topology)
+{
+	for (unsigned int i = 0; i < topology->host_count; i++)
+		if (!strcasestr(topology->nodes[i]->description, "Aggregation Node"))
+			return topology->nodes[i];
+	return topology->nodes[0];
+}
+
 static unsigned int lid_of(const struct topology_state *state, const struct topology_node *node,
 			   unsigned int port)
 {

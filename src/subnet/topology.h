@@ -89,6 +89,12 @@ void topology_free(struct topology *topology);
 /* The host or switch of that name, in any letter case, or NULL. */
 const struct topology_node *topology_find(const struct topology *topology, const char *name);
 
+/*
+ * Where programs run unless told: the first host, passing over SHARP's aggregation nodes. Those
+ * are parts of switches, which a dump lists as adapters.
+ */
+const struct topology_node *topology_default_host(const struct topology *topology);
+
 /* Appends the text that topology_parse() reads back. Equal fabrics give equal text. */
 void topology_print(const struct topology *topology, GString *out);
 

@@ -1,4 +1,5 @@
 /* Makes a topology of a file's lines: joins the cables, checks the GUIDs, names the nodes. */
+#include <arpa/inet.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -144,6 +145,36 @@ static void derive_name(struct topology_node *node)
 		  MIN(strspn(start, allowed) + 1, sizeof(node->name) - SUFFIX_ROOM));
 }
 
+/* Whether the resolver has a meaning for the name on any machine: loopback, or an address. */
+static bool is_reserved(const char *name)
+{
+	static const char *const patterns[] = {
+		"localhost.*",	   "localhost4.*",   "localhost6.*",	 "*.localhost.",
+		"ip6-localhost.*", "ip6-loopback.*", "ip6-localnet.*",	 "ip6-mcastprefix.*",
+		"ip6-allnodes.*",  "ip6-allhosts.*", "ip6-allrouters.*",
+	};
+	g_autofree char *lower = g_ascii_strdown(name, -1);
+	g_autofree char *rooted = g_strconcat(lower, g_str_has_suffix(lower, ".") ? "" : ".", NULL);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(patterns); i++)
+		if (g_pattern_match_simple(patterns[i], rooted))
+			return true;
+	return inet_aton(name, &(struct in_addr){ 0 });
+}
+
+/* Programs resolve a host's name to its address, which must not hide what the name meant. */
+static void avoid_reserved_name(void *data, void *unused)
+{
+	struct topology_node *node = data;
+
+	if (node->type != NODE_HOST || !is_reserved(node->name))
+		return;
+
+	g_autofree char *name = g_strconcat("host-", node->name, NULL);
+
+	g_strlcpy(node->name, g_strdelimit(name, ".", '-'), sizeof(node->name) - SUFFIX_ROOM);
+}
+
 /* The order owes nothing to that of the file, unless nothing else tells two nodes apart. */
 static int compare_nodes(const void *left, const void *right)
 {
@@ -205,6 +236,7 @@ struct topology *topology_parse(const char *bytes, size_t length, struct topolog
 			g_ptr_array_add(nodes, g_steal_pointer(&node_at(&text, i)->node));
 		}
 		g_ptr_array_sort(nodes, compare_nodes);
+		g_ptr_array_foreach(nodes, avoid_reserved_name, NULL);
 		make_names_unique(nodes);
 		topology = topology_assemble(nodes);
 	}

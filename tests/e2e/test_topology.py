@@ -1,5 +1,7 @@
 """--topology and `weft topology`. tests/unit/test_topology.c has the forms of the file."""
 
+import pytest
+
 from harness.subnet import topology_file
 
 
@@ -21,6 +23,36 @@ def test_printed_text_reads_back(sandbox, link):
     text = sandbox.fabric("--hosts", 40, "--link", link).weft("topology").output
     saved = sandbox.write("saved.topo", "Our cluster\r\n\r\n" + text.replace("\n", "\r\n"))
     assert sandbox.fabric("--topology", saved, "--link", link).weft("topology").output == text
+
+
+def test_text_that_the_first_release_printed_gives_the_same_fabric(sandbox):
+    saved = topology_file(sandbox, "printed-40-hosts")
+    fabric = sandbox.fabric("--topology", saved)
+    assert fabric.weft("topology").output == saved.read_text()
+    assert [(host["name"], host["address"]) for host in fabric.status()["hosts"]] == [
+        (f"h{number}", f"127.1.0.{number}") for number in range(1, 41)]
+
+
+def cabling_of(sandbox, *descriptions):
+    return sandbox.write("hosts.topo", 'Switch 8 "s1"\n' + "".join(
+        f'Ca 1 "n{port}" # "{description}"\n[1] "s1"[{port}]\n'
+        for port, description in enumerate(descriptions, 1)))
+
+
+def test_a_host_takes_over_no_name_that_has_a_meaning(sandbox):
+    cabling = cabling_of(sandbox, "gpu1 mlx5_0", "localhost HCA-1", "127.0.0.9 HCA-1")
+    script = "import socket, sys; print(*map(socket.gethostbyname, sys.argv[1:]))"
+    run = sandbox.run("weft", "run", "--topology", cabling, "--", "python3", "-c", script,
+                      "localhost", "127.0.0.9", "host-localhost", "host-127-0-0-9")
+    assert run.output.split() == ["127.0.0.1", "127.0.0.9", "127.1.0.3", "127.1.0.1"]
+
+
+@pytest.mark.parametrize("others, default", [(["node1 HCA-1"], "node1"), ([], "Mellanox")])
+def test_an_aggregation_node_is_the_default_host_only_if_there_is_no_other(sandbox, others,
+                                                                           default):
+    cabling = cabling_of(sandbox, *["Mellanox Technologies Aggregation Node"] * 2, *others)
+    run = sandbox.run("weft", "run", "--topology", cabling, "--", "uname", "-n")
+    assert run.output == f"{default}\n"
 
 
 def test_a_wrong_file_is_refused_with_its_line(sandbox):

@@ -77,6 +77,33 @@ static void nodes_are_named_after_their_descriptions(void **state)
 	topology_free(topology);
 }
 
+static void no_host_gets_a_name_that_has_a_meaning(void **state)
+{
+	static const char *const cases[][2] = {
+		{ "localhost HCA-1", "host-localhost" },
+		{ "LocalHost.localdomain mlx5_0", "host-LocalHost-localdomain" },
+		{ "localhost.", "host-localhost-" },
+		{ "localhost4.localdomain4", "host-localhost4-localdomain4" },
+		{ "a.localhost", "host-a-localhost" },
+		{ "ip6-localhost", "host-ip6-localhost" },
+		{ "ip6-allnodes", "host-ip6-allnodes" },
+		{ "10.0.0.5 HCA-1", "host-10-0-0-5" },
+		{ "0x7f.1", "host-0x7f-1" },
+		{ "7", "host-7" },
+		{ "localhost2", "localhost2" },
+		{ "ip6-gateway", "ip6-gateway" },
+		{ "7a", "7a" },
+	};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+		g_autofree char *text = g_strdup_printf("Ca 1 \"%s\"\n", cases[i][0]);
+		struct topology *topology = topology_of(text);
+
+		assert_string_equal(topology->nodes[0]->name, cases[i][1]);
+		topology_free(topology);
+	}
+}
+
 static void rates_come_from_comments_or_options(void **state)
 {
 	struct topology *topology =
@@ -155,6 +182,7 @@ int main(void)
 		cmocka_unit_test(printing_and_reading_agree),
 		cmocka_unit_test(saved_forms_read_like_the_clean_one),
 		cmocka_unit_test(nodes_are_named_after_their_descriptions),
+		cmocka_unit_test(no_host_gets_a_name_that_has_a_meaning),
 		cmocka_unit_test(rates_come_from_comments_or_options),
 		cmocka_unit_test(mistakes_are_refused_with_line_and_cause),
 		cmocka_unit_test(limits_are_stated),

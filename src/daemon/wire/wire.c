@@ -121,7 +121,7 @@ static bool follow_interface_mtu(struct subnet_port *port, GString *error)
 
 static bool start(GString *error)
 {
-	struct subnet_port *port = host_port(&fabric.hosts[0], 1);
+	struct subnet_port *port = host_port(host_default(), 1);
 	char text[INET6_ADDRSTRLEN];
 
 	if (!fabric.options.wire)
