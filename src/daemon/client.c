@@ -45,7 +45,7 @@ static void process_free(struct process *process)
 	stop_watching(process);
 	task_cancel(&process->clean_up);
 	close(process->socket.fd);
-	close(process->client.pidfd);
+	signal_target_close(&process->client.signals);
 	close(process->client.memory);
 	g_free(process);
 	lifetime_review();
@@ -256,11 +256,13 @@ static bool is_in_proc(int fd)
 	return !fstatfs(fd, &filesystem) && filesystem.f_type == PROC_SUPER_MAGIC;
 }
 
-static struct process *process_new(int socket, pid_t pid, int memory)
+static struct process *process_new(int socket, pid_t pid, struct message *attach)
 {
 	struct process *process = g_new0(struct process, 1);
 
-	process->client = (struct client){ .pid = pid, .pidfd = -1, .memory = memory };
+	process->client =
+		(struct client){ .pid = pid, .memory = message_take_fd(attach, ATTACH_MEMORY) };
+	signal_target_init(&process->client.signals, attach);
 	process->clean_up.run = clean_up;
 	process->link.data = &process->client;
 	process->unanswered = MSG_ATTACH;
@@ -272,7 +274,7 @@ static struct process *process_new(int socket, pid_t pid, int memory)
 
 void client_accept(int socket, pid_t pid, struct message *attach)
 {
-	struct process *process = process_new(socket, pid, message_take_fd(attach, 0));
+	struct process *process = process_new(socket, pid, attach);
 	struct client *client = &process->client;
 	const char *name = (const char *)attach->body;
 
@@ -282,10 +284,10 @@ void client_accept(int socket, pid_t pid, struct message *attach)
 		refuse(process, -EINVAL, "its request is malformed");
 	} else if (!(client->host = host_find(name))) {
 		refuse(process, -ENODEV, "fabric %s has no host %.64s", fabric.name, name);
-	} else if (pid && (client->pidfd = pidfd_open(pid, 0)) < 0) {
+	} else if (pid && (client->signals.pidfd = pidfd_open(pid, 0)) < 0) {
 		refuse(process, -errno, "the daemon cannot watch it: %s", g_strerror(errno));
 	} else {
-		ev_io_init(&process->exit, exited, client->pidfd, EV_READ);
+		ev_io_init(&process->exit, exited, client->signals.pidfd, EV_READ);
 		if (pid)
 			ev_io_start(EV_DEFAULT, &process->exit);
 		admit(process);
@@ -294,18 +296,26 @@ void client_accept(int socket, pid_t pid, struct message *attach)
 
 static void follow_host(struct process *process)
 {
-	enum host_state state = process->client.host->state;
+	struct client *client = &process->client;
+	bool gone = process->state == PROCESS_GONE;
 
-	if (state == HOST_OFF) {
+	switch (client->host->state) {
+	case HOST_OFF:
 		end_now(process);
-	} else if (process->state == PROCESS_GONE) {
-		task_schedule(&process->clean_up);
-	} else if (state == HOST_CRASHED) {
-		client_signal(&process->client, SIGSTOP);
+		break;
+	case HOST_CRASHED:
+		if (!gone)
+			signal_target_stop(&client->signals);
 		ev_io_stop(EV_DEFAULT, &process->socket);
-	} else {
-		client_signal(&process->client, SIGCONT);
-		ev_io_start(EV_DEFAULT, &process->socket);
+		break;
+	case HOST_RUNNING:
+		/* One that is gone may only have been cut off while it was stopped. */
+		signal_target_continue(&client->signals);
+		if (gone)
+			task_schedule(&process->clean_up);
+		else
+			ev_io_start(EV_DEFAULT, &process->socket);
+		break;
 	}
 }
 
@@ -352,9 +362,4 @@ int client_write_tail_last(const struct client *client, uint64_t address, const 
 	if (!tail || tail == length)
 		return client_write_memory(client, address, data, length);
 	return pwritev(client->memory, pieces, 2, address) == (ssize_t)length ? 0 : -EFAULT;
-}
-
-int client_signal(const struct client *client, int signal)
-{
-	return pidfd_send_signal(client->pidfd, signal, NULL, 0) ? -errno : 0;
 }

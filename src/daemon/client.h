@@ -4,13 +4,14 @@
 #include <sys/types.h>
 
 #include "daemon/fabric.h"
+#include "daemon/signals.h"
 
 struct client {
 	struct host *host;
 	uint32_t id; /* from 1; never used again */
-	pid_t pid;   /* as the daemon sees it */
-	int pidfd;   /* -1, and pid 0, if it is in a PID namespace that the daemon cannot see */
+	pid_t pid;   /* as the daemon sees it; 0 from a PID namespace that it cannot see */
 	int memory;  /* its /proc/thread-self/mem; the core uses only pread and pwrite on it */
+	struct signal_target signals;
 	char command[16];
 	uint32_t observers[MAX_OBSERVERS]; /* as in ENV_OBSERVERS; the rest are 0 */
 
@@ -39,6 +40,3 @@ int client_write_memory(const struct client *client, uint64_t address, const voi
 /* The same, with the last `tail` bytes landing after the others. */
 int client_write_tail_last(const struct client *client, uint64_t address, const void *data,
 			   size_t length, size_t tail);
-
-/* By its pidfd. 0 or a negative errno. */
-int client_signal(const struct client *client, int signal);

@@ -78,7 +78,7 @@ void host_set_state(struct host *host, enum host_state state)
 	if (state == HOST_OFF) {
 		/* Its programs must not live to see their link go down. */
 		for (GList *link = host->clients.head; link; link = link->next)
-			client_signal(link->data, SIGKILL);
+			signal_target_kill(&((struct client *)link->data)->signals);
 		subnet_set_power(host->node, false);
 		host_set_device_removed(host, false);
 		MODULES_CALL_BACKWARDS(host_reset, host);

@@ -40,7 +40,7 @@ enum message_type {
 	MSG_JSON,      /* text, in pieces; see daemon/request.h */
 	MSG_TREE,      /* struct tree_request; answered once the host's files are up to date */
 	/*
-	 * The host's name with its NUL, and a descriptor of /proc/thread-self/mem.
+	 * The host's name with its NUL, and the descriptors of enum attach_fd.
 	 * The reply is a struct host_identity, or with an error the words for it.
 	 */
 	MSG_ATTACH,
@@ -48,9 +48,16 @@ enum message_type {
 	MSG_DEVICE, /* see ipc/device.h; after MSG_ATTACH only */
 };
 
+enum attach_fd {
+	ATTACH_MEMORY,	   /* /proc/thread-self/mem */
+	ATTACH_DAEMON_END, /* with the next, a pair of sockets for signals: see daemon/signals.h */
+	ATTACH_SHARED_END,
+};
+
 enum message_flags {
-	MESSAGE_MORE = 1 << 0,	   /* MSG_JSON: the text goes on in the next message */
-	MESSAGE_FDS_LOST = 1 << 1, /* set on receipt: the receiver is out of descriptors */
+	MESSAGE_MORE = 1 << 0,	    /* MSG_JSON: the text goes on in the next message */
+	MESSAGE_FDS_LOST = 1 << 1,  /* set on receipt: the receiver is out of descriptors */
+	MESSAGE_FROM_INIT = 1 << 2, /* MSG_ATTACH: the sender is process 1 of its PID namespace */
 };
 
 struct message_header {

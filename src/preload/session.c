@@ -16,6 +16,7 @@ static atomic_bool environment_read;
 static pthread_mutex_t attach_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct session *_Atomic current;
 static struct private_fd current_socket; /* a copy that a forked child can still read */
+static struct private_fd signal_socket;	 /* ATTACH_SHARED_END */
 
 void session_complain(const char *format, ...)
 {
@@ -54,6 +55,7 @@ static void leave_parents_session(void)
 {
 	attach_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	private_fd_close(&current_socket);
+	private_fd_close(&signal_socket);
 }
 
 __attribute__((constructor)) static void prepare(void)
@@ -95,6 +97,70 @@ static int exchange(int socket, struct message *message)
 	return err ? err : message_receive(socket, message);
 }
 
+/* Adds the pair of sockets through which the daemon can signal this process. */
+static int add_signal_sockets(struct message *request)
+{
+	pid_t self = getpid();
+	int ends[2];
+
+	if (syscall(SYS_socketpair, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
+		return -errno;
+	message_add_fd(request, ends[0]);
+	message_add_fd(request, ends[1]);
+	if (self == 1)
+		request->header.flags |= MESSAGE_FROM_INIT;
+	return syscall(SYS_fcntl, ends[0], F_SETOWN, self) ||
+			       syscall(SYS_fcntl, ends[1], F_SETOWN, self)
+		       ? -errno
+		       : 0;
+}
+
+/* Makes a MSG_ATTACH. Its descriptors are the caller's to close, after an error too. */
+static int make_request(struct message *request, char *reason, size_t size)
+{
+	int memory = session_open_memory();
+
+	message_init(request, MSG_ATTACH, host_name, strlen(host_name) + 1);
+	if (memory < 0) {
+		snprintf(reason, size, "cannot open /proc/thread-self/mem (%s): %s",
+			 strerror(-memory), advice_on_memory_handle(memory));
+		return memory;
+	}
+	message_add_fd(request, memory);
+
+	int err = add_signal_sockets(request);
+
+	if (err)
+		snprintf(reason, size, "cannot make a pair of sockets: %s", strerror(-err));
+	return err;
+}
+
+static int send_request(int socket, struct host_identity *identity, char *reason, size_t size)
+{
+	struct message message;
+	int err = make_request(&message, reason, size);
+
+	if (err) {
+		message_close_fds(&message);
+		return err;
+	}
+	err = message_send(socket, &message);
+
+	int shared_end = message_take_fd(&message, ATTACH_SHARED_END);
+
+	/* Before the reply, since the host may crash as soon as the daemon has sent that. */
+	message_close_fds(&message);
+	private_fd_close(&signal_socket);
+	private_fd_adopt(&signal_socket, shared_end);
+	if (err || (err = message_receive(socket, &message)))
+		snprintf(reason, size, "the fabric has ended");
+	else if ((err = message.header.status))
+		snprintf(reason, size, "%.*s", (int)message.length, message.body);
+	else
+		memcpy(identity, message.body, sizeof(*identity));
+	return err;
+}
+
 /* Returns the socket, or a negative errno with the words for it in `reason`. */
 static int attach(struct host_identity *identity, char *reason, size_t size)
 {
@@ -107,28 +173,13 @@ static int attach(struct host_identity *identity, char *reason, size_t size)
 		return socket == -EMFILE ? socket : -ENODEV;
 	}
 
-	struct message message;
-	int memory = session_open_memory();
-	int err = memory;
+	int err = send_request(socket, identity, reason, size);
 
-	if (memory < 0) {
-		snprintf(reason, size, "cannot open /proc/thread-self/mem (%s): %s", strerror(-err),
-			 advice_on_memory_handle(err));
-	} else {
-		message_init(&message, MSG_ATTACH, host_name, strlen(host_name) + 1);
-		message_add_fd(&message, memory);
-		err = exchange(socket, &message);
-		syscall(SYS_close, memory);
-		if (err)
-			snprintf(reason, size, "the fabric has ended");
-		else if ((err = message.header.status))
-			snprintf(reason, size, "%.*s", (int)message.length, message.body);
-		else
-			memcpy(identity, message.body, sizeof(*identity));
-	}
-	if (err)
-		syscall(SYS_close, socket);
-	return err ? err : socket;
+	if (!err)
+		return socket;
+	private_fd_close(&signal_socket);
+	syscall(SYS_close, socket);
+	return err;
 }
 
 static int begin_session(void)

@@ -1,0 +1,88 @@
+"""Stopping and killing a host's programs: from another PID namespace, and when the daemon dies."""
+
+import signal
+from pathlib import Path
+
+import pytest
+
+from harness import wait_until
+from harness.probe import DEVICE_FATAL, Probe, probe_pair
+from harness.process import process_state
+
+CONTAINER = ["bwrap", "--dev-bind", "/", "/", "--proc", "/proc", "--unshare-pid",
+             "--die-with-parent"]
+
+
+def find_process(sandbox, pattern):
+    return int(sandbox.run("pgrep", "-f", pattern).output)
+
+
+@pytest.fixture
+def contained(sandbox):
+    """A fabric whose daemon has a PID namespace of its own, and so sees no program."""
+    sandbox.start(*CONTAINER, "sh", "-c", "weft up --fabric f1 && echo up && cat").wait_for("^up")
+    fabric = sandbox.fabric()
+    fabric.pid = find_process(sandbox, f"^weftd {sandbox.runtime}/")
+    return fabric
+
+
+@pytest.fixture(params=["ib", "contained"])
+def anywhere(request, sandbox):
+    return request.getfixturevalue(request.param)
+
+
+def wait_stopped(pid):
+    wait_until(lambda: process_state(pid) == "T", "it to stop")
+
+
+def start_as_init(fabric, **options):
+    """Returns the run and the program's pid, as seen from here."""
+    name = f"{fabric.sandbox.directory}/init"
+    Path(name).symlink_to(fabric.sandbox.build / "tests/programs/fault_probe")
+    run = fabric.start("h2", *CONTAINER, "--as-pid-1", name, **options)
+    run.wait_for("\n")
+    return run, find_process(fabric.sandbox, f"^{name}")
+
+
+@pytest.mark.parametrize("death", ["power-off", "reboot"])
+def test_faults_reach_programs_that_the_daemon_cannot_see(contained, death):
+    near, far = probe_pair(contained)
+    assert contained.host("h2")["processes"][0]["pid"] == 0
+    for number in [1, 2]:
+        contained.fault("crash h2")
+        wait_stopped(far.process.pid)
+        assert near.do("write") == [number]
+        contained.fault("resume h2")
+        assert far.word() == [number]
+    contained.fault(f"{death} h2")
+    far.process.finish(-signal.SIGKILL)
+    assert near.word() == [0]
+
+
+def test_the_daemons_death_ends_the_programs_of_crashed_hosts_only(anywhere):
+    resumed, crashed = Probe(anywhere, "h1"), Probe(anywhere, "h2")
+    for fault in ["crash h1", "resume h1", "crash h2"]:
+        anywhere.fault(fault)
+    wait_stopped(crashed.process.pid)
+    anywhere.kill_daemon()
+    crashed.process.finish(-signal.SIGKILL)
+    assert resumed.events(1) == [DEVICE_FATAL]
+
+
+def test_a_program_whose_weft_run_has_ended_is_reached_too(anywhere):
+    run = anywhere.run("h2", "sh", "-c", "rping -s & echo $!")
+    pid = int(run.output)
+    wait_until(lambda: anywhere.host("h2")["connections"], "it to listen")
+    anywhere.fault("crash h2")
+    wait_stopped(pid)
+    anywhere.kill_daemon()
+    wait_until(lambda: not process_state(pid), "it to die")
+
+
+def test_a_crashed_process_1_goes_on_when_the_daemon_dies(ib):
+    run, pid = start_as_init(ib)
+    ib.fault("crash h2")
+    wait_stopped(pid)
+    ib.kill_daemon()
+    run.send("events 1")
+    assert run.finish().output.split()[-1] == str(DEVICE_FATAL)
