@@ -54,7 +54,10 @@ void faults_withdraw(struct given_faults *given)
 	size_t i;
 
 	json_array_foreach(json_object_get(answer, "faults"), i, fault)
-		if (!number_in(fault, "fired"))
+		if (json_object_get(fault, "failure"))
+			warn_user("--fault '%s' failed: %s", text_in(fault, "spec"),
+				  text_in(fault, "failure"));
+		else if (!number_in(fault, "fired"))
 			warn_user("--fault '%s' never fired", text_in(fault, "spec"));
 	close(socket);
 	close(given->socket);
@@ -90,7 +93,11 @@ static int run(int count, char **operands)
 
 	if (!count)
 		fail_usage("name a fault, such as `weft fault crash h1`");
-	json_decref(control_call(control_connect(), fault_request(&spec, 1, false)));
+
+	json_auto_t *answer = control_call(control_connect(), fault_request(&spec, 1, false));
+
+	if (json_is_true(json_object_get(answer, "needless")))
+		warn_user("`%s` changed nothing: that was so already", spec);
 	return 0;
 }
 

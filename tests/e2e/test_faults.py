@@ -305,6 +305,8 @@ MISTAKES = {
     "fail h1 call=reg_mr": "`fail h1 call=ibv_reg_mr`",
     "fail h1 call=ibv_reg_mr errno=NOMEM": "errno=ENOMEM`",
     "qp-error h2": "h2 has no QP",
+    "qp-error h1": "no such QP that is out of RESET",
+    "device-fatal h2": "no program on h2",
     "cq-overrun h1 cq=99": "`cq-overrun h1 cq=1`",
     "crash \x1b[2J": "\\x1b[2J",
 }
@@ -320,6 +322,57 @@ def test_a_mistake_is_refused_with_the_nearest_form(ib):
     assert ib.status()["faults"] == [] and ib.host("h2")["state"] == "running"
     ib.weft("fault", " Link-Down  H2\r")
     assert ib.host("h2")["ports"][0]["state"] == "down"
+
+
+@pytest.mark.parametrize("fault", ["qp-error h1", "cq-overrun h1", "device-fatal h1"])
+def test_a_fault_with_nothing_left_to_strike_fails(ib, fault):
+    probe_pair(ib)
+    ib.fault(fault)
+    assert "h1 has" in ib.fault(fault, status=1).errors
+
+
+def test_a_host_with_no_cable_has_no_link_to_cut(sandbox):
+    fabric = sandbox.fabric("--topology", sandbox.write("lone.topo", 'Ca 1 "a"'))
+    assert "a has no cable" in fabric.fault("link-down a", status=1).errors
+
+
+def test_asking_for_the_present_state_is_no_failure_but_is_told(ib):
+    for fault in ["link-down h1", "link-up h1", "crash h2", "resume h2", "power-off h3",
+                  "power-on h3", "device-remove h4"]:
+        assert ib.fault(fault).errors == ""
+        assert "changed nothing" in ib.fault(fault).errors
+
+
+def test_every_fault_of_a_run_must_strike(ib):
+    refused = ib.run("h1", "echo", "ran", status=125,
+                     weft=["--fault", "partition h1 h2", "--fault", "qp-error h2"])
+    assert refused.output == "" and "h2 has no QP" in refused.errors
+    assert [fault["state"] for fault in ib.status()["faults"]] == ["over"]
+
+
+def test_a_fault_that_cannot_strike_at_its_trigger_says_why(ib):
+    run = ib.start("h1", "cat", weft=["--fault", "power-off h2", "--fault", "crash h2 after=1ms"])
+    assert "h2 is off" in ib.wait_for_event(cause="cannot-strike", error=True)["text"]
+    assert ib.status()["faults"][1]["state"] == "failed"
+    assert "--fault 'crash h2 after=1ms' failed: h2 is off" in run.finish().errors
+
+
+def test_a_failing_post_covers_the_extended_form(ib):
+    ib.fault("fail h2 call=ibv_post_send nth=3")
+    _, client = ib.start_pair("ibv_rc_pingpong", "-N")
+    assert "Couldn't post send" in client.finish(1).errors
+
+
+def test_packets_beyond_what_can_be_delayed_are_counted_and_logged(ib):
+    ib.fault("lossy h1 delay=60s")
+    ib.start_pair("ibv_uc_pingpong", "-m", 256, "-s", 256 * (32768 + 100))
+
+    def packets():
+        return ib.status()["faults"][0]["packets"]
+
+    wait_until(lambda: packets()["delayed"] == 32768 + 100, "the whole message to be sent")
+    assert packets()["overflowed"] == 100
+    assert "32768 packets" in ib.events(cause="delay_overflow")[0]["text"]
 
 
 @pytest.mark.parametrize("arguments, verdict", [([], "alive"), (["fixed"], "dead")])

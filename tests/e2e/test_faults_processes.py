@@ -86,3 +86,13 @@ def test_a_crashed_process_1_goes_on_when_the_daemon_dies(ib):
     ib.kill_daemon()
     run.send("events 1")
     assert run.finish().output.split()[-1] == str(DEVICE_FATAL)
+
+
+def test_a_fault_that_cannot_reach_a_program_fails(contained):
+    run, _ = start_as_init(contained)
+    for fault in ["crash h2", "power-off h2", "reboot h2"]:
+        assert "process 1 of a PID namespace" in contained.fault(fault, status=1).errors
+    contained.fault("crash h2 after=1ms")
+    assert "process 1" in contained.wait_for_event(cause="cannot-strike")["text"]
+    assert contained.host("h2")["state"] == "running"
+    run.finish()

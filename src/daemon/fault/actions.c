@@ -1,26 +1,37 @@
 /* The faults that happen at one moment: to hosts, cables and adapters. */
 #include "daemon/adapter/faults.h"
+#include "daemon/client.h"
 #include "daemon/fault/registry.h"
 
-char *fault_objection(const struct fault_spec *spec)
+static char *object_to_signals(const struct host *host)
+{
+	for (const GList *link = host->clients.head; link; link = link->next) {
+		const struct client *client = link->data;
+
+		if (!signal_target_reachable(&client->signals))
+			return g_strdup_printf(
+				"a program on %s cannot be stopped or killed: %s", host->name,
+				client->signals.is_init
+					? "it is process 1 of a PID namespace that the daemon cannot "
+					  "reach; start it under an init or a shell"
+					: "the daemon may not signal it");
+	}
+	return NULL;
+}
+
+static char *object_to_links(const struct host *host)
+{
+	for (unsigned int p = 1; host_port(host, p); p++)
+		if (host_port(host, p)->peer)
+			return NULL;
+	return g_strdup_printf("%s has no cable", host->name);
+}
+
+/* For qp-error and cq-overrun. */
+static char *object_to_queues(const struct fault_spec *spec)
 {
 	const struct host *host = spec->host;
 	enum fault_kind kind = spec->kind;
-	bool needs_power = kind == FAULT_CRASH || kind == FAULT_RESUME ||
-			   (kind >= FAULT_QP_ERROR && kind <= FAULT_DEVICE_REMOVE);
-
-	if (spec->after_time || spec->after_messages)
-		return NULL;
-	if (needs_power && host->state == HOST_OFF)
-		return g_strdup_printf("%s is off; `power-on %s` starts it", host->name,
-				       host->name);
-	if (kind == FAULT_POWER_ON && host->state == HOST_CRASHED)
-		return g_strdup_printf(
-			"%s has power, but has crashed; use `resume %s` or `reboot %s`", host->name,
-			host->name, host->name);
-	if (kind != FAULT_QP_ERROR && kind != FAULT_CQ_OVERRUN)
-		return NULL;
-
 	const char *noun = kind == FAULT_QP_ERROR ? "QP" : "CQ";
 	g_autoptr(GArray) numbers =
 		kind == FAULT_QP_ERROR ? adapter_list_qps(host) : adapter_list_cqs(host);
@@ -42,6 +53,44 @@ char *fault_objection(const struct fault_spec *spec)
 			       host->name, noun, spec->object,
 			       kind == FAULT_QP_ERROR ? "qp-error" : "cq-overrun", host->name,
 			       kind == FAULT_QP_ERROR ? "qp" : "cq", nearest);
+}
+
+char *fault_objection(const struct fault_spec *spec)
+{
+	const struct host *host = spec->host;
+	enum fault_kind kind = spec->kind;
+	bool needs_power = kind == FAULT_CRASH || kind == FAULT_RESUME ||
+			   (kind >= FAULT_QP_ERROR && kind <= FAULT_DEVICE_REMOVE);
+
+	if (needs_power && host->state == HOST_OFF)
+		return g_strdup_printf("%s is off; `power-on %s` starts it", host->name,
+				       host->name);
+	if (kind == FAULT_POWER_ON && host->state == HOST_CRASHED)
+		return g_strdup_printf(
+			"%s has power, but has crashed; use `resume %s` or `reboot %s`", host->name,
+			host->name, host->name);
+	if (kind == FAULT_CRASH || kind == FAULT_POWER_OFF || kind == FAULT_REBOOT)
+		return object_to_signals(host);
+	if (kind == FAULT_LINK_DOWN || kind == FAULT_LINK_UP)
+		return spec->port ? NULL : object_to_links(host);
+	return kind == FAULT_QP_ERROR || kind == FAULT_CQ_OVERRUN ? object_to_queues(spec) : NULL;
+}
+
+char *fault_miss(const struct fault_spec *spec)
+{
+	switch (spec->kind) {
+	case FAULT_QP_ERROR:
+		return g_strdup_printf("%s has no such QP that is out of RESET and not yet in ERR",
+				       spec->host->name);
+	case FAULT_CQ_OVERRUN:
+		return g_strdup_printf("%s has no such CQ that has not overrun already",
+				       spec->host->name);
+	case FAULT_DEVICE_FATAL:
+		return g_strdup_printf("no program on %s has a working device open",
+				       spec->host->name);
+	default:
+		return NULL;
+	}
 }
 
 static unsigned int move_host(struct host *host, enum host_state from, enum host_state to)

@@ -1,6 +1,7 @@
 /* The faults that act on packets, and the counting of messages for after=. */
 #include <infiniband/umad_types.h>
 
+#include "daemon/adapter/adapter.h"
 #include "daemon/adapter/faults.h"
 #include "daemon/fault/fault.h"
 #include "daemon/fault/registry.h"
@@ -46,6 +47,7 @@ struct kept {
 
 struct fate {
 	const struct fault *dropped_by;
+	struct fault *delayed_by; /* the last `lossy` that let it pass, if any */
 	bool corrupted;
 	bool duplicated;
 	bool reordered;
@@ -161,6 +163,7 @@ static void apply_lossy(struct fault *fault, const struct flow *flow, struct fat
 	double jitter = (2 * draw(fault, flow, DRAW_JITTER) - 1) * fault->spec.jitter;
 	uint64_t delay = MAX(fault->spec.delay + jitter, 0);
 
+	fate->delayed_by = fault;
 	fate->duplicated |= duplicated;
 	fate->reordered |= reordered;
 	fate->delay += delay;
@@ -243,12 +246,24 @@ static struct kept *first_delayed(void)
 					    : g_sequence_get(g_sequence_get_begin_iter(delayed));
 }
 
-static void deliver_at(const struct passage *passage, uint64_t due)
+static void overflow(const struct passage *passage, struct fault *fault)
+{
+	g_autofree char *text = g_strdup_printf(
+		"`lossy` can delay %d packets at a time, and that many were waiting", MOST_KEPT);
+
+	if (fault)
+		fault->overflowed++;
+	adapter_note_loss(passage->source, passage->packet, "delay_overflow", text);
+}
+
+static void deliver_at(const struct passage *passage, uint64_t due, struct fault *fault)
 {
 	if (!delayed)
 		delayed = g_sequence_new(NULL);
-	if (g_sequence_get_length(delayed) >= MOST_KEPT)
+	if (g_sequence_get_length(delayed) >= MOST_KEPT) {
+		overflow(passage, fault);
 		return;
+	}
 
 	struct kept *kept = keep(passage);
 
@@ -310,9 +325,9 @@ static bool meet_fate(const struct passage *passage, struct flow *flow, const st
 	if (fate->reordered)
 		due += REORDER_DELAY;
 	if (queues || fate->reordered)
-		deliver_at(passage, due);
+		deliver_at(passage, due, fate->delayed_by);
 	if (fate->duplicated)
-		deliver_at(passage, due);
+		deliver_at(passage, due, fate->delayed_by);
 	return queues || fate->reordered;
 }
 

@@ -33,6 +33,7 @@ static void fault_free(void *data)
 	timer_stop(&fault->timer);
 	task_cancel(&fault->task);
 	fault_spec_clear(&fault->spec);
+	g_free(fault->failure);
 	g_free(fault);
 }
 
@@ -102,7 +103,7 @@ static void log_start(const struct fault *fault)
 		event_log(&event, "%s", fault->spec.text);
 }
 
-static void begin(struct fault *fault)
+static void take_effect(struct fault *fault)
 {
 	log_start(fault);
 	LIVE_FAULTS_FOREACH(other)
@@ -118,9 +119,31 @@ static void begin(struct fault *fault)
 		adapter_faults_changed();
 	} else {
 		fault->fired = fault_strike(&fault->spec);
+		fault->failure = fault->fired ? NULL : fault_miss(&fault->spec);
 		fault_end(fault);
 	}
+}
+
+static void begin(struct fault *fault)
+{
+	fault->failure = fault_objection(&fault->spec);
+	if (fault->failure)
+		fault_end(fault);
+	else
+		take_effect(fault);
 	packets_release_held();
+}
+
+/* The command that gave the fault has had its answer, so a failure goes to the log. */
+static void begin_on_trigger(struct fault *fault)
+{
+	begin(fault);
+	if (fault->failure)
+		event_log(&(struct event){ .kind = "fault",
+					   .cause = "cannot-strike",
+					   .host = fault->spec.host,
+					   .error = true },
+			  "the fault `%s` failed: %s", fault->spec.text, fault->failure);
 }
 
 static void time_has_come(struct timer *timer)
@@ -128,7 +151,7 @@ static void time_has_come(struct timer *timer)
 	struct fault *fault = container_of(timer, struct fault, timer);
 
 	if (fault->state == FAULT_WAITING) {
-		begin(fault);
+		begin_on_trigger(fault);
 	} else {
 		fault_end(fault);
 		host_set_state(fault->spec.host, HOST_RUNNING);
@@ -137,10 +160,10 @@ static void time_has_come(struct timer *timer)
 
 static void messages_have_passed(struct task *task)
 {
-	begin(container_of(task, struct fault, task));
+	begin_on_trigger(container_of(task, struct fault, task));
 }
 
-struct fault *fault_add(struct fault_spec *spec, struct owner *owner)
+struct fault *fault_add(struct fault_spec *spec, struct owner *owner, GString *error)
 {
 	struct fault *fault = g_new(struct fault, 1);
 
@@ -158,7 +181,11 @@ struct fault *fault_add(struct fault_spec *spec, struct owner *owner)
 		adapter_faults_changed();
 	else
 		begin(fault);
-	return fault;
+	if (!fault->failure)
+		return fault;
+	g_string_assign(error, fault->failure);
+	fault_free(g_queue_pop_tail(&all_faults));
+	return NULL;
 }
 
 void faults_disown(const struct owner *owner)
@@ -178,19 +205,22 @@ void faults_disown(const struct owner *owner)
 static json_t *fault_to_json(const struct fault *fault)
 {
 	static const char *const states[] = { "waiting", "active", "over" };
-	json_t *object = json_pack("{sI so ss sI}", "id", (json_int_t)fault->id, "spec",
-				   json_text(fault->spec.text), "state", states[fault->state],
-				   "fired", (json_int_t)fault->fired);
+	json_t *object = json_pack("{sI so ss sI so*}", "id", (json_int_t)fault->id, "spec",
+				   json_text(fault->spec.text), "state",
+				   fault->failure ? "failed" : states[fault->state], "fired",
+				   (json_int_t)fault->fired, "failure",
+				   fault->failure ? json_text(fault->failure) : NULL);
 
 	if (fault->spec.kind == FAULT_LOSSY)
 		json_object_set_new(
 			object, "packets",
-			json_pack("{sI sI sI sI sI}", "dropped",
+			json_pack("{sI sI sI sI sI sI}", "dropped",
 				  (json_int_t)fault->effects[CHANCE_DROP], "corrupted",
 				  (json_int_t)fault->effects[CHANCE_CORRUPT], "duplicated",
 				  (json_int_t)fault->effects[CHANCE_DUPLICATE], "reordered",
 				  (json_int_t)fault->effects[CHANCE_REORDER], "delayed",
-				  (json_int_t)fault->delayed));
+				  (json_int_t)fault->delayed, "overflowed",
+				  (json_int_t)fault->overflowed));
 	return object;
 }
 
@@ -213,9 +243,11 @@ static bool waits_for_call(const struct fault *fault, const struct host *host)
 int faults_fail_call(const struct client *client, const char *verb)
 {
 	int result = 0;
+	/* As with the other verbs, the extended form counts as the plain one. */
+	const char *plain = g_str_equal(verb, "ibv_wr_complete") ? "ibv_post_send" : verb;
 
 	LIVE_FAULTS_FOREACH(fault) {
-		if (!waits_for_call(fault, client->host) || !g_str_equal(fault->spec.call, verb) ||
+		if (!waits_for_call(fault, client->host) || !g_str_equal(fault->spec.call, plain) ||
 		    ++fault->seen < fault->spec.nth)
 			continue;
 		fault->fired++;

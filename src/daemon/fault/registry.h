@@ -20,7 +20,9 @@ struct fault {
 	uint64_t fired;
 	uint64_t effects[CHANCES];
 	uint64_t delayed;
-	uint64_t seen; /* messages towards after=, and then matches towards nth= */
+	uint64_t overflowed; /* packets that were lost because too many were being delayed */
+	char *failure;	     /* why it could not strike, or NULL */
+	uint64_t seen;	     /* messages towards after=, and then matches towards nth= */
 	TAILQ_ENTRY(fault) link;
 	struct timer timer;
 	struct task task;
@@ -36,8 +38,11 @@ extern TAILQ_HEAD(fault_list, fault) live_faults;
 	     (name) && (next_ = TAILQ_NEXT(name, link), true); (name) = next_)
 
 /* registry.c */
-/* Takes over the spec, and acts on it now or when its after= has come. */
-struct fault *fault_add(struct fault_spec *spec, struct owner *owner);
+/*
+ * Takes over the spec, and acts on it now or when its after= has come. If it is to strike now and
+ * cannot, the result is NULL and `error` says why.
+ */
+struct fault *fault_add(struct fault_spec *spec, struct owner *owner, GString *error);
 /* Ends a fault that waits or lasts. */
 void fault_end(struct fault *fault);
 /* Ends the faults of an owner, and lets them be forgotten. */
@@ -47,10 +52,15 @@ json_t *faults_to_json(const struct owner *owner);
 bool faults_rebooting(void);
 
 /* actions.c */
-/* NULL, or why the fault makes no sense as things stand. To be freed. */
+/* NULL, or why the fault cannot strike as things stand. To be freed. */
 char *fault_objection(const struct fault_spec *spec);
 /* Does what a fault does at one moment. Returns how many things it struck. */
 unsigned int fault_strike(const struct fault_spec *spec);
+/*
+ * For a fault that has struck nothing: why that is a failure, to be freed. NULL if it asks for a
+ * state, such as a link that is down, and things were in that state already.
+ */
+char *fault_miss(const struct fault_spec *spec);
 
 /* packets.c */
 bool packets_intercept_mad(struct subnet_port *source, const struct mad_packet *mad);

@@ -13,6 +13,7 @@ struct owner {
 	struct request *request;
 	bool holds;
 	bool random;
+	bool needless; /* things were already as one of its faults would have them */
 	json_int_t number;
 	struct timer timer;
 };
@@ -40,9 +41,9 @@ static void answer(struct timer *timer)
 		return;
 	}
 
-	json_t *reply =
-		json_pack("{sI so*}", "owner", owner->number, "seed",
-			  owner->random ? json_sprintf("%" PRIu64, fabric.options.seed) : NULL);
+	json_t *reply = json_pack(
+		"{sI sb so*}", "owner", owner->number, "needless", owner->needless, "seed",
+		owner->random ? json_sprintf("%" PRIu64, fabric.options.seed) : NULL);
 
 	if (owner->holds) {
 		request_stream(owner->request, reply);
@@ -80,43 +81,49 @@ static bool parse_all(json_t *texts, GArray *specs, GString *error)
 		if (!fault_spec_parse(&spec, json_string_value(text) ?: "", error))
 			return false;
 		g_array_append_val(specs, spec);
-
-		g_autofree char *objection = i ? NULL : fault_objection(&spec);
-
-		if (objection)
-			g_string_assign(error, objection);
-		else if (count > MOST_LIVE_FAULTS && spec.kind != FAULT_CLEAR)
+		if (count > MOST_LIVE_FAULTS && spec.kind != FAULT_CLEAR) {
 			g_string_printf(
 				error, "at most %d faults can wait or be active; `clear` ends them",
 				MOST_LIVE_FAULTS);
-		if (error->len)
 			return false;
+		}
+	}
+	return true;
+}
+
+/* Stops at the first that cannot strike. The specs that it has taken over are left empty. */
+static bool add_all(GArray *specs, struct owner *owner, GString *error)
+{
+	for (unsigned int i = 0; i < specs->len; i++) {
+		struct fault_spec *spec = &g_array_index(specs, struct fault_spec, i);
+		const struct fault *fault = fault_add(spec, owner->holds ? owner : NULL, error);
+
+		*spec = (struct fault_spec){ 0 };
+		if (!fault)
+			return false;
+		owner->random |= is_random(&fault->spec);
+		owner->needless |= fault->state == FAULT_OVER && !fault->fired;
 	}
 	return true;
 }
 
 static void handle_fault(struct request *request, json_t *arguments)
 {
+	bool holds = json_is_true(json_object_get(arguments, "hold"));
+
 	g_autoptr(GArray) specs = g_array_new(false, false, sizeof(struct fault_spec));
 	g_autoptr(GString) error = g_string_new(NULL);
-
-	if (!parse_all(json_object_get(arguments, "specs"), specs, error)) {
-		g_array_set_clear_func(specs, clear_spec);
-		request_fail(request, "%s", error->str);
-		return;
-	}
-
 	struct owner *owner = g_new(struct owner, 1);
 
-	*owner = (struct owner){ request, json_is_true(json_object_get(arguments, "hold")),
-				 .number = ++last_number, .timer.fire = answer };
-	owners = g_list_prepend(owners, owner);
-	for (unsigned int i = 0; i < specs->len; i++) {
-		struct fault_spec *spec = &g_array_index(specs, struct fault_spec, i);
-
-		owner->random |= is_random(spec);
-		fault_add(spec, owner->holds ? owner : NULL);
+	*owner = (struct owner){ request, holds, .number = ++last_number, .timer.fire = answer };
+	g_array_set_clear_func(specs, clear_spec);
+	if (!parse_all(json_object_get(arguments, "specs"), specs, error) ||
+	    !add_all(specs, owner, error)) {
+		request_fail(request, "%s", error->str);
+		owner_free(owner);
+		return;
 	}
+	owners = g_list_prepend(owners, owner);
 	request_on_cancel(request, owner_free, owner);
 	timer_start(&owner->timer, clock_now());
 }
