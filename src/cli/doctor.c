@@ -12,6 +12,7 @@
 #include "cli/command.h"
 #include "cli/reach.h"
 #include "ipc/advice.h"
+#include "ipc/descriptor_budget.h"
 #include "ipc/message.h"
 
 enum {
@@ -77,16 +78,29 @@ static char *check_libibverbs(void)
 			       dlerror());
 }
 
-static char *check_descriptors(void)
+/* The daemon raises its limit to the hard one. */
+static rlim_t descriptor_limit(void)
 {
 	struct rlimit limit;
 
 	getrlimit(RLIMIT_NOFILE, &limit);
-	if (limit.rlim_max >= ENOUGH_DESCRIPTORS)
+	return limit.rlim_max;
+}
+
+static char *describe_descriptors(void)
+{
+	rlim_t fixed = DESCRIPTORS_RESERVED + DESCRIPTORS_OF_DAEMON;
+	rlim_t limit = descriptor_limit();
+
+	return g_strdup_printf("the limit on descriptors (%lu, enough for %lu programs at a time)",
+			       limit, (MAX(limit, fixed) - fixed) / DESCRIPTORS_PER_PROGRAM);
+}
+
+static char *check_descriptors(void)
+{
+	if (descriptor_limit() >= ENOUGH_DESCRIPTORS)
 		return NULL;
-	return g_strdup_printf("the hard limit is %lu, and the daemon needs several for each "
-			       "process; raise `ulimit -Hn` to %d or more",
-			       limit.rlim_max, ENOUGH_DESCRIPTORS);
+	return g_strdup_printf("raise `ulimit -Hn` to %d or more", ENOUGH_DESCRIPTORS);
 }
 
 static char *check_file_size(void)
@@ -142,14 +156,15 @@ static bool report(const char *subject, char *advice)
 
 static int run(int count, char **programs)
 {
-	static const struct {
+	g_autofree char *descriptors = describe_descriptors();
+	const struct {
 		const char *subject;
 		check_function *check;
 	} checks[] = {
 		{ "the kernel", check_kernel },
 		{ "the memory handle", check_memory_handle },
 		{ "libibverbs", check_libibverbs },
-		{ "the limit on descriptors", check_descriptors },
+		{ descriptors, check_descriptors },
 		{ "the limit on file size", check_file_size },
 		{ "a private fabric", check_fabric },
 	};

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "daemon/core.h"
+#include "daemon/descriptors.h"
 #include "daemon/events.h"
 #include "daemon/loop.h"
 #include "daemon/module.h"
@@ -161,6 +162,7 @@ static void serve(struct process *process, struct message *request)
 		return;
 	}
 	process->unanswered = type;
+	descriptors_begin(FOR_PROGRAM);
 	if (type != MSG_DEVICE && (type != MSG_VERBS || request->length > MESSAGE_MAX_VERBS_BODY))
 		client_fail(client, "it sent a message of type %u and %zu bytes", type,
 			    request->length);
@@ -170,6 +172,7 @@ static void serve(struct process *process, struct message *request)
 		serve_verbs(client, request);
 	else
 		device_serve(client, request);
+	descriptors_end();
 }
 
 static void readable(struct ev_loop *loop, ev_io *watcher, int events)
@@ -272,26 +275,40 @@ static struct process *process_new(int socket, pid_t pid, struct message *attach
 	return process;
 }
 
+/* Whether all that a process is to keep open has arrived, and none of it is reserved. */
+static bool fits(int socket, const struct message *attach)
+{
+	int highest = socket;
+
+	for (unsigned int i = 0; i < attach->fd_count; i++)
+		highest = MAX(highest, attach->fds[i]);
+	return highest < descriptors_first_reserved() && !(attach->header.flags & MESSAGE_FDS_LOST);
+}
+
 void client_accept(int socket, pid_t pid, struct message *attach)
 {
+	bool has_room = fits(socket, attach);
 	struct process *process = process_new(socket, pid, attach);
 	struct client *client = &process->client;
 	const char *name = (const char *)attach->body;
 
-	if (attach->header.flags & MESSAGE_FDS_LOST) {
-		refuse(process, -EMFILE, "the daemon is out of descriptors (ulimit -Hn)");
+	descriptors_begin(FOR_PROGRAM);
+	if (!has_room) {
+		refuse(process, -EMFILE, OUT_OF_DESCRIPTORS);
 	} else if (!memchr(name, 0, attach->length) || !is_in_proc(client->memory)) {
 		refuse(process, -EINVAL, "its request is malformed");
 	} else if (!(client->host = host_find(name))) {
 		refuse(process, -ENODEV, "fabric %s has no host %.64s", fabric.name, name);
 	} else if (pid && (client->signals.pidfd = pidfd_open(pid, 0)) < 0) {
-		refuse(process, -errno, "the daemon cannot watch it: %s", g_strerror(errno));
+		refuse(process, -errno, "the daemon cannot watch it: %s",
+		       errno == EMFILE ? OUT_OF_DESCRIPTORS : g_strerror(errno));
 	} else {
 		ev_io_init(&process->exit, exited, client->signals.pidfd, EV_READ);
 		if (pid)
 			ev_io_start(EV_DEFAULT, &process->exit);
 		admit(process);
 	}
+	descriptors_end();
 }
 
 static void follow_host(struct process *process)

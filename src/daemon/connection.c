@@ -1,8 +1,7 @@
-/* The control socket, and each connection until it shows itself a program's or a command's. */
+/* Each connection, until it shows itself a program's or a command's. */
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "daemon/core.h"
@@ -14,9 +13,6 @@ struct connection {
 	pid_t pid;
 	bool greeted;
 };
-
-/* Kept so that there is always a descriptor with which to accept a caller and turn it away. */
-static int spare_fd = -1;
 
 static int answer(int socket, enum message_type type, int status, const char *text)
 {
@@ -134,35 +130,4 @@ void connection_add(int socket)
 	connection->pid = peer.pid;
 	ev_io_init(&connection->watcher, readable, socket, EV_READ);
 	ev_io_start(EV_DEFAULT, &connection->watcher);
-}
-
-static void acceptable(struct ev_loop *loop, ev_io *watcher, int events)
-{
-	int socket = accept4(watcher->fd, NULL, NULL, SOCK_CLOEXEC);
-
-	if (socket >= 0) {
-		connection_add(socket);
-	} else if (errno == EMFILE || errno == ENFILE) {
-		close(spare_fd);
-		socket = accept4(watcher->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-		if (socket >= 0)
-			turn_away(socket, -EMFILE);
-		spare_fd = dup(STDIN_FILENO);
-		log_refusal(0, "no-descriptors", "the daemon is out of descriptors (ulimit -Hn)");
-	}
-}
-
-int connections_listen(void)
-{
-	static ev_io listener;
-	struct sockaddr_un address = { AF_UNIX, FABRIC_SOCKET };
-	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-
-	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) ||
-	    listen(fd, SOMAXCONN))
-		return -errno;
-	spare_fd = dup(STDIN_FILENO);
-	ev_io_init(&listener, acceptable, fd, EV_READ);
-	ev_io_start(EV_DEFAULT, &listener);
-	return 0;
 }

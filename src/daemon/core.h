@@ -3,10 +3,13 @@
 
 #include "daemon/client.h"
 
-/* connection.c */
+/* listener.c */
 
 /* Listens on the fabric's socket. 0 or a negative errno. */
-int connections_listen(void);
+int listener_start(void);
+
+/* connection.c */
+
 /* Takes over a connected socket that has yet to say MSG_HELLO. */
 void connection_add(int socket);
 

@@ -208,14 +208,17 @@ static void unfollow(void *request)
 static void handle_events(struct request *request, json_t *arguments)
 {
 	json_int_t last = json_integer_value(json_object_get(arguments, "last"));
+	bool follow = json_is_true(json_object_get(arguments, "follow"));
 
+	if (follow && !request_may_last(request))
+		return;
 	sum_up_storms();
 
 	unsigned int first = last > 0 && last < entries.length ? entries.length - last : 0;
 
 	for (GList *link = g_queue_peek_nth_link(&entries, first); link; link = link->next)
 		request_stream(request, event_to_json(link->data));
-	if (json_is_true(json_object_get(arguments, "follow"))) {
+	if (follow) {
 		followers = g_list_prepend(followers, request);
 		request_on_cancel(request, unfollow, request);
 	} else {

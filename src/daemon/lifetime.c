@@ -119,7 +119,7 @@ static void finish_creating(struct timer *timer)
 	}
 
 	struct request *request = g_steal_pointer(&creating);
-	int err = connections_listen();
+	int err = listener_start();
 
 	if (err) {
 		request_fail(request, "cannot listen in %s: %s", fabric.directory,
@@ -209,6 +209,8 @@ static void handle_join(struct request *request, json_t *arguments)
 	const struct host *host = name ? host_find(name) : host_default();
 	g_autoptr(GString) difference = g_string_new(NULL);
 
+	if (!request_may_last(request))
+		return;
 	if (!settings_agree(json_object_get(arguments, "options"), difference)) {
 		request_fail(request,
 			     "fabric %s is already running, %s; end it with `weft down --fabric "

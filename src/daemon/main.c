@@ -1,9 +1,9 @@
 /* weftd serves one fabric. `weft` starts it, with the descriptors of ipc/directory.h. */
 #include <stdio.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "daemon/core.h"
+#include "daemon/descriptors.h"
 #include "daemon/loop.h"
 #include "ipc/directory.h"
 
@@ -25,15 +25,6 @@ static void handle_signals(void)
 	}
 }
 
-static void raise_descriptor_limit(void)
-{
-	struct rlimit limit;
-
-	getrlimit(RLIMIT_NOFILE, &limit);
-	limit.rlim_cur = limit.rlim_max;
-	setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 int main(int argc, char **argv)
 {
 	if (argc != 2 || !g_str_has_suffix(argv[1], FABRIC_DIRECTORY_SUFFIX) ||
@@ -41,7 +32,7 @@ int main(int argc, char **argv)
 		fputs("weftd is started by `weft run` and `weft up`\n", stderr);
 		return 2;
 	}
-	raise_descriptor_limit();
+	descriptors_init();
 	if (loop_init()) {
 		perror("weftd");
 		return 1;

@@ -53,6 +53,9 @@ struct module {
 	void (*observe_smp)(struct subnet_port *source, const struct mad_packet *packet);
 	void (*unrouted_mad)(struct subnet_port *source, const struct mad_packet *packet);
 
+	/* Descriptors are short: close one that you can do without. False if there is none. */
+	bool (*release_descriptor)(void);
+
 	/* The loop has nothing left to do. Scheduling a task here keeps it awake. */
 	void (*before_sleep)(void);
 	/* Follows every before_sleep, whether or not the loop did sleep. */

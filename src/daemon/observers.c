@@ -99,6 +99,10 @@ static void forget(void *observer)
 static void handle_observe(struct request *request, json_t *arguments)
 {
 	static uint32_t last_id;
+
+	if (!request_may_last(request))
+		return;
+
 	struct observer *observer = g_new(struct observer, 1);
 
 	*observer = (struct observer){

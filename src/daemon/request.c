@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "daemon/core.h"
+#include "daemon/descriptors.h"
 #include "daemon/events.h"
 #include "daemon/loop.h"
 
@@ -156,6 +157,14 @@ void request_fail(struct request *request, const char *format, ...)
 	g_autofree char *text = g_strdup_vprintf(format, arguments);
 	va_end(arguments);
 	request_reply(request, json_pack("{so}", "error", json_text(text)));
+}
+
+bool request_may_last(struct request *request)
+{
+	if (request->input.fd < descriptors_first_reserved())
+		return true;
+	request_fail(request, OUT_OF_DESCRIPTORS);
+	return false;
 }
 
 void request_on_cancel(struct request *request, void (*cancelled)(void *context), void *context)

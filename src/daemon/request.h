@@ -9,6 +9,7 @@
 
 #include <glib.h>
 #include <jansson.h>
+#include <stdbool.h>
 
 struct request;
 
@@ -18,6 +19,12 @@ typedef void request_handler(struct request *request, json_t *arguments);
 /* Each of these ends the request. `answer` is taken over; NULL is an empty object. */
 void request_reply(struct request *request, json_t *answer);
 void request_fail(struct request *request, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+/*
+ * A handler asks this before it begins a request that stays open for as long as the other end
+ * likes. False, and the request has failed, if its descriptor is one of those for short commands.
+ */
+bool request_may_last(struct request *request);
 
 /* Sends one object of a stream, taking it over. A reader that falls far behind is dropped. */
 void request_stream(struct request *request, json_t *item);

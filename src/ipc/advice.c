@@ -13,7 +13,7 @@ const char *advice_on_connecting(int err)
 	case EACCES:
 		return "it belongs to another user";
 	case EMFILE:
-		return "this process or the daemon is out of descriptors; raise `ulimit -n`";
+		return "this process is out of descriptors; raise `ulimit -n`";
 	default:
 		return strerror(-err);
 	}

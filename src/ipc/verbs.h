@@ -149,6 +149,8 @@ struct route_info {
 	uint32_t qkey;
 	uint32_t access; /* the QP's flags, less what the shortcut may not do */
 	uint32_t mtu;	 /* in bytes */
+	/* The daemon has closed its copy of our memory handle on the peer: we must close ours. */
+	bool handle_withdrawn;
 
 	/* If `rq_shape` has no slots, whatever needs a receive goes through the engine. */
 	struct shm_ref cq;

@@ -141,14 +141,15 @@ for _ in range(2000):
     assert sum(entry["count"] for entry in entries) == 2000 and len(entries) < 100
 
 
-def test_a_daemon_out_of_descriptors_says_so_and_recovers(sandbox):
+def test_silent_connections_do_not_keep_commands_from_a_full_daemon(sandbox):
     sandbox.run("sh", "-c", "ulimit -n 40; weft up --fabric f1")
     fabric = sandbox.fabric()
-    hog = start_client(fabric, "links = [dial() for _ in range(60)]; input('full\\n')")
+    hog = start_client(fabric, "links = [dial() for _ in range(28)]; input('full\\n')")
     hog.wait_for("full")
+    assert fabric.events(cause="no-descriptors")
     assert "out of descriptors" in fabric.run("h1", "true", status=125).errors
     hog.kill()
-    wait_until(lambda: descriptors(fabric) < 30, "the descriptors to be closed")
+    wait_until(lambda: descriptors(fabric) < 20, "the descriptors to be closed")
     fabric.run("h1", "true")
 
 

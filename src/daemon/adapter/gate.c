@@ -271,6 +271,7 @@ static void describe(const struct gate *gate, struct route_info *info)
 
 	info->peer = to->object.owner->client->id;
 	info->peer_page = to->object.owner->page_block->ref;
+	info->handle_withdrawn = handle_withdrawn(to->object.owner, gate->from->object.owner);
 	info->keys = to->adapter->keys->id;
 	info->locks = to->adapter->locks->id;
 	info->pd = to->pd->number;

@@ -1,42 +1,52 @@
 /*
  * The memory handles that posters use: one for each ordered pair of processes, opened by the
  * target. The daemon keeps the same open file, whose position it moves to revoke an access.
+ * A poster that has no handle leaves the work to the engine, so handles give way to programs when
+ * descriptors are short.
  */
 #include <errno.h>
 #include <linux/magic.h>
-#include <sys/resource.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include "daemon/adapter/handlers.h"
 #include "daemon/adapter/queues.h"
+#include "daemon/descriptors.h"
+#include "daemon/module.h"
 
 struct handle {
-	int fd;
-	bool fetched;
+	int fd;	      /* -1 once it has been withdrawn */
+	bool fetched; /* by the poster */
+	struct adapter_client *target;
+	struct adapter_client *poster;
+	GList link;
 };
 
-static unsigned int handle_count;
+/* In the order in which they give way: first those that no poster has fetched, then the oldest. */
+static GQueue open_handles;
 
 static struct handle *find(const struct adapter_client *target, const struct adapter_client *poster)
 {
 	return g_hash_table_lookup(target->handles, poster);
 }
 
-/* Half the daemon's descriptors are kept for what cannot fall back on the engine. */
 bool handle_wanted(struct adapter_client *target, struct adapter_client *poster)
 {
-	struct rlimit limit;
+	return !find(target, poster) && descriptors_plentiful();
+}
 
-	return !find(target, poster) && !getrlimit(RLIMIT_NOFILE, &limit) &&
-	       handle_count < limit.rlim_cur / 2;
+bool handle_withdrawn(const struct adapter_client *target, const struct adapter_client *poster)
+{
+	const struct handle *handle = find(target, poster);
+
+	return handle && handle->fd < 0;
 }
 
 static void poison(void *poster, void *value, void *context)
 {
 	const struct handle *handle = value;
 
-	if (handle && handle->fetched)
+	if (handle && handle->fetched && handle->fd >= 0)
 		lseek(handle->fd, HANDLE_POISON, SEEK_SET);
 }
 
@@ -60,9 +70,12 @@ int verb_give_handle(struct verb *verb)
 		return -EBADF;
 	if (!poster || !handle_wanted(verb->owner, poster))
 		return 0;
-	handle = g_new0(struct handle, 1);
-	handle->fd = message_take_fd(verb->message, 0);
-	handle_count++;
+	handle = g_new(struct handle, 1);
+	*handle = (struct handle){ .fd = message_take_fd(verb->message, 0),
+				   .target = verb->owner,
+				   .poster = poster,
+				   .link.data = handle };
+	g_queue_push_head_link(&open_handles, &handle->link);
 	g_hash_table_insert(verb->owner->handles, poster, handle);
 	g_hash_table_add(poster->reaches, verb->owner);
 	/* A poster that has asked in vain asks again only when its gate changes. */
@@ -78,21 +91,31 @@ int verb_get_handle(struct verb *verb)
 	struct handle *handle = target ? find(target, verb->owner) : NULL;
 
 	verb->owner->missed_handle |= !handle;
-	if (!handle)
+	if (!handle || handle->fd < 0)
 		return -ENOENT;
 	handle->fetched = true;
+	g_queue_unlink(&open_handles, &handle->link);
+	g_queue_push_tail_link(&open_handles, &handle->link);
 	verb->fd = handle->fd;
 	return 0;
+}
+
+static void close_descriptor(struct handle *handle)
+{
+	if (handle->fd < 0)
+		return;
+	poison(handle->poster, handle, NULL);
+	close(handle->fd);
+	handle->fd = -1;
+	g_queue_unlink(&open_handles, &handle->link);
 }
 
 static void close_handle(struct adapter_client *target, struct adapter_client *poster)
 {
 	struct handle *handle = find(target, poster);
 
-	poison(poster, handle, NULL);
-	close(handle->fd);
+	close_descriptor(handle);
 	g_free(handle);
-	handle_count--;
 	g_hash_table_remove(target->handles, poster);
 	g_hash_table_remove(poster->reaches, target);
 }
@@ -109,3 +132,25 @@ void handles_close(struct adapter_client *client)
 		close_handle(link->data, client);
 	g_list_free(others);
 }
+
+/*
+ * Only the daemon's copy can revoke an access, so a poster must not use its own after that has been
+ * closed. Closing the gates stops it on the routes that it has, and each later route to the target
+ * tells it that the handle is withdrawn.
+ */
+static bool release_descriptor(void)
+{
+	struct handle *handle = g_queue_peek_head(&open_handles);
+
+	if (!handle)
+		return false;
+	if (handle->fetched) {
+		adapter_close_gates();
+		close_descriptor(handle);
+	} else {
+		close_handle(handle->target, handle->poster);
+	}
+	return true;
+}
+
+MODULE(handles, .order = ORDER_ADAPTER, .release_descriptor = release_descriptor);

@@ -301,6 +301,8 @@ void gates_deliver(struct qp *qp);
 
 /* Whether `poster` should be given one on the memory of `target`. */
 bool handle_wanted(struct adapter_client *target, struct adapter_client *poster);
+/* Whether the poster was given a handle that the daemon has since had to close. */
+bool handle_withdrawn(const struct adapter_client *target, const struct adapter_client *poster);
 /* Waits out a copy in progress, and fails the next. With a NULL `poster`, for every one. */
 void handle_poison(struct adapter_client *target, struct adapter_client *poster);
 void handles_close(struct adapter_client *client);

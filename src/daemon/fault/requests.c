@@ -111,6 +111,9 @@ static void handle_fault(struct request *request, json_t *arguments)
 {
 	bool holds = json_is_true(json_object_get(arguments, "hold"));
 
+	if (holds && !request_may_last(request))
+		return;
+
 	g_autoptr(GArray) specs = g_array_new(false, false, sizeof(struct fault_spec));
 	g_autoptr(GString) error = g_string_new(NULL);
 	struct owner *owner = g_new(struct owner, 1);

@@ -95,12 +95,26 @@ static void release(struct process *process, struct route *route)
 	route->asked_for_handle = route->has_handle = false;
 }
 
+/* Routes that still count on the handle have closed gates, so none of them writes through it. */
+static void drop_handle(struct process *process, struct peer *peer)
+{
+	pthread_mutex_lock(&peer->lock);
+	pthread_mutex_lock(&process->peers_lock);
+	process->handle_count -= peer->handle.inode != 0;
+	private_fd_close(&peer->handle);
+	peer->handle.fd = -1; /* they may still seek, and the number may be given out again */
+	pthread_mutex_unlock(&process->peers_lock);
+	pthread_mutex_unlock(&peer->lock);
+}
+
 static void adopt(struct process *process, struct route *route)
 {
 	const struct route_info *info = &route->info;
 	void *cq, *rq;
 
 	route->peer = peer_get(process, info);
+	if (route->peer && info->handle_withdrawn)
+		drop_handle(process, route->peer);
 	if (!route->peer || !info->rq_shape.slots)
 		return;
 	cq = mapping_get(process, info->cq);
