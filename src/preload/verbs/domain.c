@@ -66,8 +66,14 @@ EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 					  struct ibv_parent_domain_init_attr *attr)
 {
-	if (!attr->pd || (attr->comp_mask & ~(IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS |
-					      IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT)))
+	enum {
+		/* Newer than our headers. It only permits, and weft can reach any memory. */
+		ALLOW_CC_UNPROTECTED_ALLOC = 1 << 2,
+		KNOWN = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS |
+			IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT | ALLOW_CC_UNPROTECTED_ALLOC,
+	};
+
+	if (!attr->pd || (attr->comp_mask & ~KNOWN))
 		return fail_with(EINVAL, NULL);
 	return alloc_pd(context, pd_of(attr->pd), (struct td *)attr->td, CALL_SITE);
 }

@@ -119,8 +119,8 @@ struct ibv_mr *mr_register(struct pd *pd, struct key_grant grant, uint32_t dm, u
 	return &mr->ibv;
 }
 
-static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
-			     unsigned int access, uintptr_t site)
+struct ibv_mr *mr_register_memory(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
+				  unsigned int access, uintptr_t site)
 {
 	struct key_grant grant = {
 		.flags = access,
@@ -134,64 +134,19 @@ static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *address, size_t length, ui
 
 EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
 {
-	return reg_mr(pd, address, length, (uintptr_t)address, access, CALL_SITE);
+	return mr_register_memory(pd, address, length, (uintptr_t)address, access, CALL_SITE);
 }
 
 EXPORT struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *address, size_t length,
 				      uint64_t iova, int access)
 {
-	return reg_mr(pd, address, length, iova, access, CALL_SITE);
+	return mr_register_memory(pd, address, length, iova, access, CALL_SITE);
 }
 
 EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
 				       uint64_t iova, unsigned int access)
 {
-	return reg_mr(pd, address, length, iova, access, CALL_SITE);
-}
-
-/*
- * struct ibv_mr_init_attr, as far as we read it. It is newer than the headers that we build with.
- */
-struct mr_init_attr {
-	size_t length;
-	int access;
-	uint64_t comp_mask;
-	uint64_t iova;
-	void *address;
-};
-
-enum {
-	MR_INIT_IOVA = 1 << 0,
-	MR_INIT_ADDRESS = 1 << 1,
-	MR_INIT_BUFFER = 1 << 5, /* from ibv_alloc_buf(), which gives ordinary memory here */
-};
-
-static struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, const struct mr_init_attr *attr, uintptr_t site)
-{
-	if (attr->comp_mask & ~(uint64_t)(MR_INIT_IOVA | MR_INIT_ADDRESS | MR_INIT_BUFFER))
-		return fail_with(EOPNOTSUPP, NULL);
-	if (!(attr->comp_mask & MR_INIT_ADDRESS))
-		return fail_with(EINVAL, NULL);
-	return reg_mr(pd, attr->address, attr->length,
-		      attr->comp_mask & MR_INIT_IOVA ? attr->iova : (uintptr_t)attr->address,
-		      attr->access, site);
-}
-
-/* Newer headers declare these two, with types of their own; hence the names for the linker. */
-EXPORT struct ibv_mr *newer_reg_mr_ex(struct ibv_pd *pd,
-				      const struct mr_init_attr *attr) __asm__("ibv_reg_mr_ex");
-EXPORT struct ibv_mr *newer_reg_buf_mr(struct ibv_pd *pd, void *buffer, void *address,
-				       size_t length, int access) __asm__("ibv_reg_buf_mr");
-
-struct ibv_mr *newer_reg_mr_ex(struct ibv_pd *pd, const struct mr_init_attr *attr)
-{
-	return reg_mr_ex(pd, attr, CALL_SITE);
-}
-
-struct ibv_mr *newer_reg_buf_mr(struct ibv_pd *pd, void *buffer, void *address, size_t length,
-				int access)
-{
-	return reg_mr(pd, address, length, (uintptr_t)address, access, CALL_SITE);
+	return mr_register_memory(pd, address, length, iova, access, CALL_SITE);
 }
 
 static bool rereg_is_valid(const struct mr *mr, int flags, const void *address, size_t length,

@@ -14,3 +14,6 @@ struct mr {
  * Registers `grant`'s range with its flags. `dm` is the handle of device memory, if it lies there.
  */
 struct ibv_mr *mr_register(struct pd *pd, struct key_grant grant, uint32_t dm, uintptr_t site);
+/* As ibv_reg_mr_iova2(). */
+struct ibv_mr *mr_register_memory(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
+				  unsigned int access, uintptr_t site);
