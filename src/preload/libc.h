@@ -33,6 +33,7 @@ char *__realpath_chk(const char *path, char *resolved, size_t room);
 	X(readlink) X(readlinkat) X(realpath) X(__realpath_chk) X(getxattr) X(lgetxattr)           \
 	X(listxattr) X(llistxattr)                                                                 \
 	X(read) X(__read_chk) X(write) X(ioctl) X(dup) X(dup2) X(dup3) X(fcntl)                    \
+	X(recvmsg) X(recvmmsg) X(connect) X(sendmsg) X(sendto)                                     \
 	X(socket) X(getifaddrs) X(getaddrinfo) X(getnameinfo) X(gethostbyname) X(gethostbyname2)   \
 	X(gethostbyname_r) X(gethostbyname2_r) X(gethostbyaddr) X(gethostbyaddr_r)                \
 	X(uname) X(gethostname) X(__gethostname_chk)

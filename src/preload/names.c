@@ -1,4 +1,6 @@
 /* The hosts' names and addresses, as the resolver and the list of interfaces give them. */
+#include "preload/names.h"
+
 #include <arpa/inet.h>
 #include <errno.h>
 #include <limits.h>
@@ -59,6 +61,15 @@ static const struct host_identity *host_at(int family, const void *address, size
 	uint32_t index = ntohl(ipv4) - hosts[0].address;
 
 	return index < host_count ? &hosts[index] : NULL;
+}
+
+in_addr_t names_source_for(struct in_addr destination)
+{
+	const struct host_identity *own = host_at(AF_INET, &destination, sizeof(destination))
+						  ? host_named(session_host_name())
+						  : NULL;
+
+	return own ? htonl(own->address) : 0;
 }
 
 /*

@@ -76,6 +76,31 @@ def test_rsockets(fabric, program):
     assert received_bytes(fabric, "h1") > 3000000
 
 
+def test_datagram_rsockets_answer_a_client_that_is_not_bound(ib):
+    """udpong would do, but it gives an answer only a millisecond."""
+    prelude = f"""
+import struct
+from ctypes import CDLL, byref, c_int, create_string_buffer
+rs = CDLL("librdmacm.so.1")
+fd = rs.rsocket(2, 2, 0)
+server = struct.pack("=H", 2) + struct.pack(">H4B8x", {free_port()}, 127, 1, 0, 1)
+data, peer = create_string_buffer(100), create_string_buffer(16)
+"""
+    server = ib.start("h1", "python3", "-uc", prelude + """
+assert not rs.rbind(fd, server, 16)
+print("bound")
+while rs.rrecvfrom(fd, data, 100, 0, peer, byref(c_int(16))) == 100:
+    assert rs.rsendto(fd, data.raw.upper(), 100, 0, peer, 16) == 100
+""")
+    server.wait_for("bound")
+    ib.run("h2", "python3", "-c", prelude + """
+for letter in b"a", b"b", b"c":
+    assert rs.rsendto(fd, letter * 100, 100, 0, server, 16) == 100
+    assert rs.rrecv(fd, data, 100, 0) == 100 and data.raw == letter.upper() * 100
+""")
+    assert received_bytes(ib, "h2") >= 300
+
+
 def test_rcopy(each_link, sandbox):
     content = random.Random(1).randbytes(3_000_001)
     sandbox.write("original", content)

@@ -104,6 +104,27 @@ else:
 """)
 
 
+def test_a_datagram_for_a_host_comes_from_the_senders_host(ib):
+    python(ib, """
+from socket import *
+def bound(address):
+    made = socket(AF_INET, SOCK_DGRAM)
+    made.bind((address, 0))
+    return made
+there, here = bound("h1"), bound("127.0.0.1")
+plain, connected = socket(AF_INET, SOCK_DGRAM), socket(AF_INET, SOCK_DGRAM)
+connected.connect(there.getsockname())
+connected.send(b"a")
+plain.sendto(b"b", there.getsockname())
+plain.sendmsg([b"c"], [], 0, there.getsockname())
+bound("127.0.0.9").sendto(b"d", there.getsockname())
+plain.sendto(b"e", here.getsockname())
+seen = [receiver.recvfrom(1) for receiver in [there] * 4 + [here]]
+assert {data: source[0] for data, source in seen} == {
+    b"a": "127.1.0.3", b"b": "127.1.0.3", b"c": "127.1.0.3", b"d": "127.0.0.9", b"e": "127.0.0.1"}
+""", host="h3")
+
+
 def test_the_host_has_an_interface_that_is_not_loopback(ib):
     assert python(ib, """
 import socket
