@@ -1,6 +1,7 @@
 #include "daemon/device.h"
 
 #include <errno.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -15,7 +16,7 @@ struct open_file {
 	ev_io watcher; /* of the daemon's end */
 	bool opening;  /* the driver's open said DEVICE_WAIT */
 	bool ready;
-	bool signalled; /* the visible socket holds a byte */
+	bool signalled; /* the visible socket holds bytes */
 	bool abandoned; /* its last descriptor has gone, on a crashed host */
 };
 
@@ -46,28 +47,41 @@ static struct open_file *file_behind(int fd)
 	return g_hash_table_lookup(files, &(gint64){ status.st_ino });
 }
 
+/* If the socket is full, it has hundreds of edges that nobody has answered with a call. */
+void device_wake(struct device_file *file)
+{
+	struct open_file *open = container_of(file, struct open_file, file);
+
+	open->ready = true;
+	open->signalled |= send(open->watcher.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+}
+
 void device_set_ready(struct device_file *file, bool ready)
 {
 	struct open_file *open = container_of(file, struct open_file, file);
 
 	open->ready = ready;
 	if (ready && !open->signalled)
-		open->signalled = send(open->watcher.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+		device_wake(file);
 }
 
 /*
- * Makes the visible socket tell the truth. It is not taken on trust that the byte is still there,
- * since a read that no hook saw may have had it.
+ * Leaves one byte in the visible socket if the file is ready, and none if not. The bytes are
+ * counted afresh, since a read that no hook saw may have had some.
  */
 static void settle_readiness(struct open_file *open, int visible)
 {
-	char byte;
+	int held = 0;
 
 	if (!open->signalled)
 		return;
-	open->signalled =
-		recv(visible, &byte, 1, MSG_DONTWAIT | (open->ready ? MSG_PEEK : 0)) > 0 &&
-		open->ready;
+	ioctl(visible, FIONREAD, &held);
+	if (held > open->ready) {
+		g_autofree char *spare = g_malloc(held);
+
+		recv(visible, spare, held - open->ready, MSG_DONTWAIT);
+	}
+	open->signalled = held && open->ready;
 	device_set_ready(&open->file, open->ready);
 }
 
@@ -298,6 +312,13 @@ void device_serve(struct client *client, struct message *message)
 
 	if (call.request->operation == DEVICE_OPEN) {
 		serve_open(&call, inline_length);
+		return;
+	}
+	if (call.request->operation == DEVICE_GET_INDEX) {
+		const struct host *host = client->host;
+
+		client_reply(client, host->device_removed ? -ENODEV : (int)host->device_index, NULL,
+			     0, NULL, 0);
 		return;
 	}
 

@@ -55,6 +55,8 @@ struct device_driver {
  * at the end of a call that involves the file: this one, or else the next.
  */
 void device_set_ready(struct device_file *file, bool ready);
+/* Something new has come: makes the file ready, and is an edge for EPOLLET even if it was. */
+void device_wake(struct device_file *file);
 
 /*
  * Finds the file behind another of the caller's descriptors, of the same driver and host. The

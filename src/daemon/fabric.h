@@ -30,7 +30,8 @@ struct host {
 	struct subnet_node *node;
 	enum host_state state;
 	bool device_removed;
-	GQueue clients; /* of struct client */
+	uint32_t device_index; /* grows each time that the adapter fails or is removed */
+	GQueue clients;	       /* of struct client */
 
 	/* Each module's own. */
 	struct adapter *adapter;

@@ -52,14 +52,9 @@ const char *host_state_name(enum host_state state)
 
 void host_set_device_removed(struct host *host, bool removed)
 {
-	g_autofree char *mark = g_strconcat(FABRIC_REMOVED_PREFIX, host->name, NULL);
-
 	if (host->device_removed == removed)
 		return;
 	host->device_removed = removed;
-	if (removed ? symlink(".", mark) : unlink(mark))
-		event_log(&(struct event){ .kind = "host", .host = host, .error = true },
-			  "cannot update the list of devices: %s", g_strerror(errno));
 	devices_follow_host(host);
 	MODULES_CALL(device_changed, host);
 	subnet_set_power(host->node, !removed && host->state != HOST_OFF);

@@ -40,6 +40,8 @@ struct module {
 
 	/* After host->state has changed. */
 	void (*host_changed)(struct host *host, enum host_state before);
+	/* The adapter has failed or is about to be removed, and what was made on it is dead. */
+	void (*device_failed)(struct host *host);
 	/* After host->device_removed has changed. */
 	void (*device_changed)(struct host *host);
 	/* The host has lost power: forget all and say no goodbye. Its clients go next. */

@@ -2,8 +2,9 @@
  * Calls on the emulated character devices of /dev/infiniband.
  *
  * The descriptor that a program sees is one end of a socket pair. It carries only readiness: it
- * holds a byte while the device is readable. It travels with each call, which tells the daemon what
- * file is meant and lets it take the byte out again. Its abstract name marks it as a device.
+ * gets a byte for each event, and holds at least one while the device is readable. It travels with
+ * each call, which tells the daemon what file is meant and lets it take bytes out again. Its
+ * abstract name marks it as a device.
  */
 #pragma once
 
@@ -23,6 +24,7 @@ enum device_operation {
 	DEVICE_READ,
 	DEVICE_WRITE,
 	DEVICE_IOCTL,
+	DEVICE_GET_INDEX, /* on no file: the index of the host's adapter, or -ENODEV */
 };
 
 struct device_request {

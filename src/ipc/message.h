@@ -17,9 +17,8 @@
 
 /* In the fabric's directory. */
 #define FABRIC_SOCKET "control"
-#define FABRIC_HOST_TABLE "names"	 /* a struct host_identity for each host, in order */
-#define FABRIC_REMOVED_PREFIX "removed-" /* and a host's name: exists while it has no device */
-#define FABRIC_TREES "hosts"		 /* hosts/NAME/sys and hosts/NAME/dev */
+#define FABRIC_HOST_TABLE "names" /* a struct host_identity for each host, in order */
+#define FABRIC_TREES "hosts"	  /* hosts/NAME/sys and hosts/NAME/dev */
 
 #define DEVICE_NAME "weft0"
 /* Where sysfs puts the adapter: a PCI domain that no machine has. */

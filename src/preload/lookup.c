@@ -5,8 +5,9 @@
  * A sanitizer's runtime looks up symbols before anything is initialised, itself included. So this
  * file calls no libc function and is not instrumented.
  */
+#include "preload/lookup.h"
+
 #include <dlfcn.h>
-#include <link.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -44,8 +45,7 @@ static EARLY const void *dynamic_entry(const struct link_map *object, ElfW(Sxwor
 	return NULL;
 }
 
-/* The default version of a function that the object defines, or NULL. */
-static EARLY void *find_in(const struct link_map *object, const char *name)
+EARLY void *lookup_in(const struct link_map *object, const char *name)
 {
 	const uint32_t *table = dynamic_entry(object, DT_GNU_HASH);
 	const ElfW(Sym) *symbols = dynamic_entry(object, DT_SYMTAB);
@@ -89,7 +89,7 @@ static EARLY void *find_next(const char *name)
 
 	for (const struct link_map *object = this_library()->l_next; object && !found;
 	     object = object->l_next)
-		found = find_in(object, name);
+		found = lookup_in(object, name);
 	return found;
 }
 
@@ -100,7 +100,7 @@ static EARLY bool is_verb(const char *name)
 
 static EARLY void *prefer_ours(const char *name, void *stock)
 {
-	void *ours = stock ? find_in(this_library(), name) : NULL;
+	void *ours = stock ? lookup_in(this_library(), name) : NULL;
 
 	return ours ? ours : stock;
 }

@@ -12,6 +12,8 @@ import re
 import pytest
 
 from harness.cm import PORT, Shell, establish
+from harness.process import wait_until
+from harness.subnet import OpenSM
 
 LONG = os.environ.get("WEFT_TEST_LONG")
 UDP, IB = 0x111, 0x13F
@@ -358,13 +360,36 @@ def test_a_crashed_host_cleans_up_only_when_it_resumes(each_link, server, client
     connection[0].expect("DISCONNECTED")
 
 
-def test_device_removal(each_link, server, connection):
+@pytest.mark.parametrize("fault", ["device-remove", "device-fatal"])
+def test_device_removal(each_link, server, connection, fault):
     _, passive = connection
-    each_link.fault("device-remove h1")
+    each_link.fault(f"{fault} h1")
     passive.expect("DEVICE_REMOVAL")
     server.expect_nothing(0)
     passive.notify(errno.ENXIO)
     passive.destroy()
+
+
+@pytest.mark.parametrize("keeps_ids", [False, True])
+@pytest.mark.parametrize("fault", ["device-remove", "device-fatal"])
+def test_a_running_program_uses_the_device_that_returns(each_link, server, client, fault,
+                                                        keeps_ids):
+    server.listen(port=PORT + 1)
+    for _ in range(2):
+        bound = server.listen("127.1.0.1")
+        each_link.fault(f"{fault} h1")
+        bound.expect("DEVICE_REMOVAL")
+        if not keeps_ids:
+            bound.destroy()
+        each_link.fault("clear")
+        wait_until(lambda: each_link.host("h1")["ports"][0]["state"] == "active", "the port")
+        if keeps_ids:
+            assert server.call("devices")["usable"] == 1
+        active = client.resolve(port=PORT + 1)
+        passive = establish(active, server)
+        active.send_to(passive)
+        passive.destroy()
+        active.expect("DISCONNECTED")
 
 
 def test_rnr_retries_are_those_that_the_peer_asked_for(server, client):
@@ -445,6 +470,36 @@ def test_type_of_service_becomes_the_traffic_class_on_roce(roce):
     active.option(name=TOS, value=96)
     passive = establish(active.reach(), server)
     assert active.query()["traffic_class"] == passive.query()["traffic_class"] == 96
+
+
+def test_type_of_service_chooses_the_service_level_on_infiniband(sandbox):
+    fabric = sandbox.fabric("--sm", "none")
+    policy = sandbox.write("qos", """
+        qos-levels
+            qos-level
+                name: default
+                sl: 0
+            end-qos-level
+            qos-level
+                name: urgent
+                sl: 3
+            end-qos-level
+        end-qos-levels
+        qos-match-rules
+            qos-match-rule
+                qos-class: 96
+                qos-level-name: urgent
+            end-qos-match-rule
+        end-qos-match-rules
+    """)
+    OpenSM(fabric, "h3", "--qos", qos_policy_file=policy).wait_up()
+    server, client = Shell(fabric, "h1"), Shell(fabric, "h2")
+    server.listen()
+    for tos, level in [(0, 0), (96, 3)]:
+        active = client.create()
+        active.option(name=TOS, value=tos)
+        passive = establish(active.reach(), server)
+        assert active.query()["sl"] == passive.query()["sl"] == level
 
 
 def test_ten_thousand_connections_with_1024_descriptors(each_link):

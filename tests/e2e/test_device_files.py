@@ -11,7 +11,8 @@ NATIVE_UNWINDING = pytest.mark.skipif(bool(SANITIZED),
 
 
 @pytest.mark.parametrize("case", ["readiness", "interruption", "many-waiters", "migration",
-                                  "duplication", "reuse", "fork", "exec",
+                                  "duplication", "reuse", "fork", "exec", "passing",
+                                  "unseen-arrival", "edges", "verbs-edges",
                                   pytest.param("restart", marks=NATIVE_SIGNALS),
                                   pytest.param("cancellation", marks=NATIVE_UNWINDING)])
 def test_descriptor(ib, case):

@@ -113,3 +113,25 @@ def test_issm_has_one_holder(ib):
     assert is_sm()
     second.finish()
     assert not is_sm()
+
+
+def test_each_mad_is_an_edge_on_a_descriptor_that_was_passed(ib):
+    ib.run("h1", *script("""
+        import socket
+        near, far = socket.socketpair()
+        original = open_umad()
+        agent = register(original, 1, 3, 2)
+        socket.send_fds(near, [b"x"], [original])
+        with open("/dev/null", "wb", 0) as ordinary:
+            ordinary.write(b"x")
+            number = ordinary.fileno()
+        assert socket.recv_fds(far, 1, 1)[1] == [number]
+        edges = select.epoll()
+        edges.register(number, select.EPOLLIN | select.EPOLLET)
+        for tid in range(3):
+            os.write(number, request(agent, 999, 1, 1, tid, timeout=1))
+            assert edges.poll(10)
+        for _ in range(3):
+            assert len(os.read(number, 320)) > 64 and not edges.poll(0)
+        assert not select.select([number], [], [], 0)[0]
+    """))

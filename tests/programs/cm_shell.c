@@ -308,6 +308,24 @@ static int do_query(struct slot *slot)
 	printf("\"state\": %d, \"timeout\": %u, \"retry_cnt\": %u, \"rnr_retry\": %u, \"mtu\": %d, \"traffic_class\": %u, ",
 	       attr.qp_state, attr.timeout, attr.retry_cnt, attr.rnr_retry, attr.path_mtu,
 	       attr.ah_attr.grh.traffic_class);
+	printf("\"sl\": %u, ", attr.ah_attr.sl);
+	return 0;
+}
+
+static int do_devices(struct slot *slot)
+{
+	struct ibv_context **contexts = rdma_get_devices(NULL);
+	int usable = 0;
+
+	if (!contexts)
+		return -1;
+	for (int i = 0; contexts[i]; i++) {
+		struct ibv_pd *pd = ibv_alloc_pd(contexts[i]);
+
+		usable += pd && !ibv_dealloc_pd(pd);
+	}
+	printf("\"usable\": %d, ", usable);
+	rdma_free_devices(contexts);
 	return 0;
 }
 
@@ -376,7 +394,7 @@ static const struct command {
 	COMMAND(disconnect),   COMMAND(migrate),   COMMAND(join),
 	COMMAND(leave),	       COMMAND(event),	   COMMAND(query),
 	COMMAND(post_receive), COMMAND(post_send), COMMAND(sent),
-	COMMAND(received),     { NULL },
+	COMMAND(received),     COMMAND(devices),   { NULL },
 };
 
 int main(void)

@@ -13,7 +13,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -68,6 +70,69 @@ static void readiness(void)
 		take_event(channel);
 	}
 	EXPECT(!is_readable(channel->fd, 0));
+}
+
+static int watch_edges(int fd)
+{
+	int set = epoll_create1(0);
+
+	EXPECT(!epoll_ctl(set, EPOLL_CTL_ADD, fd, &(struct epoll_event){ EPOLLIN | EPOLLET }));
+	return set;
+}
+
+static bool has_edge(int set, int milliseconds)
+{
+	return epoll_wait(set, &(struct epoll_event){ 0 }, 1, milliseconds) == 1;
+}
+
+static void edges(void)
+{
+	enum {
+		COUNT = 1000 /* more than a socket has room for */
+	};
+	struct rdma_event_channel *other = rdma_create_event_channel();
+	int set = watch_edges(channel->fd), other_set = watch_edges(other->fd);
+	struct rdma_cm_id *ids[COUNT];
+
+	for (int i = 0; i < COUNT; i++) {
+		ids[i] = cause_event();
+		EXPECT(has_edge(set, 0));
+	}
+	for (int i = 0; i < 2; i++)
+		EXPECT(!rdma_migrate_id(ids[i], other) && has_edge(other_set, 0));
+	for (int i = 2; i < COUNT; i++) {
+		EXPECT(is_readable(channel->fd, 0) && !has_edge(set, 0));
+		take_event(channel);
+	}
+	EXPECT(!is_readable(channel->fd, 0));
+}
+
+/* A move to ERR raises an async event, if the QP has an SRQ, and flushes to the armed CQ. */
+static void verbs_edges(void)
+{
+	struct rdma_cm_id *id = cause_event();
+
+	take_event(channel);
+
+	struct ibv_comp_channel *completions = ibv_create_comp_channel(id->verbs);
+	struct ibv_srq *srq =
+		ibv_create_srq(id->pd, &(struct ibv_srq_init_attr){ .attr = { 1, 1 } });
+	int async_set = watch_edges(id->verbs->async_fd), set = watch_edges(completions->fd);
+
+	for (int i = 0; i < 3; i++) {
+		struct ibv_cq *cq = ibv_create_cq(id->verbs, 1, NULL, completions, 0);
+		struct ibv_qp_init_attr init = { NULL, cq, cq, srq, { 1, 0, 1 }, IBV_QPT_RC };
+		struct ibv_qp *qp = ibv_create_qp(id->pd, &init);
+		struct ibv_send_wr send = { .opcode = IBV_WR_SEND }, *bad;
+
+		EXPECT(qp && !ibv_req_notify_cq(cq, 0));
+		EXPECT(!ibv_modify_qp(qp, &(struct ibv_qp_attr){ IBV_QPS_INIT, .port_num = 1 },
+				      IBV_QP_STATE | IBV_QP_PORT | IBV_QP_PKEY_INDEX |
+					      IBV_QP_ACCESS_FLAGS));
+		EXPECT(!ibv_modify_qp(qp, &(struct ibv_qp_attr){ IBV_QPS_ERR }, IBV_QP_STATE));
+		EXPECT(!ibv_post_send(qp, &send, &bad));
+		EXPECT(has_edge(async_set, 10000) && has_edge(set, 10000));
+	}
 }
 
 static volatile sig_atomic_t alarms;
@@ -164,6 +229,59 @@ static void duplication(void)
 	take_event(channel);
 }
 
+/* Returns the lowest free number, which has just been seen to mean an ordinary file. */
+static int use_a_number(void)
+{
+	int fd = open("/dev/null", O_WRONLY);
+
+	EXPECT(write(fd, "x", 1) == 1 && !close(fd));
+	return fd;
+}
+
+static void use_channel_at(int fd)
+{
+	channel->fd = fd;
+	cause_event();
+	take_event(channel);
+}
+
+static void passing(void)
+{
+	int ends[2];
+
+	EXPECT(!socketpair(AF_UNIX, SOCK_DGRAM, 0, ends));
+	for (int several = 0; several < 2; several++) {
+		int fds[2] = { channel->fd, channel->fd };
+		union {
+			struct cmsghdr header;
+			char room[CMSG_SPACE(sizeof(fds))];
+		} rights = { { CMSG_LEN(sizeof(fds)), SOL_SOCKET, SCM_RIGHTS } };
+		struct mmsghdr message = { { .msg_control = &rights,
+					     .msg_controllen = sizeof(rights) } };
+		int first = dup(ends[0]), second = use_a_number();
+		struct stat status;
+
+		close(first);
+		memcpy(CMSG_DATA(&rights.header), fds, sizeof(fds));
+		EXPECT(!sendmsg(ends[0], &message.msg_hdr, 0));
+		EXPECT(several ? recvmmsg(ends[1], &message, 1, 0, NULL) == 1
+			       : !recvmsg(ends[1], &message.msg_hdr, 0));
+		memcpy(fds, CMSG_DATA(&rights.header), sizeof(fds));
+		EXPECT(fds[1] == second);
+		EXPECT(!fstat(second, &status) && S_ISCHR(status.st_mode));
+		use_channel_at(second);
+	}
+}
+
+/* As with io_uring and pidfd_getfd, libc sees nothing. */
+static void unseen_arrival(void)
+{
+	int fd = use_a_number();
+
+	EXPECT(syscall(SYS_dup, channel->fd) == fd);
+	use_channel_at(fd);
+}
+
 static void reuse(void)
 {
 	int ends[2];
@@ -211,9 +329,7 @@ static void execution(void)
 
 static void inherited(void)
 {
-	channel->fd = 99;
-	cause_event();
-	take_event(channel);
+	use_channel_at(99);
 }
 
 static void daemon_death(void)
@@ -250,6 +366,10 @@ int main(int argc, char **argv)
 		{ "migration", migration },
 		{ "duplication", duplication },
 		{ "reuse", reuse },
+		{ "passing", passing },
+		{ "unseen-arrival", unseen_arrival },
+		{ "edges", edges },
+		{ "verbs-edges", verbs_edges },
 		{ "fork", forking },
 		{ "exec", execution },
 		{ "inherited", inherited },

@@ -3,6 +3,7 @@
 #include "daemon/adapter/explain.h"
 #include "daemon/adapter/network.h"
 #include "daemon/fault/fault.h"
+#include "daemon/module.h"
 #include "daemon/wire/wire.h"
 
 void adapter_faults_changed(void)
@@ -107,5 +108,7 @@ unsigned int adapter_fail_device(struct host *host)
 			qp_fail(((struct xrc_handle *)link->data)->qp, NULL, NULL);
 	}
 	engine_settle();
+	host->device_index = (host->device_index + 1) & INT32_MAX;
+	MODULES_CALL(device_failed, host);
 	return count;
 }

@@ -162,7 +162,7 @@ static int find_local_port(const struct host *host, const union ucma_address *ad
 						  : ucma_address_owner(address);
 	if (*port ? host_of_port(*port) != host : ucma_address_is_in_fabric(address))
 		return -EADDRNOTAVAIL;
-	return *port && !host->cm->removed ? 0 : -ENODEV;
+	return *port && !host->device_removed ? 0 : -ENODEV;
 }
 
 int ucma_bind(struct ucma_id *id, const union ucma_address *address)

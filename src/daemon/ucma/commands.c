@@ -73,6 +73,23 @@ static int get_event(const struct ucma_call *call)
 	return 0;
 }
 
+static int write_event(const struct ucma_call *call)
+{
+	const struct ucma_abi_write_event *command = call->command;
+
+	/* With no uid, librdmacm could not tell whose event it is. */
+	if ((command->event != UCMA_EVENT_USER && command->event != UCMA_EVENT_INTERNAL) ||
+	    !call->id->uid)
+		return -EINVAL;
+	if (call->file->events.length >= UCMA_MAX_WRITTEN_EVENTS)
+		return -ENOMEM;
+
+	struct ucma_event *event = ucma_event_add(call->id, command->event, (int)command->status);
+
+	memcpy(&event->response.param, &command->argument, sizeof(command->argument));
+	return 0;
+}
+
 /* The id of a request that is still queued is not yet the program's to name. */
 static struct ucma_id *find_id(const struct ucma_file *file, uint32_t handle)
 {
@@ -149,6 +166,8 @@ static const struct command {
 	[UCMA_CMD_BIND] = ON_ID(ucma_bind_address, bind, NEEDS_ID),
 	[UCMA_CMD_RESOLVE_ADDR] = ON_ID(ucma_resolve_address, resolve_addr, NEEDS_ID),
 	[UCMA_CMD_JOIN_MCAST] = ON_ID(ucma_join_multicast, join_mcast, NEEDS_DEVICE),
+	[UCMA_COMMAND_RESOLVE_SERVICE] = ON_ID(ucma_resolve_service, resolve_service, NEEDS_DEVICE),
+	[UCMA_COMMAND_WRITE_EVENT] = ON_ID(write_event, write_event, NEEDS_ID),
 };
 
 static int find_subject(struct ucma_call *call, const struct command *command)

@@ -34,7 +34,8 @@ struct ucma_id *ucma_id_create(struct ucma_file *file, uint16_t port_space,
 void ucma_id_detach(struct ucma_id *id)
 {
 	timer_stop(&id->address_timer);
-	ucma_sa_cancel(&id->route_query);
+	ucma_sa_cancel(&id->query);
+	g_clear_pointer(&id->services, g_byte_array_unref);
 	while (id->groups.head)
 		ucma_group_destroy(id->groups.head->data);
 	g_clear_pointer(&id->connection, cm_id_destroy);
@@ -78,7 +79,8 @@ void ucma_id_migrate(struct ucma_id *id, struct ucma_file *file)
 			ucma_id_migrate(event->request, file);
 	}
 	update_readiness(old);
-	update_readiness(file);
+	if (id->events.length)
+		device_wake(file->device);
 }
 
 struct ucma_event *ucma_event_add(struct ucma_id *id, enum rdma_cm_event_type type, int status)
@@ -93,7 +95,7 @@ struct ucma_event *ucma_event_add(struct ucma_id *id, enum rdma_cm_event_type ty
 	event->response.status = status;
 	g_queue_push_tail_link(&id->events, &event->id_link);
 	g_queue_push_tail_link(&id->file->events, &event->file_link);
-	update_readiness(id->file);
+	device_wake(id->file->device);
 	return event;
 }
 

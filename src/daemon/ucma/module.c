@@ -37,7 +37,7 @@ static void send_mad(void *context, const struct cm_path *path, const void *mad)
 	int pkey_index = ucma_pkey_index(port, path->pkey);
 	struct ib_uverbs_ah_attr to;
 
-	if (host->state != HOST_RUNNING || host->cm->removed || pkey_index < 0 ||
+	if (host->state != HOST_RUNNING || host->device_removed || pkey_index < 0 ||
 	    ucma_describe_path(port, path, &to))
 		return;
 
@@ -72,7 +72,7 @@ static void receive_mad(void *context, const struct mad_message *message)
 				  .pkey = local->pkeys[peer->pkey_index],
 				  .mtu = local->mtu };
 
-	if (host_of_port(local)->cm->removed)
+	if (host_of_port(local)->device_removed)
 		return;
 	if (peer->global) {
 		sender.address.sgid = local->gids[peer->gid_index];
@@ -180,14 +180,17 @@ static void port_changed(struct subnet_port *port, unsigned int changes)
 		ucma_groups_lost(ucma_port_of(port));
 }
 
-/* Each id on a removed adapter can then only be destroyed, and the host's CM falls silent. */
-static void device_changed(struct host *host)
+/*
+ * Each id on the adapter can then only be destroyed. A failure is a removal too: Linux recovers
+ * from one by taking the device away and adding a new one.
+ */
+static void device_failed(struct host *host)
 {
 	GHashTableIter iterator;
 	void *value;
 
 	g_hash_table_iter_init(&iterator, host->cm->ids);
-	while (host->device_removed && g_hash_table_iter_next(&iterator, NULL, &value)) {
+	while (g_hash_table_iter_next(&iterator, NULL, &value)) {
 		struct ucma_id *id = value;
 
 		if (!id->port)
@@ -197,9 +200,8 @@ static void device_changed(struct host *host)
 		if (id->uid)
 			ucma_event_add(id, RDMA_CM_EVENT_DEVICE_REMOVAL, 0);
 	}
-	host->cm->removed = host->device_removed;
 }
 
 MODULE(ucma, .order = ORDER_MANAGEMENT, .start = start, .stop = stop, .host_changed = host_changed,
-       .device_changed = device_changed, .port_changed = port_changed,
+       .device_failed = device_failed, .port_changed = port_changed,
        .host_status = ucma_host_status);

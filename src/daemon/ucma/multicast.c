@@ -61,10 +61,11 @@ static void report_joined(struct ucma_group *group, struct cm_path *path)
 	ud->qkey = ucma_qkey(id);
 }
 
-static void join_done(struct ucma_sa_query *query, int error, uint16_t status, const void *answer)
+static void join_done(struct ucma_sa_query *query, const struct ucma_sa_answer *answer)
 {
 	struct ucma_group *group = container_of(query, struct ucma_group, query);
-	const struct umad_sa_mcmember_record *record = answer;
+	const struct umad_sa_mcmember_record *record = answer->records;
+	int error = answer->error;
 
 	if (error) {
 		group->member = false;
@@ -74,7 +75,7 @@ static void join_done(struct ucma_sa_query *query, int error, uint16_t status, c
 		else
 			ucma_log(group->id, "no-group",
 				 "cannot join a multicast group: the SA refuses (status 0x%04x)",
-				 status);
+				 answer->status);
 		add_event(group, RDMA_CM_EVENT_MULTICAST_ERROR, error);
 		return;
 	}

@@ -8,17 +8,18 @@
 #include "cm/cm.h"
 #include "daemon/device.h"
 #include "daemon/loop.h"
+#include "daemon/ucma/abi.h"
 #include "daemon/ucma/address.h"
 #include "subnet/agent.h"
 
 enum {
 	UCMA_MAX_IDS = 1 << 18, /* of a host */
 	UCMA_MAX_BACKLOG = 1024,
+	UCMA_MAX_WRITTEN_EVENTS = 1 << 18, /* with so many unread, a program can write no more */
 	UCMA_ROCE_HOP_LIMIT = 64,
 };
 
 struct cm_host {
-	bool removed;
 	GHashTable *ids;	/* by handle */
 	GHashTable *groups;	/* struct ucma_group by handle */
 	GHashTable *bindings;	/* a GQueue of ids for each port space << 16 | port */
@@ -45,10 +46,17 @@ struct ucma_file {
 	GQueue events;
 };
 
+struct ucma_sa_answer {
+	int error;	 /* 0, -ETIMEDOUT, or -EINVAL */
+	uint16_t status; /* the MAD's, with -EINVAL */
+	const void *records;
+	size_t length; /* of all the records of a table */
+	size_t stride; /* from one of those to the next */
+};
+
 /* A question to the SA, embedded in whatever asks it. */
 struct ucma_sa_query {
-	/* With 0 and the record, -ETIMEDOUT, or -EINVAL and the MAD's status. */
-	void (*done)(struct ucma_sa_query *query, int error, uint16_t status, const void *record);
+	void (*done)(struct ucma_sa_query *query, const struct ucma_sa_answer *answer);
 	struct ucma_port *port; /* while it waits */
 };
 
@@ -56,6 +64,7 @@ enum ucma_state {
 	UCMA_IDLE,
 	UCMA_BOUND,
 	UCMA_LISTENING,
+	UCMA_SERVICE_QUERY,
 	UCMA_ADDRESS_QUERY,
 	UCMA_ADDRESS_RESOLVED,
 	UCMA_ROUTE_QUERY,
@@ -92,7 +101,8 @@ struct ucma_id {
 	bool has_route;
 	struct timer address_timer;
 	uint64_t address_deadline;
-	struct ucma_sa_query route_query;
+	struct ucma_sa_query query; /* for a service, or for the route */
+	GByteArray *services;	    /* the service records that the SA gave, or NULL */
 
 	struct cm_id *connection;
 	uint32_t qkey;
@@ -179,6 +189,10 @@ int ucma_resolve_ip(const struct ucma_call *call);
 int ucma_resolve_address(const struct ucma_call *call);
 /* Why packets from the port do not reach the CPU behind the other; NULL if they do. */
 char *ucma_why_unreachable(struct subnet_port *from, struct subnet_port *to, uint16_t pkey);
+
+/* service.c */
+int ucma_resolve_service(const struct ucma_call *call);
+int ucma_respond_with_services(const struct ucma_call *call);
 
 /* route.c */
 int ucma_resolve_route(const struct ucma_call *call);

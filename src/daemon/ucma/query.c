@@ -4,7 +4,6 @@
 #include "daemon/ucma/private.h"
 
 enum {
-	NO_DEVICE_INDEX = -1, /* librdmacm then finds the device by its GUID */
 	MAX_OFFERED_PATHS = 16,
 	PRIMARY_PATH = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL,
 };
@@ -53,7 +52,7 @@ int ucma_query_route(const struct ucma_call *call)
 	const struct ucma_id *id = call->id;
 	struct ucma_abi_query_route_resp response = { .src_addr = shown_source(id).in6,
 						      .dst_addr = id->destination.in6,
-						      .ibdev_index = NO_DEVICE_INDEX };
+						      .ibdev_index = id->host->device_index };
 
 	if (id->port) {
 		response.node_guid = htobe64(id->host->node->info->guid);
@@ -83,7 +82,7 @@ static int respond_with_addresses(const struct ucma_call *call, union ucma_addre
 	struct ucma_abi_query_addr_resp response = {
 		.src_size = ucma_address_size(source.any.sa_family),
 		.dst_size = ucma_address_size(destination.any.sa_family),
-		.ibdev_index = NO_DEVICE_INDEX,
+		.ibdev_index = id->host->device_index,
 	};
 
 	memcpy(&response.src_addr, &source, response.src_size);
@@ -124,6 +123,8 @@ int ucma_query(const struct ucma_call *call)
 			as_af_ib(id, &id->destination, &id->path.address.dgid));
 	case UCMA_QUERY_PATH:
 		return respond_with_path(call);
+	case UCMA_QUERY_SERVICES:
+		return ucma_respond_with_services(call);
 	default:
 		return -ENOSYS;
 	}

@@ -20,7 +20,7 @@ char *ucma_why_unreachable(struct subnet_port *from, struct subnet_port *to, uin
 	if (host->state != HOST_RUNNING)
 		return g_strdup_printf("%s %s", host->name,
 				       host->state == HOST_OFF ? "is powered off" : "has crashed");
-	if (host->cm->removed)
+	if (host->device_removed)
 		return g_strdup_printf("the adapter of %s has been removed", host->name);
 
 	struct subnet_route route =
@@ -138,7 +138,7 @@ static int resolve(struct ucma_id *id, const union ucma_address *source,
 	id->state = UCMA_ADDRESS_QUERY;
 	id->address_timer.fire = find_neighbour;
 	id->address_deadline = clock_now() + timeout_ms * MILLISECOND;
-	if (id->host->cm->removed)
+	if (id->host->device_removed)
 		fail(id, -ENODEV, "this host's adapter has been removed");
 	else if (ucma_address_is_any(destination))
 		succeed(id, NULL);

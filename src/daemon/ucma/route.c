@@ -15,6 +15,7 @@ enum {
 	PATH_REVERSIBLE = 1 << 11,
 	PATH_COUNT = 1 << 12,
 	PATH_PKEY = 1 << 13,
+	PATH_QOS_CLASS = 1 << 14,
 };
 
 int ucma_describe_path(const struct ucma_port *port, const struct cm_path *path,
@@ -110,14 +111,14 @@ int ucma_set_route(struct ucma_id *id, const struct ibv_path_record *record)
 	return 0;
 }
 
-static void path_query_done(struct ucma_sa_query *query, int error, uint16_t status,
-			    const void *record)
+static void path_query_done(struct ucma_sa_query *query, const struct ucma_sa_answer *answer)
 {
-	struct ucma_id *id = container_of(query, struct ucma_id, route_query);
+	struct ucma_id *id = container_of(query, struct ucma_id, query);
 	struct ucma_address_text to = ucma_address_format(&id->destination);
+	int error = answer->error;
 
 	if (!error) {
-		adopt_record(id, record);
+		adopt_record(id, answer->records);
 		return;
 	}
 	id->state = UCMA_ADDRESS_RESOLVED;
@@ -126,7 +127,7 @@ static void path_query_done(struct ucma_sa_query *query, int error, uint16_t sta
 			 to.text, id->port->subnet->sm_lid);
 	else
 		ucma_log(id, "no-route", "no route to %s: the SA knows no path (status 0x%04x)",
-			 to.text, status);
+			 to.text, answer->status);
 	ucma_event_add(id, RDMA_CM_EVENT_ROUTE_ERROR, error);
 }
 
@@ -142,9 +143,14 @@ static void query_path(struct ucma_id *id, uint32_t timeout_ms)
 					   .timeout_ms = timeout_ms };
 
 	ucma_pack_route(id, &record);
+	/* The SM's QoS policy may choose the SL by this. Linux sends it for IPv4 only. */
+	if (id->source.any.sa_family == AF_INET) {
+		request.components |= PATH_QOS_CLASS;
+		record.qosclass_sl = htobe16(id->tos << 4);
+	}
 	id->state = UCMA_ROUTE_QUERY;
-	id->route_query.done = path_query_done;
-	ucma_sa_send(id->port, &request, &id->route_query);
+	id->query.done = path_query_done;
+	ucma_sa_send(id->port, &request, &id->query);
 }
 
 static void make_roce_path(struct ucma_id *id)

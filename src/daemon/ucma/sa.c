@@ -7,31 +7,44 @@ enum {
 	SA_ATTEMPTS = 10
 }; /* they share the time that the caller allows */
 
-static void finish(struct ucma_sa_query *query, int error, uint16_t status, const void *record)
+static void finish(struct ucma_sa_query *query, const struct ucma_sa_answer *answer)
 {
 	if (!query)
 		return;
 	query->port = NULL;
-	query->done(query, error, status, record);
+	query->done(query, answer);
 }
 
 static void receive(void *context, const struct mad_message *message)
 {
-	struct umad_sa_packet packet = { 0 };
+	const size_t headers = offsetof(struct umad_sa_packet, data);
+	/* A reassembled answer may be shorter than a MAD, or much longer. */
+	g_autofree struct umad_sa_packet *packet = g_malloc0(MAX(message->length, sizeof(*packet)));
 
-	memcpy(&packet, message->data, MIN(message->length, sizeof(packet)));
-	finish(message->request, packet.mad_hdr.status ? -EINVAL : 0,
-	       be16toh(packet.mad_hdr.status), packet.data);
+	memcpy(packet, message->data, message->length);
+
+	struct ucma_sa_answer answer = { .error = packet->mad_hdr.status ? -EINVAL : 0,
+					 .status = be16toh(packet->mad_hdr.status),
+					 .records = (const uint8_t *)packet + headers,
+					 .length = MAX(message->length, headers) - headers,
+					 .stride = (size_t)be16toh(packet->attr_offset) * 8 };
+
+	finish(message->request, &answer);
 }
 
 static void timed_out(void *context, const struct mad_message *message)
 {
-	finish(message->request, -ETIMEDOUT, 0, NULL);
+	finish(message->request, &(struct ucma_sa_answer){ .error = -ETIMEDOUT });
 }
 
 int ucma_sa_start(struct ucma_port *port)
 {
-	struct mad_agent_config config = { .qpn = 1, .receive = receive, .timed_out = timed_out };
+	struct mad_agent_config config = { .qpn = 1,
+					   .mgmt_class = UMAD_CLASS_SUBN_ADM,
+					   .class_version = UMAD_SA_CLASS_VERSION,
+					   .rmpp = true,
+					   .receive = receive,
+					   .timed_out = timed_out };
 
 	return mad_agent_register(port->subnet, &config, &port->sa_agent);
 }
@@ -62,7 +75,7 @@ void ucma_sa_send(struct ucma_port *port, const struct ucma_sa_request *request,
 	if (query)
 		query->port = port;
 	if (mad_agent_send(port->sa_agent, &message))
-		finish(query, -EINVAL, 0, NULL);
+		finish(query, &(struct ucma_sa_answer){ .error = -EINVAL });
 }
 
 void ucma_sa_cancel(struct ucma_sa_query *query)

@@ -78,7 +78,7 @@ static void queue_record(struct umad_file *umad, struct ib_user_mad_hdr *header,
 	g_byte_array_append(record, mad, length);
 	g_queue_push_tail(&umad->records, record);
 	umad->queued_bytes += record->len;
-	device_set_ready(umad->file, true);
+	device_wake(umad->file);
 }
 
 static void receive(void *context, const struct mad_message *message)

@@ -12,6 +12,7 @@
 /*
  * Descriptors seen not to be devices, which then cost no system call. Only "no" is remembered: a
  * device is checked at each use, so no close need be seen, and inherited ones are found too.
+ * Whatever can give a number to a device must call device_forget().
  */
 static atomic_bool ordinary[1 << 16];
 
@@ -54,6 +55,33 @@ dev_t device_number(int fd)
 		atomic_store_explicit(&ordinary[fd], true, memory_order_relaxed);
 	errno = cause;
 	return number;
+}
+
+/* The command that the data would be to rdma_cm, or -1 if it is not shaped like one. */
+static int cm_command_in(const void *data, size_t length)
+{
+	struct rdma_ucm_cmd_hdr header;
+
+	if (!data || length <= sizeof(header))
+		return -1;
+	memcpy(&header, data, sizeof(header));
+	return header.cmd <= UINT8_MAX && header.in == length - sizeof(header) ? (int)header.cmd
+									       : -1;
+}
+
+/*
+ * librdmacm builds a command in the frame from which it calls write(). Only such data is looked at,
+ * because any other pointer may be a bad one, which must give EFAULT.
+ */
+void device_expect_write(int fd, const void *data, size_t length)
+{
+	enum {
+		NEAR = 2048
+	};
+
+	if ((uintptr_t)data - (uintptr_t)__builtin_frame_address(0) < NEAR &&
+	    cm_command_in(data, length) >= 0)
+		device_forget(fd);
 }
 
 static int finish(int result)
@@ -118,12 +146,8 @@ static int call_until_done(int fd, enum device_operation operation, const void *
  */
 static bool asks_for_absent_event(int fd, const void *data, size_t length)
 {
-	struct rdma_ucm_cmd_hdr header;
-
-	if (!data || length != sizeof(header) + sizeof(struct rdma_ucm_get_event))
-		return false;
-	memcpy(&header, data, sizeof(header));
-	return header.cmd == RDMA_USER_CM_CMD_GET_EVENT && header.in == length - sizeof(header) &&
+	return length == sizeof(struct rdma_ucm_cmd_hdr) + sizeof(struct rdma_ucm_get_event) &&
+	       cm_command_in(data, length) == RDMA_USER_CM_CMD_GET_EVENT &&
 	       device_number(fd) == makedev(RDMA_CM_MAJOR, RDMA_CM_MINOR) &&
 	       (NEXT(fcntl)(fd, F_GETFL) & O_NONBLOCK) && wait_until_ready(fd) == -EAGAIN;
 }
@@ -182,4 +206,11 @@ int device_open(const char *name, int flags)
 	if (flags & O_NONBLOCK)
 		NEXT(fcntl)(fd, F_SETFL, O_NONBLOCK);
 	return result ? finish_opening(fd) : fd;
+}
+
+int device_index(void)
+{
+	struct message message;
+
+	return ask(&message, &(struct device_request){ DEVICE_GET_INDEX, -1 }, NULL, 0, -1);
 }

@@ -10,7 +10,16 @@
 dev_t device_number(int fd);
 /* Says that the number has come to mean another file. */
 void device_forget(int fd);
+/*
+ * A descriptor can arrive where no hook sees it: by io_uring, pidfd_getfd or a raw system call. A
+ * command to rdma_cm that went to the bare socket would seem to succeed, so this forgets the number
+ * before a write that looks like one.
+ */
+void device_expect_write(int fd, const void *data, size_t length);
 
 /* These return what the system call would, and set errno. */
 int device_open(const char *name, int flags);
 int device_call(int fd, enum device_operation operation, const void *address, size_t length);
+
+/* The index of the host's adapter, which is new after each failure or removal; or -ENODEV. */
+int device_index(void);

@@ -1,5 +1,7 @@
 /* libc's calls on descriptors, which may be emulated devices. */
+#include <rdma/rdma_user_ioctl.h>
 #include <stdarg.h>
+#include <string.h>
 
 #include "preload/devices/calls.h"
 #include "preload/libc.h"
@@ -18,6 +20,7 @@ EXPORT ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room)
 
 EXPORT ssize_t write(int fd, const void *data, size_t length)
 {
+	device_expect_write(fd, data, length);
 	return device_number(fd) ? device_call(fd, DEVICE_WRITE, data, length)
 				 : NEXT(write)(fd, data, length);
 }
@@ -36,6 +39,8 @@ EXPORT int ioctl(int fd, unsigned long command, ...)
 	va_start(arguments, command);
 	void *argument = va_arg(arguments, void *);
 	va_end(arguments);
+	if (_IOC_TYPE(command) == IB_IOCTL_MAGIC)
+		device_forget(fd);
 	return !is_generic(command) && device_number(fd)
 		       ? device_call(fd, DEVICE_IOCTL, argument, command)
 		       : NEXT(ioctl)(fd, command, argument);
@@ -95,3 +100,38 @@ EXPORT int fcntl(int fd, int command, ...)
 	return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? duplicated(result) : result;
 }
 EXPORT_ALIAS(fcntl, fcntl64);
+
+static void note_received_descriptors(struct msghdr *message)
+{
+	for (struct cmsghdr *part = CMSG_FIRSTHDR(message); part;
+	     part = CMSG_NXTHDR(message, part)) {
+		if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS)
+			continue;
+		for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= part->cmsg_len;
+		     at += sizeof(int)) {
+			int fd;
+
+			memcpy(&fd, CMSG_DATA(part) + at, sizeof(fd));
+			device_forget(fd);
+		}
+	}
+}
+
+EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
+{
+	ssize_t size = NEXT(recvmsg)(fd, message, flags);
+
+	if (size >= 0)
+		note_received_descriptors(message);
+	return size;
+}
+
+EXPORT int recvmmsg(int fd, struct mmsghdr *messages, unsigned int room, int flags,
+		    struct timespec *timeout)
+{
+	int count = NEXT(recvmmsg)(fd, messages, room, flags, timeout);
+
+	for (int i = 0; i < count; i++)
+		note_received_descriptors(&messages[i].msg_hdr);
+	return count;
+}

@@ -2,56 +2,72 @@
 #include <dlfcn.h>
 #include <endian.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
+#include <malloc.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
+#include "preload/devices/calls.h"
+#include "preload/lookup.h"
 #include "preload/verbs/context.h"
 #include "preload/verbs/own_memory.h"
 
-/* Providers and the stock library read their own fields behind an ibv_device. */
-static struct {
+/*
+ * An adapter that has failed or been removed returns as another ibv_device, since librdmacm knows
+ * a device by its address and keeps one context for each. None is freed, so no address comes twice.
+ */
+struct device {
 	struct ibv_device ibv;
-	uint8_t zeros[256];
-} device = { {
+	uint8_t zeros[256]; /* providers and the stock library read their own fields here */
+	int index;
+	struct device *older;
+};
+
+static const struct ibv_device description = {
 	.node_type = IBV_NODE_CA,
 	.transport_type = IBV_TRANSPORT_IB,
 	.name = DEVICE_NAME,
 	.dev_name = "uverbs0",
 	.dev_path = "/sys/class/infiniband_verbs/uverbs0",
 	.ibdev_path = "/sys/class/infiniband/" DEVICE_NAME,
-} };
+};
 
-static bool device_is_removed(void)
+/* NULL if there is no memory. It takes no lock, which a fork could leave held. */
+static struct ibv_device *device_with_index(int index)
 {
-	char mark[PATH_MAX];
-	int saved = errno;
+	static struct device *_Atomic newest;
 
-	snprintf(mark, sizeof(mark), "%s/" FABRIC_REMOVED_PREFIX "%s", session_directory(),
-		 session_get()->host.name);
+	for (;;) {
+		struct device *known = newest;
+		struct device *device;
 
-	bool removed = !access(mark, F_OK);
-
-	errno = saved;
-	return removed;
+		for (device = known; device; device = device->older)
+			if (device->index == index)
+				return &device->ibv;
+		device = malloc(sizeof(*device));
+		if (!device)
+			return NULL;
+		*device = (struct device){ .ibv = description, .index = index, .older = known };
+		if (!atomic_compare_exchange_strong(&newest, &known, device))
+			free(device);
+	}
 }
 
 EXPORT struct ibv_device **ibv_get_device_list(int *count)
 {
 	struct ibv_device **list;
+	int index;
 
 	if (count)
 		*count = 0;
 	if (!session_get())
 		return NULL;
 	list = calloc(2, sizeof(struct ibv_device *));
-	if (!list)
-		return NULL;
-	if (device_is_removed())
+	index = device_index();
+	if (!list || index < 0)
 		return list;
-	list[0] = &device.ibv;
+	list[0] = device_with_index(index);
+	if (!list[0])
+		return fail_with(ENOMEM, list);
 	if (count)
 		*count = 1;
 	return list;
@@ -67,10 +83,20 @@ EXPORT const char *ibv_get_device_name(struct ibv_device *ibv)
 	return ibv->name;
 }
 
-/* With an index, programs would ask the kernel's netlink about the device. */
+/*
+ * librdmacm needs the index to tell a device from the one that it replaced, which had the same
+ * GUID. Others would take it to the kernel's netlink, which does not know the device, so they are
+ * told that there is none, as on a kernel without indexes.
+ */
 EXPORT int ibv_get_device_index(struct ibv_device *ibv)
 {
-	return -1;
+	struct link_map *caller;
+	Dl_info place;
+
+	if (!dladdr1((void *)CALL_SITE, &place, (void **)&caller, RTLD_DL_LINKMAP) ||
+	    !lookup_in(caller, "rdma_get_devices"))
+		return -1;
+	return container_of(ibv, struct device, ibv)->index;
 }
 
 EXPORT __be64 ibv_get_device_guid(struct ibv_device *ibv)
@@ -80,41 +106,56 @@ EXPORT __be64 ibv_get_device_guid(struct ibv_device *ibv)
 	return session ? htobe64(session->host.guid) : 0;
 }
 
-/*
- * A verb newer than this library runs the stock code, which follows `priv` to a table of
- * operations. In a context made by the stock library itself, each gives EOPNOTSUPP.
- */
-static void borrow_missing_verbs(struct context *context)
+/* Has a stock library make a context, and keeps that if its table is the longest so far. */
+static void borrow_from(const struct link_map *library, struct context *context)
 {
 	enum {
 		STOCK_CONTEXT_ROOM = 4096
 	};
-	void *library = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD);
-	void *(*make)(struct ibv_device *, int, size_t, void *, uint32_t);
-	void **words;
+	struct ibv_device *device = context->verbs.context.device;
+	void *(*make)(struct ibv_device *, int, size_t, void *, uint32_t) =
+		lookup_in(library, "_verbs_init_and_alloc_context");
+	void **words = make ? make(device, -1, STOCK_CONTEXT_ROOM, NULL, 0) : NULL;
+	void *table = NULL;
 
-	if (!library)
-		return;
-	*(void **)&make = dlsym(library, "_verbs_init_and_alloc_context");
-	words = make ? make(&device.ibv, -1, STOCK_CONTEXT_ROOM, NULL, 0) : NULL;
-	dlclose(library);
-	if (!words)
-		return;
 	/* Its verbs_context grows at the front; the ibv_context in it starts with the device. */
-	for (size_t i = 0; i < STOCK_CONTEXT_ROOM / sizeof(*words) && !context->verbs.priv; i++)
-		if (words[i] == &device.ibv)
-			context->verbs.priv = context_of((void *)&words[i])->verbs.priv;
+	for (size_t i = 0; words && i < STOCK_CONTEXT_ROOM / sizeof(*words) && !table; i++)
+		if (words[i] == device)
+			table = context_of((void *)&words[i])->verbs.priv;
+	if (malloc_usable_size(table) <= malloc_usable_size(context->verbs.priv)) {
+		free(table);
+		free(words);
+		return;
+	}
+	free(context->verbs.priv);
+	free(context->stock);
+	context->verbs.priv = table;
 	context->stock = words;
 }
 
-static void init_context(struct context *context, int async_fd)
+/*
+ * A verb newer than this library runs the stock code, which follows `priv` to a table of
+ * operations. In a context made by the stock library itself, each gives EOPNOTSUPP. That library
+ * may have any name, as in a Python wheel, and there may be several: the newest has the longest
+ * table, and is the one that can have such a verb.
+ *
+ * For dl_iterate_phdr(), during which the list of libraries cannot change.
+ */
+static int borrow_missing_verbs(struct dl_phdr_info *first, size_t size, void *context)
+{
+	for (const struct link_map *library = _r_debug.r_map; library; library = library->l_next)
+		borrow_from(library, context);
+	return 1;
+}
+
+static void init_context(struct context *context, struct ibv_device *device, int async_fd)
 {
 	struct verbs_context *verbs = &context->verbs;
 
 	event_socket_init(&context->async, async_fd);
 	verbs->sz = sizeof(*verbs);
 	verbs->context = (struct ibv_context){
-		.device = &device.ibv,
+		.device = device,
 		/* Programs dup() it and pass it around, but nothing is done through it. */
 		.cmd_fd = open("/dev/null", O_RDWR | O_CLOEXEC),
 		.async_fd = async_fd,
@@ -132,7 +173,7 @@ static void init_context(struct context *context, int async_fd)
 	set_qp_ops(verbs);
 	set_send_ops(verbs);
 	set_receive_ops(verbs);
-	borrow_missing_verbs(context);
+	dl_iterate_phdr(borrow_missing_verbs, context);
 }
 
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
@@ -149,7 +190,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 	if (error)
 		return fail_with(error, context);
 	own_memory_prepare(process);
-	init_context(context, call.fd);
+	init_context(context, ibv, call.fd);
 	return &context->verbs.context;
 }
 
