@@ -60,6 +60,31 @@ def test_two_fabrics_on_one_machine(sandbox):
     memory_operations(a, b, a.address)
 
 
+def receive_multicast(sender, receivers, group):
+    command = ["stdbuf", "-oL", "mckey", "-m", group, "-C", 20]
+    programs = [machine.launch(*command, "-b", machine.address) for machine in receivers]
+    for program in programs:
+        program.wait_for("joined dgid")
+    sender.launch(*command, "-b", sender.address, "-s").finish()
+    for program in programs:
+        assert "data transfers complete" in program.finish().output
+
+
+@pytest.mark.parametrize("family, group", [("ipv4", "239.1.2.3"), ("ipv6", "ff0e::123")])
+def test_multicast_reaches_members_on_both_machines(sandbox, family, group):
+    a, b = connect(sandbox, family)
+    receive_multicast(a, [a, b], group)
+    assert dropped(a) == dropped(b) == {}
+    wait_until(lambda: group not in b.run("ss", "-Hanu").output + b.run("ip", "maddr").output,
+               "the machine to leave the group")
+
+
+def test_multicast_between_two_fabrics_on_one_machine(sandbox):
+    machine = Machine(sandbox, 1)
+    a, b = (copy.copy(machine).bring_up(address) for address in ["127.0.0.2", "127.0.0.3"])
+    receive_multicast(a, [a, b], "239.1.2.3")
+
+
 def test_xrc(sandbox, pair):
     a, b = pair
     command = ["ib_write_bw", "-c", "XRC", "-x", 1, "-F", "-n", 50]

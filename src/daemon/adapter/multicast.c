@@ -3,6 +3,7 @@
 
 #include "daemon/adapter/handlers.h"
 #include "daemon/adapter/queues.h"
+#include "daemon/wire/wire.h"
 
 struct group {
 	struct gid gid;
@@ -78,6 +79,11 @@ int verb_attach_mcast(struct verb *verb)
 		return verb_refuse(verb, ENOMEM, "the host has at most %u groups of %u QPs",
 				   LIMIT_MCAST_GROUPS, LIMIT_MCAST_QPS);
 	if (!group) {
+		int error = wire_join(host_port(adapter->host, 1), &verb->request.mcast.gid);
+
+		if (error)
+			return verb_refuse(verb, -error, "cannot join the group on the wire: %s",
+					   g_strerror(-error));
 		group = g_new(struct group, 1);
 		*group = (struct group){ verb->request.mcast.gid, g_ptr_array_new() };
 		g_hash_table_add(adapter->groups, group);
@@ -97,6 +103,7 @@ static void detach(struct qp *qp, struct group *group)
 	if (group->qps->len)
 		return;
 	each_port(qp->adapter, &group->gid, subnet_port_leave);
+	wire_leave(host_port(qp->adapter->host, 1), &group->gid);
 	g_hash_table_remove(qp->adapter->groups, group);
 	g_ptr_array_unref(group->qps);
 	g_free(group);

@@ -153,8 +153,12 @@ static void route(struct transit *transit)
 	if (is_multicast(&packet->address)) {
 		subnet_route_multicast(transit->source, &packet->address, packet->pkey, traffic,
 				       arrive, transit);
-		if (transit->source->state == IBV_PORT_ACTIVE)
-			arrive(transit, transit->source);
+		if (transit->source->state != IBV_PORT_ACTIVE)
+			return;
+		arrive(transit, transit->source);
+		if (wire_carries_group(transit->source, &packet->address.dgid) &&
+		    !faults_take_packet(transit->source, NULL, packet))
+			wire_send(packet);
 		return;
 	}
 	route = subnet_route(transit->source, &packet->address, packet->pkey, traffic);

@@ -6,6 +6,7 @@
 
 #include "daemon/wire/private.h"
 #include "proto/frame.h"
+#include "proto/grh.h"
 
 enum {
 	IPV4_OFFSET = 12,
@@ -31,6 +32,19 @@ union wire_address wire_peer(const struct gid *gid)
 	else
 		memcpy(&address.in6.sin6_addr, gid, sizeof(*gid));
 	return address;
+}
+
+bool wire_has_family_of(const struct gid *gid)
+{
+	return grh_is_ipv4(&(struct address){ .dgid = *gid }) == wire_is_ipv4();
+}
+
+bool wire_is_multicast(const struct gid *gid)
+{
+	union wire_address address = wire_peer(gid);
+
+	return wire_is_ipv4() ? IN_MULTICAST(ntohl(address.in.sin_addr.s_addr))
+			      : IN6_IS_ADDR_MULTICAST(&address.in6.sin6_addr);
 }
 
 const char *wire_format(const union wire_address *address, char text[INET6_ADDRSTRLEN])

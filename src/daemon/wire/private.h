@@ -1,6 +1,7 @@
 /* What the files of wire/ share. */
 #pragma once
 
+#include <ev.h>
 #include <net/if.h>
 #include <netinet/in.h>
 
@@ -49,6 +50,10 @@ bool wire_find_local(const char *text, GString *error);
 struct gid wire_gid(const union wire_address *address);
 /* UDP port 4791 at a GID that is of the local address's family. */
 union wire_address wire_peer(const struct gid *gid);
+/* Whether the GID stands for an address of the local address's family. */
+bool wire_has_family_of(const struct gid *gid);
+/* For a GID of that family. */
+bool wire_is_multicast(const struct gid *gid);
 const char *wire_format(const union wire_address *address, char text[INET6_ADDRSTRLEN]);
 
 static inline bool wire_is_ipv4(void)
@@ -60,6 +65,8 @@ static inline bool wire_is_ipv4(void)
 
 /* Sets the descriptors and wire.receive_buffer. */
 bool wire_open_sockets(GString *error);
+/* One that has joined the group on our interface, or a negative errno. */
+int wire_open_group_socket(const struct gid *group);
 
 /* send.c and receive.c */
 
@@ -67,4 +74,16 @@ void wire_send_start(void);
 /* Sends what it can of the queue. */
 void wire_send_stop(void);
 void wire_receive_start(void);
+/* Closes both sockets. */
 void wire_receive_stop(void);
+
+/* Passes on what arrives at one socket. */
+struct wire_reader {
+	ev_io readable;
+	struct gid destination; /* what the socket is bound to */
+	uint32_t overflows_seen;
+};
+
+/* Takes over the socket, which wire_reader_free() closes. */
+struct wire_reader *wire_reader_new(int fd, const struct gid *destination);
+void wire_reader_free(struct wire_reader *reader);

@@ -1,5 +1,6 @@
 /* Reads a bounded batch of datagrams in each turn, and passes on those that are sound. */
 #include <netinet/udp.h>
+#include <unistd.h>
 
 #include "daemon/adapter/adapter.h"
 #include "daemon/capture.h"
@@ -23,12 +24,11 @@ struct buffer {
 
 static struct buffer *buffers;
 static struct mmsghdr messages[BATCH];
-static struct reader {
-	ev_io readable;
-	uint32_t overflows_seen;
-} readers[2];
+static struct wire_reader *main_reader;
+static struct wire_reader *requests_reader;
 
-static void accept_datagram(const uint8_t *datagram, size_t size, const union wire_address *peer)
+static void accept_datagram(const uint8_t *datagram, size_t size, const union wire_address *peer,
+			    const struct gid *destination)
 {
 	static const enum wire_drop drops[FRAME_FAULTS] = {
 		[FRAME_TRUNCATED] = WIRE_TRUNCATED,
@@ -40,7 +40,7 @@ static void accept_datagram(const uint8_t *datagram, size_t size, const union wi
 		.address = { .global = true,
 			     .hop_limit = ASSUMED_HOP_LIMIT,
 			     .sgid = wire_gid(peer),
-			     .dgid = wire.gid },
+			     .dgid = *destination },
 		.udp_port = ntohs(peer->in.sin_port),
 	};
 	enum frame_fault fault = datagram_decode(datagram, size, &packet);
@@ -62,7 +62,7 @@ static void accept_datagram(const uint8_t *datagram, size_t size, const union wi
 }
 
 /* Returns the size of each datagram that the message joins, and notes what the kernel dropped. */
-static size_t read_control(struct reader *reader, struct msghdr *message, size_t size)
+static size_t read_control(struct wire_reader *reader, struct msghdr *message, size_t size)
 {
 	for (struct cmsghdr *header = CMSG_FIRSTHDR(message); header;
 	     header = CMSG_NXTHDR(message, header)) {
@@ -96,9 +96,18 @@ static void prepare(unsigned int index)
 	};
 }
 
+/* The kernel hands back what we send to a group, for other fabrics on this machine. */
+static bool is_own_multicast(const struct wire_reader *reader, const union wire_address *peer)
+{
+	struct gid source = wire_gid(peer);
+
+	return !memcmp(&source, &wire.gid, sizeof(source)) &&
+	       wire_is_multicast(&reader->destination);
+}
+
 static void receive(struct ev_loop *loop, ev_io *watcher, int events)
 {
-	struct reader *reader = container_of(watcher, struct reader, readable);
+	struct wire_reader *reader = container_of(watcher, struct wire_reader, readable);
 	int count = recvmmsg(watcher->fd, messages, BATCH, 0, NULL);
 
 	for (int i = 0; i < count; i++) {
@@ -106,13 +115,38 @@ static void receive(struct ev_loop *loop, ev_io *watcher, int events)
 		size_t each = read_control(reader, &messages[i].msg_hdr, total);
 		size_t offset = 0;
 
+		prepare(i);
+		if (is_own_multicast(reader, &buffers[i].peer))
+			continue;
 		do {
 			accept_datagram(buffers[i].bytes + offset, MIN(each, total - offset),
-					&buffers[i].peer);
+					&buffers[i].peer, &reader->destination);
 			offset += each;
 		} while (offset < total);
-		prepare(i);
 	}
+}
+
+static struct wire_reader *start_reader(int fd, const struct gid *destination, int priority)
+{
+	struct wire_reader *reader = g_new(struct wire_reader, 1);
+
+	*reader = (struct wire_reader){ .destination = *destination };
+	ev_io_init(&reader->readable, receive, fd, EV_READ);
+	ev_set_priority(&reader->readable, priority);
+	ev_io_start(EV_DEFAULT, &reader->readable);
+	return reader;
+}
+
+struct wire_reader *wire_reader_new(int fd, const struct gid *destination)
+{
+	return start_reader(fd, destination, 0);
+}
+
+void wire_reader_free(struct wire_reader *reader)
+{
+	ev_io_stop(EV_DEFAULT, &reader->readable);
+	close(reader->readable.fd);
+	g_free(reader);
 }
 
 void wire_receive_start(void)
@@ -120,17 +154,14 @@ void wire_receive_start(void)
 	buffers = g_new(struct buffer, BATCH);
 	for (unsigned int i = 0; i < BATCH; i++)
 		prepare(i);
-	ev_io_init(&readers[0].readable, receive, wire.fd, EV_READ);
-	ev_io_init(&readers[1].readable, receive, wire.requests_fd, EV_READ);
+	main_reader = wire_reader_new(wire.fd, &wire.gid);
 	/* A request may reuse the QP number of a connection whose end has just arrived. */
-	ev_set_priority(&readers[1].readable, -1);
-	for (size_t i = 0; i < G_N_ELEMENTS(readers); i++)
-		ev_io_start(EV_DEFAULT, &readers[i].readable);
+	requests_reader = start_reader(wire.requests_fd, &wire.gid, -1);
 }
 
 void wire_receive_stop(void)
 {
-	for (size_t i = 0; i < G_N_ELEMENTS(readers); i++)
-		ev_io_stop(EV_DEFAULT, &readers[i].readable);
+	g_clear_pointer(&main_reader, wire_reader_free);
+	g_clear_pointer(&requests_reader, wire_reader_free);
 	g_clear_pointer(&buffers, g_free);
 }

@@ -1,9 +1,10 @@
-/* Opens UDP port 4791, as two sockets. */
+/* Opens UDP port 4791, as two sockets, and one more for each multicast group. */
 #include <errno.h>
 #include <infiniband/umad_cm.h>
 #include <infiniband/umad_types.h>
 #include <linux/filter.h>
 #include <netinet/udp.h>
+#include <unistd.h>
 
 #include "daemon/wire/private.h"
 #include "proto/grh.h"
@@ -19,7 +20,7 @@ static bool set_option(int fd, int level, int name, int value)
 	return !setsockopt(fd, level, name, &value, sizeof(value));
 }
 
-static bool open_socket(int *opened, bool shares_port)
+static bool open_socket(int *opened, const union wire_address *address, bool shares_port)
 {
 	int fd = socket(wire.local.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
@@ -33,7 +34,45 @@ static bool open_socket(int *opened, bool shares_port)
 	       set_option(fd, SOL_SOCKET, SO_RCVBUF, SOCKET_BUFFER) &&
 	       set_option(fd, SOL_SOCKET, SO_SNDBUF, SOCKET_BUFFER) &&
 	       set_option(fd, SOL_SOCKET, SO_REUSEPORT, shares_port) &&
-	       !bind(fd, &wire.local.any, sizeof(wire.local));
+	       !bind(fd, &address->any, sizeof(*address));
+}
+
+/* Without this, the routing table would choose the interface for what we send to a group. */
+static bool choose_multicast_interface(void)
+{
+	struct ip_mreqn ipv4 = { .imr_ifindex = (int)if_nametoindex(wire.interface) };
+
+	return wire_is_ipv4() ? !setsockopt(wire.fd, SOL_IP, IP_MULTICAST_IF, &ipv4, sizeof(ipv4))
+			      : set_option(wire.fd, SOL_IPV6, IPV6_MULTICAST_IF, ipv4.imr_ifindex);
+}
+
+/*
+ * A socket would also get its group from any other interface on which some program has joined it.
+ * Before Linux 5.7, only root may prevent that.
+ */
+static bool keep_to_interface(int fd, unsigned int index)
+{
+	return set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)index) || errno == EPERM;
+}
+
+int wire_open_group_socket(const struct gid *group)
+{
+	union wire_address address = wire_peer(group);
+	struct group_req request = { .gr_interface = if_nametoindex(wire.interface) };
+	int fd;
+
+	if (!wire_is_ipv4())
+		address.in6.sin6_scope_id = request.gr_interface;
+	memcpy(&request.gr_group, &address, sizeof(address));
+	if (open_socket(&fd, &address, true) && keep_to_interface(fd, request.gr_interface) &&
+	    !setsockopt(fd, wire_is_ipv4() ? SOL_IP : SOL_IPV6, MCAST_JOIN_GROUP, &request,
+			sizeof(request)))
+		return fd;
+
+	int error = errno;
+
+	close(fd);
+	return -error;
 }
 
 /* The filter gives the socket's index, by order of binding; 0 if the datagram is too short. */
@@ -60,8 +99,10 @@ bool wire_open_sockets(GString *error)
 	socklen_t size = sizeof(wire.receive_buffer);
 
 	/* The first socket shares the port only once it has it, so that a second fabric fails. */
-	if (open_socket(&wire.fd, false) && set_option(wire.fd, SOL_SOCKET, SO_REUSEPORT, 1) &&
-	    open_socket(&wire.requests_fd, true) && steer_requests() &&
+	if (open_socket(&wire.fd, &wire.local, false) &&
+	    set_option(wire.fd, SOL_SOCKET, SO_REUSEPORT, 1) &&
+	    open_socket(&wire.requests_fd, &wire.local, true) && steer_requests() &&
+	    choose_multicast_interface() &&
 	    !getsockopt(wire.fd, SOL_SOCKET, SO_RCVBUF, &wire.receive_buffer, &size))
 		return true;
 	if (errno == EADDRINUSE)

@@ -1,8 +1,7 @@
-/* Gives the first host its address and MTU, and accounts for lost packets. */
+/* Gives the default host its address and MTU, and accounts for lost packets. */
 #include <errno.h>
 #include <sched.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
 
 #include "daemon/counters.h"
 #include "daemon/events.h"
@@ -76,19 +75,14 @@ void wire_drop(enum wire_drop cause, unsigned int packets, const union wire_addr
 
 bool wire_reaches(const struct subnet_port *source, const struct gid *destination)
 {
-	struct address address = { .dgid = *destination };
-
-	if (source != wire.port || grh_is_ipv4(&address) != wire_is_ipv4() ||
-	    subnet_find_gid(fabric.subnet, destination))
+	if (source != wire.port || !wire_has_family_of(destination) ||
+	    wire_is_multicast(destination) || subnet_find_gid(fabric.subnet, destination))
 		return false;
 
 	union wire_address peer = wire_peer(destination);
 
-	if (wire_is_ipv4())
-		return peer.in.sin_addr.s_addr != INADDR_ANY &&
-		       !IN_MULTICAST(ntohl(peer.in.sin_addr.s_addr));
-	return !IN6_IS_ADDR_UNSPECIFIED(&peer.in6.sin6_addr) &&
-	       !IN6_IS_ADDR_MULTICAST(&peer.in6.sin6_addr);
+	return wire_is_ipv4() ? peer.in.sin_addr.s_addr != INADDR_ANY
+			      : !IN6_IS_ADDR_UNSPECIFIED(&peer.in6.sin6_addr);
 }
 
 /* The peer's buffer is taken to be like ours. The kernel charges up to twice a packet's size. */
@@ -154,10 +148,8 @@ static void stop(void)
 		return;
 	/* The last processes' disconnection requests are still queued in the subnet. */
 	subnet_run(fabric.subnet, clock_now());
-	wire_receive_stop();
 	wire_send_stop();
-	close(wire.fd);
-	close(wire.requests_fd);
+	wire_receive_stop();
 	wire.port = NULL;
 }
 
