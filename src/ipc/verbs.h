@@ -91,7 +91,7 @@ struct verbs_request {
 			uint32_t access;
 			uint32_t dm;
 			uint32_t pd; /* VERBS_REREG_MR's new one */
-			bool marked; /* with MADV_RANDOM, under --check */
+			bool marked; /* under --check: see check_mappings.c */
 			bool shared; /* for KEY_SHARED */
 		} mr;
 		struct {

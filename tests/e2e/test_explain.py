@@ -136,6 +136,10 @@ def test_a_program_without_debugging_information_gets_its_function_or_offset(san
     assert re.search(r"posted at bare\+0x", explained(ib, "./bare", "unread_event"))
 
 
+def test_check_does_not_take_advice_on_a_region_for_unmapping(ib):
+    assert ib.run("h1", "misuse", "advised", weft=["--check"]).errors == ""
+
+
 @pytest.mark.parametrize("kind", ["buffer_changed", "region_in_use", "region_unmapped",
                                   "cq_too_small", "unsignalled", "unread_event"])
 def test_check_finds_the_mistake_and_accepts_the_fix(ib, kind):

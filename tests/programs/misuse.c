@@ -57,6 +57,26 @@ static void region_unmapped(void)
 	assert_memory_equal(memory + 4096, pair.a.buffer, 64);
 }
 
+/* No mistake: a program may give any advice on memory that it has registered. */
+static void advised(void)
+{
+	static const int advice[] = { MADV_NORMAL, MADV_SEQUENTIAL, MADV_HUGEPAGE };
+	const int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+	struct request request;
+
+	for (size_t i = 0; i < sizeof(advice) / sizeof(advice[0]); i++) {
+		uint8_t *memory = mmap(NULL, 4096, PROT_READ | PROT_WRITE, flags, -1, 0);
+		struct ibv_mr *mr = ibv_reg_mr(pair.b.pd, memory, 4096, ALL_ACCESS);
+
+		assert_false(madvise(memory, 4096, advice[i]));
+		prepare(&request, IBV_WR_RDMA_WRITE);
+		request.wr.wr.rdma.rkey = mr->rkey;
+		request.wr.wr.rdma.remote_addr = (uintptr_t)memory;
+		assert_false(post(pair.a.qp, &request.wr));
+		expect_completion(pair.a.send_cq, 1, IBV_WC_SUCCESS);
+	}
+}
+
 static void cq_too_small(void)
 {
 	struct end end = pair.b;
@@ -98,9 +118,13 @@ int main(int count, char **arguments)
 		const char *name;
 		void (*make)(void);
 	} kinds[] = {
-		{ "buffer_changed", buffer_changed },	{ "region_in_use", region_in_use },
-		{ "region_unmapped", region_unmapped }, { "cq_too_small", cq_too_small },
-		{ "unsignalled", unsignalled },		{ "unread_event", unread_event },
+		{ "buffer_changed", buffer_changed },
+		{ "region_in_use", region_in_use },
+		{ "region_unmapped", region_unmapped },
+		{ "cq_too_small", cq_too_small },
+		{ "unsignalled", unsignalled },
+		{ "unread_event", unread_event },
+		{ "advised", advised },
 	};
 
 	setenv("CMOCKA_TEST_ABORT", "1", 1);

@@ -1,6 +1,7 @@
 /*
  * --check: regions whose memory has been unmapped. The library marks a region's pages with
- * MADV_RANDOM, which a later mapping at the same address lacks; /proc/PID/smaps shows the mark.
+ * MADV_RANDOM and MADV_NOHUGEPAGE, which a later mapping at the same address lacks. The program's
+ * own advice may replace one, so either counts as the mark. /proc/PID/smaps shows them.
  * Reading that is slow, so it gets a quarter of the time, and a process that is busy is sampled.
  */
 #include <inttypes.h>
@@ -15,6 +16,12 @@ struct range {
 	uint64_t start;
 	uint64_t end;
 };
+
+/* "sr" is what MADV_SEQUENTIAL makes of "rr". */
+static bool has_mark(const char *flags)
+{
+	return strstr(flags, " rr") || strstr(flags, " sr") || strstr(flags, " nh");
+}
 
 /* Ascending, with neighbours joined. NULL if the process has gone. */
 static GArray *marked_ranges(pid_t pid)
@@ -36,7 +43,7 @@ static GArray *marked_ranges(pid_t pid)
 		if (!g_ascii_isupper(line[0])) {
 			range.start = strtoull(line, &end, 16);
 			range.end = strtoull(end + 1, NULL, 16);
-		} else if (g_str_has_prefix(line, "VmFlags:") && strstr(line, " rr")) {
+		} else if (g_str_has_prefix(line, "VmFlags:") && has_mark(line)) {
 			if (last && last->end == range.start)
 				last->end = range.end;
 			else

@@ -69,8 +69,11 @@ static bool mark_pages(struct process *process, const struct key_grant *grant)
 		return false;
 	marks++;
 	call_init(&call, VERBS_SCAN, NO_HANDLE, 0);
-	return !call_daemon(process, &call) &&
-	       !madvise((void *)start, grant->address + grant->length - start, MADV_RANDOM);
+	if (call_daemon(process, &call))
+		return false;
+	/* A second mark, which the program's own advice on its access pattern leaves alone. */
+	madvise((void *)start, grant->address + grant->length - start, MADV_NOHUGEPAGE);
+	return !madvise((void *)start, grant->address + grant->length - start, MADV_RANDOM);
 }
 
 static void describe(struct process *process, struct call *call, const struct key_grant *grant)
