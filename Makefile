@@ -43,7 +43,8 @@ demo: packages-demo configure
 	@ninja -C $(BUILD) all examples/write_is_no_heartbeat
 	@$(BUILD)/bin/weft run --private -- scripts/demo
 
-test: packages-test test-programs
+# The fuzzers' tests would build them too, but for minutes in silence and within their time limit.
+test: packages-test test-programs $(if $(TESTS),,fuzzers)
 	@$(PYTHON) -m pytest -n $(JOBS) --dist loadgroup $(if $(EXHAUSTIVE),,-m 'not exhaustive') $(TESTS)
 
 # libFuzzer comes with clang, so the fuzzers have a build of their own.

@@ -75,9 +75,6 @@ class Fabric:
     def alive(self):
         return process_state(self.pid) is not None
 
-    def answers(self):
-        return process_state(self.pid) not in (None, "T")
-
     @contextmanager
     def daemon_stopped(self):
         os.kill(self.pid, signal.SIGSTOP)

@@ -167,4 +167,4 @@ class Process:
         except ProcessLookupError:
             pass
         self.popen.stdin.close()
-        self.popen.wait()
+        self.popen.wait(PATIENCE)

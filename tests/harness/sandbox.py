@@ -125,11 +125,17 @@ class Sandbox:
     def running_fabrics(self):
         return json.loads(self.run("weft", "status", "--json").output)["fabrics"]
 
+    def _event_log(self, fabric):
+        try:
+            events = self.run("weft", "events", "--fabric", fabric.name, status=None, timeout=3)
+        except AssertionError:
+            return f"the daemon of {fabric.name} does not answer"
+        return events.output[-6000:]
+
     def report(self):
-        """What a person needs to understand a failure."""
+        """What a person needs to understand a failure. If this raised, pytest itself would end."""
         processes = [p for p in self.processes if "--json" not in p.command][-12:]
-        logs = [self.run("weft", "events", "--fabric", fabric.name, status=None).output[-6000:]
-                for fabric in self.fabrics if fabric.answers()]
+        logs = [self._event_log(fabric) for fabric in self.fabrics if fabric.alive()]
         return "\n".join([*map(str, processes), *logs, self.daemon_log.read_text()])
 
     def close(self):
