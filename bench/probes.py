@@ -48,7 +48,8 @@ def ucx(test: str, size: int, output: str) -> Probe:
 
     def measure() -> float:
         port = free_port()
-        command = ["env", "UCX_TLS=sm", "ucx_perftest", "-p", port]
+        # Where it is built with MPI, it takes itself for a rank unless its input is a terminal.
+        command = ["sh", "-c", 'UCX_TLS=sm exec ucx_perftest "$@" </dev/ptmx', "sh", "-p", port]
         with serving(command, port):
             text = run(pinned(1, [*command, "127.0.0.1", "-t", test, "-s", size, "-n", count,
                                   "-w", min(count // 10, 10000), "-f"]))

@@ -8,6 +8,7 @@ import pytest
 
 from harness import free_port
 from harness.cm import run_cm_pair, start_listener
+from harness.packages import version
 
 
 def received_bytes(fabric, host):
@@ -53,9 +54,12 @@ def test_mckey(each_link):
 
 
 def test_cmtime(each_link):
-    start_listener(each_link, "h1", "cmtime")
-    client = each_link.run("h2", "cmtime", "-s", "h1", "-c", 200)
-    assert re.search(r"^disconnect +: +\d", client.output, re.M)
+    port = free_port()
+    server = start_listener(each_link, "h1", "cmtime", "-p", port, "-c", 200)
+    if version("rdmacm-utils") > (44, 0):
+        server.wait_listening(port)  # its two ends keep in step over TCP
+    client = each_link.run("h2", "cmtime", "-s", "h1", "-p", port, "-c", 200)
+    assert re.search(r"^disconnect[ :]+\d", client.output, re.M)
     assert "error" not in client.output + client.errors
 
 

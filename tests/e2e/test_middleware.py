@@ -5,10 +5,10 @@ import re
 import pytest
 
 from harness import free_port
-from harness.mpi import HOSTS, LIBFABRIC, UCX, run_mpi_job
+from harness.mpi import HOSTS, LIBFABRIC, UCX, UCX_FENCE, run_mpi_job
 
 MIB = 1 << 20
-VERBS_ONLY = {"UCX_TLS": "rc_verbs,ud_verbs"}
+VERBS_ONLY = {"UCX_TLS": "rc_verbs,ud_verbs"} | UCX_FENCE
 
 
 def sent_bytes(fabric, *hosts):
@@ -20,7 +20,8 @@ def run_ucx(fabric, cases, count, env):
     batch = fabric.sandbox.write("batch", "".join(
         f"{test}/{size} -t {test} -s {size} -n {count} -w 1\n" for test, size in cases))
     port = free_port()
-    command = ["ucx_perftest", "-p", port, "-b", batch, "-f"]
+    # Where it is built with MPI, it takes itself for a rank unless its input is a terminal.
+    command = ["sh", "-c", 'exec ucx_perftest "$@" </dev/ptmx', "sh", "-p", port, "-b", batch, "-f"]
     server = fabric.start("h1", *command, env=env).wait_listening(port)
     client = fabric.run("h2", *command, "h1", env=env)
     server.finish()

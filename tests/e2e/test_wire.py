@@ -8,6 +8,7 @@ import pytest
 
 from harness import ROOT, SANITIZED, wait_until
 from harness.cm import Shell
+from harness.mpi import UCX_EXPORTS
 from harness.network import Machine, run_across, two_machines
 from harness.wire_programs import OUTCOMES, PROGRAMS, memory_operations, rping, rstream
 
@@ -241,11 +242,11 @@ def test_an_mpi_job(sandbox):
                                    "exec tail --pid=$PPID -f /dev/null\n")
     agent.chmod(0o755)
     b.filter("counter")
-    settings = {"UCX_TLS": "rc_verbs,ud_verbs,self", "OMPI_MCA_pml": "ucx", "OMPI_MCA_osc": "ucx",
+    settings = {"OMPI_MCA_pml": "ucx", "OMPI_MCA_osc": "ucx",
                 "OMPI_MCA_btl": "self", "OMPI_MCA_pml_ucx_tls": "any",
                 "OMPI_MCA_pml_ucx_devices": "any", "OMPI_MCA_mpi_yield_when_idle": 1}
-    job = a.start("mpirun", "--allow-run-as-root", "--bind-to", "none", "-H", f"{a.ipv4},{b.ipv4}",
-                  "--mca", "plm_rsh_agent", agent, "-x", "UCX_TLS", "weft", "run", "--private",
+    job = a.start("mpirun", "--allow-run-as-root", "--bind-to", "none", "-H", "machine1,machine2",
+                  "--mca", "plm_rsh_agent", agent, *UCX_EXPORTS, "weft", "run", "--private",
                   "--wire", "eth0", "--", sandbox.build / "tests/mpi/collectives", env=settings)
     command = sandbox.directory / "job"
     job.wait_until(lambda: command.exists() and command.read_text().endswith("\n"), "its agent")

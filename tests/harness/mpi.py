@@ -2,12 +2,20 @@
 
 import re
 
+from harness.packages import version
+
 HOSTS = ["h1", "h2", "h3", "h4"]
 AGENT = '#!/bin/sh\nhost=$1; shift\nexec weft run --host "$host" -- sh -c "$*"\n'
 
 # Debian's Open MPI has these switched off, and takes UCX only for Mellanox adapters unless told.
 UCX = {"pml": "ucx", "osc": "ucx", "pml_ucx_devices": "any"}
-LIBFABRIC = {"pml": "cm", "mtl": "ofi", "osc": "pt2pt"}
+# Open MPI 5 has no pt2pt, and beside pml cm it can make a window only through UCX.
+LIBFABRIC = {"pml": "cm", "mtl": "ofi"} | ({"osc": "pt2pt"} if version("openmpi-bin") < (5, 0)
+                                           else {"osc": "ucx", "osc_ucx_devices": "any"})
+# Newer UCX's default fence needs its mlx5 driver. The older one warns of an unknown variable.
+UCX_FENCE = {"UCX_FENCE_MODE": "weak"} if version("libucx0") > (1, 13) else {}
+UCX_VARIABLES = {"UCX_TLS": "rc_verbs,ud_verbs,self"} | UCX_FENCE
+UCX_EXPORTS = [word for pair in UCX_VARIABLES.items() for word in ["-x", "=".join(pair)]]
 
 
 def run_mpi_job(fabric, parameters, **options):
@@ -16,8 +24,9 @@ def run_mpi_job(fabric, parameters, **options):
     agent.chmod(0o755)
     parameters = {"plm_rsh_agent": agent, "mpi_yield_when_idle": 1} | parameters
     job = fabric.run("h1", "mpirun", "-H", ",".join(f"{host}:2" for host in HOSTS),
-                     "--bind-to", "none", "-x", "UCX_TLS=rc_verbs,ud_verbs,self",
+                     "--bind-to", "none", *UCX_EXPORTS,
                      *(word for pair in parameters.items() for word in ["--mca", *pair]),
                      fabric.sandbox.build / "tests/mpi/collectives", **options)
     ranks = re.findall(r"^rank (\d) of 8: all values are right", job.output, re.M)
     assert sorted(ranks) == list("01234567"), job
+    assert "UCX  ERROR" not in job.output, job

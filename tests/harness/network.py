@@ -17,8 +17,9 @@ AM_ROOT = not os.getuid()
 
 
 class Machine:
-    """Runs commands as a Sandbox does, in a network namespace. Number N has addresses ending in N.
+    """Runs commands as a Sandbox does, in a network namespace.
 
+    Number N is called machineN and has addresses ending in N.
     Root makes the namespace and runs the commands as nobody. Anyone else needs a user namespace,
     which a machine shares with its `neighbour`.
     """
@@ -28,7 +29,9 @@ class Machine:
         self.ipv4, self.ipv6 = f"192.0.2.{number}", f"2001:db8::{number}"
         self.build = sandbox.build
         self.fabric = None
-        unshare = ["unshare", "--net", "sh", "-c", "echo made; exec sleep infinity"]
+        # Open MPI 5 takes two machines with one name for one machine.
+        unshare = ["unshare", "--net", "--uts", "sh", "-ec",
+                   f"hostname machine{number}; echo made; exec sleep infinity"]
         if not AM_ROOT:
             unshare = (neighbour.entry(root=True) + unshare if neighbour
                        else [unshare[0], "--map-root-user", *unshare[1:]])
@@ -39,7 +42,7 @@ class Machine:
 
     def entry(self, root=False):
         """The words that run a command here."""
-        words = ["nsenter", "--target", str(self.pid), "--net"]
+        words = ["nsenter", "--target", str(self.pid), "--net", "--uts"]
         if not AM_ROOT:
             return [*words, "--user", "--preserve-credentials"]
         return words if root else [*words, f"--setuid={NOBODY}", f"--setgid={NOBODY}"]

@@ -338,7 +338,7 @@ static void a_batch_is_posted_whole_or_not_at_all(void **state)
 	assert_int_equal(ibv_next_poll(cq), ENOENT);
 	ibv_end_poll(cq);
 	assert_memory_equal(pair->b.buffer, &word, 8);
-	assert_string_equal(pair->b.buffer + 64, "hello");
+	assert_string_equal((char *)pair->b.buffer + 64, "hello");
 }
 
 int main(void)

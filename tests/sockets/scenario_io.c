@@ -538,9 +538,18 @@ SCENARIO(longjmp_out_of_a_read, ON_RDMA)
 	SEE_TEXT(read_text(p.client));
 }
 
+/* From glibc 2.41, a send that has moved bytes returns, and the cancellation stays pending. */
+static long write_bulk_and_test_cancel(int fd)
+{
+	write_bulk(fd);
+	pthread_testcancel();
+	return 0;
+}
+
 SCENARIO(cancelling_blocked_threads, ON_RDMA)
 {
-	long (*const calls[])(int) = { read_text, poll_task, epoll_task, write_bulk };
+	long (*const calls[])(int) = { read_text, poll_task, epoll_task,
+				       write_bulk_and_test_cancel };
 	struct pair p = pair();
 	struct task task;
 	void *result;
