@@ -132,8 +132,9 @@ assert speed.value == 10 * int(open("/sys/class/infiniband/weft0/ports/1/rate").
 def register(mask):
     attributes = (c_uint64 * 9)(64, 1, mask, 0, addressof(memory))
     return verb("ibv_reg_mr_ex", POINTER(c_uint64))(pd, attributes)
-buffered = verb("ibv_reg_buf_mr", POINTER(c_uint64))(pd, None, memory, c_size_t(64), 1)
-for mr in [register(2), buffered]:
-    assert mr[2:4] == [addressof(memory), 64]
+buffer = c_void_p()
+start = verb("ibv_alloc_buf")(pd, c_size_t(64), byref(buffer))
+buffered = verb("ibv_reg_buf_mr", POINTER(c_uint64))(pd, buffer, c_void_p(start), c_size_t(64), 1)
+assert register(2)[2:4] == [addressof(memory), 64] and buffered[2:4] == [start, 64]
 assert not register(4) and get_errno() == errno.EOPNOTSUPP
 """)
