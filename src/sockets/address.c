@@ -122,48 +122,42 @@ static const struct route *remember(const union address *peer, const union addre
 	return route;
 }
 
-void route_remember_failure(const union address *peer)
-{
-	remember(peer, &(union address){ 0 });
-}
-
-bool route_failed_lately(const union address *peer)
-{
-	const struct route *route = recall(peer);
-
-	return route && !route->source.any.sa_family && !settings.require_rdma;
-}
-
-static void await_source(struct rdma_cm_id *id, union address *source)
+/* False if no verdict came in time. */
+static bool await_source(struct rdma_cm_id *id, union address *source)
 {
 	struct pollfd channel = { id->channel->fd, POLLIN };
 	struct rdma_cm_event *event;
 	int ready;
 
 	process_unlock();
-	ready = poll(&channel, 1, RESOLVE_TIMEOUT_MS);
+	/* Longer than rdma_cm takes to give up, so that only a busy machine leaves no verdict. */
+	ready = poll(&channel, 1, 2 * RESOLVE_TIMEOUT_MS);
 	process_lock();
 	if (ready <= 0 || rdma_get_cm_event(id->channel, &event))
-		return;
+		return false;
 	if (event->event == RDMA_CM_EVENT_ADDR_RESOLVED)
 		address_from(source, rdma_get_local_addr(id), sizeof(*source));
 	rdma_ack_cm_event(event);
+	return true;
 }
 
-static void resolve_source(union address peer, union address *source)
+/* False if the result says nothing of the peer, as when descriptors have run out. */
+static bool resolve_source(union address peer, union address *source)
 {
 	struct rdma_event_channel *channel = rdma_create_event_channel();
 	struct rdma_cm_id *id;
+	bool is_verdict = false;
 
 	memset(source, 0, sizeof(*source));
 	if (!channel)
-		return;
+		return false;
 	if (!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP)) {
-		if (!rdma_resolve_addr(id, NULL, &peer.any, RESOLVE_TIMEOUT_MS))
-			await_source(id, source);
+		is_verdict = rdma_resolve_addr(id, NULL, &peer.any, RESOLVE_TIMEOUT_MS) ||
+			     await_source(id, source);
 		rdma_destroy_id(id);
 	}
 	rdma_destroy_event_channel(channel);
+	return is_verdict;
 }
 
 bool route_find_source(const union address *peer, union address *source)
@@ -171,7 +165,8 @@ bool route_find_source(const union address *peer, union address *source)
 	const struct route *route = recall(peer);
 
 	if (!route || (settings.require_rdma && !route->source.any.sa_family)) {
-		resolve_source(*peer, source);
+		if (!resolve_source(*peer, source))
+			return false;
 		route = remember(peer, source);
 	}
 	*source = route->source;

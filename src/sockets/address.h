@@ -30,8 +30,5 @@ bool address_is_wildcard(const union address *address);
 bool address_is_this_host(const union address *address);
 const char *address_text(const union address *address, char text[ADDRESS_TEXT_SIZE]);
 
-/* Finds the local address from which RDMA reaches `peer`. May give up the lock for a second. */
+/* Finds the local address from which RDMA reaches `peer`. May give up the lock for seconds. */
 bool route_find_source(const union address *peer, union address *source);
-/* Spares the next connections with this host the wait. */
-void route_remember_failure(const union address *peer);
-bool route_failed_lately(const union address *peer);

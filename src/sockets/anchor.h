@@ -3,6 +3,12 @@
 
 #include "sockets/connection.h"
 
+/*
+ * A descriptor of the anchor, or -1 if the program has closed them all where no hook saw it. The
+ * numbers may be other files' by then, so whatever moves bytes or changes state gets one here.
+ */
+int anchor_of(const struct connection *connection);
+
 /* The kernel's readiness for every event. */
 int anchor_poll(int fd);
 /* The bytes in one of the kernel's queues: SIOCINQ or SIOCOUTQ. */
@@ -12,19 +18,40 @@ size_t anchor_capacity(int fd);
 /* Resets the connection for all its holders. Needs no lock. */
 void anchor_abort(int fd);
 
+/*
+ * While on, the kernel resets the connection if this process dies, so that the peer cannot take
+ * the loss of bytes that only we have for the end of the stream. That takes over SO_LINGER.
+ */
+void anchor_reset_at_death(struct connection *connection, bool on);
+/* SO_LINGER as the program has it. */
+struct linger anchor_linger(const struct connection *connection);
+void anchor_set_linger(struct connection *connection, struct linger linger);
+
 int anchor_send_greeting(struct connection *connection);
 /* Returns 1 if the greeting has come, 0 if it still may, or -ENOMSG if the peer is plain TCP. */
 int anchor_take_greeting(struct connection *connection);
 
+/* Puts on the anchor whatever the peer may lack and no copy has. -EAGAIN if some is left. */
+int anchor_copy(struct connection *connection);
+/* Ends the copy, if there is one. */
+void anchor_end_copy(struct connection *connection);
+/* Writes what the kernel takes of `bytes`, and returns how much or a negative errno. */
+ssize_t anchor_send(struct connection *connection, struct iovec bytes, int flags);
+
+/* Queues our last record, and the stream after it. */
 void anchor_queue_record(struct connection *connection, enum record_kind kind);
 /* Has the stream go on, on the anchor, from `position`. */
 void anchor_queue_stream(struct connection *connection, uint64_t position);
 /* Writes what is queued. -EAGAIN if some is left. */
 int anchor_flush(struct connection *connection);
 
-/* These two give -EAGAIN until done, and -ECONNRESET if the anchor ends first. */
+/* These two give -EAGAIN until done, -ESHUTDOWN if the anchor ends first, or its error. */
 
-/* Throws away the anchor's copy of the stream before `position`. */
+/* Throws away the anchor's repeat of the stream before `position`. */
 int anchor_discard(struct connection *connection, uint64_t position);
-/* Completes the inbox's record. -EPROTO if the anchor has something else. */
-int anchor_take_record(struct connection *connection);
+/*
+ * Takes copies and their records, until the inbox has the peer's last record. Unless `eager`, it
+ * leaves unread copies with the kernel, whose buffers then limit the writer as they would on TCP.
+ * -EPROTO if the anchor has something else.
+ */
+int anchor_take_record(struct connection *connection, bool eager);

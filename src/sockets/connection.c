@@ -6,6 +6,8 @@
 #include "sockets/anchor.h"
 #include "sockets/epoll.h"
 #include "sockets/handshake.h"
+#include "sockets/heir.h"
+#include "sockets/io.h"
 #include "sockets/link.h"
 #include "sockets/service.h"
 #include "sockets/wait.h"
@@ -18,16 +20,20 @@
 #define ENDING_PATIENCE (200 * MILLISECONDS)
 /* How long it holds up a writer, rather than send on TCP what it could not repeat. */
 #define RING_PATIENCE (50 * MILLISECONDS)
-/* How long either side holds its writes while the server catches up. */
+/* How long a client keeps its writes for a server that is catching up. */
 #define CATCHING_UP_PATIENCE (1 * SECONDS)
 /* How long a closed socket waits for the peer's program before it leaves the rest to the kernel. */
 #define CLOSING_PATIENCE (1 * SECONDS)
 /* The same for one that keeps reading, if RDMA is a must and the process is waiting to exit. */
 #define EXIT_PATIENCE (8 * SECONDS)
-/* How long a reader must have stalled before the writer gets more room than the ring. */
+/* How long a reader must have stalled before the writer goes on with a copy. */
 #define STALL_PATIENCE (5 * MILLISECONDS)
-/* How often to look at a handshake that is in another process's hands. */
-#define SIBLING_INTERVAL (10 * MILLISECONDS)
+/* How long RDMA may fail to bring copied bytes, before their writer is taken to be stopped. */
+#define WRITER_PATIENCE (1 * SECONDS)
+/* By then the watch has reported a host that was already dead. */
+#define WATCH_PATIENCE (settings.timeout_ms * MILLISECONDS * 5 / 4)
+/* How often to look at what raises no event, such as the work of another process. */
+#define LOOK_INTERVAL (10 * MILLISECONDS)
 
 uint64_t readiness_changes;
 
@@ -59,7 +65,14 @@ static void notice_phase(struct connection *connection)
 
 void connection_move(struct connection *connection, enum phase phase)
 {
-	connection->stream->phase = phase;
+	struct stream *stream = connection->stream;
+
+	if (phase > PHASE_RDMA)
+		anchor_reset_at_death(connection, false);
+	if (stream->bequeathed && phase >= PHASE_TCP)
+		heir_release(anchor_of(connection));
+	stream->in.trusts_copies |= phase == PHASE_RETURNING || phase == PHASE_DRAINING;
+	stream->phase = phase;
 	notice_phase(connection);
 }
 
@@ -90,7 +103,7 @@ void connection_fail(struct connection *connection, int error)
 		stream->out.shut = false;
 		anchor_flush(connection);
 	}
-	anchor_abort(connection->fd);
+	anchor_abort(anchor_of(connection));
 	stream->error = error;
 	counters.failed_connections += !connection->closing;
 	connection_move(connection, PHASE_FAILED);
@@ -118,26 +131,38 @@ void connection_suspect(struct connection *connection, int error, uint64_t grace
 }
 
 /*
- * Programs that write much before they read count on the kernel's large buffer. A stalled writer
- * gets as much, but no more than the kernel could take over from us at exit.
+ * Programs that write much before they read count on the kernel's large buffers, so a writer whose
+ * reader has stalled gets those, for a copy.
  */
 static void relieve_writer(struct connection *connection)
 {
 	struct stream *stream = connection->stream;
-	struct outbox *out = &stream->out;
-	bool uses_ring = stream->phase != PHASE_OFFERED || out->holding || settings.require_rdma;
 
-	if (!connection->starved || connection->closing || stream->phase > PHASE_RDMA ||
-	    !uses_ring || outbox_is_writable(stream) ||
-	    !expired(connection, &connection->stall_deadline, STALL_PATIENCE))
+	if (!connection->starved || connection->closing || stream->phase != PHASE_RDMA)
 		return;
-	size_t capacity = MIN(anchor_capacity(connection->fd), SPILL_BYTES);
-
-	out->spill_limit = MAX(out->spill_limit, out->released + capacity);
-	if (outbox_is_writable(stream)) {
-		connection->starved = false;
-		connection_notify(connection, POLLOUT);
+	if (!io_is_writable(connection)) {
+		if (stream->out.stalled ||
+		    !expired(connection, &connection->stall_deadline, STALL_PATIENCE))
+			return;
+		stream->out.stalled = true;
+		if (!io_is_writable(connection))
+			return;
 	}
+	connection->starved = false;
+	connection_notify(connection, POLLOUT);
+}
+
+bool connection_secure(struct connection *connection)
+{
+	/* Look for a record first: a copy would reset a peer that has closed. */
+	connection->stirred = true;
+	connection_advance(connection);
+	if (connection->stream->phase != PHASE_RDMA)
+		return true;
+	if (anchor_copy(connection))
+		return false;
+	link_transmit(connection->link);
+	return true;
 }
 
 void connection_starve(struct connection *connection)
@@ -188,16 +213,6 @@ void connection_leave_rdma(struct connection *connection, const char *reason)
 		refuse_tcp(connection, reason);
 }
 
-static bool has_link_to(const union address *host)
-{
-	const struct connection *other;
-
-	LIST_FOREACH(other, &connections, entry)
-		if (other->seen_phase == PHASE_RDMA && address_same_host(&other->peer, host))
-			return true;
-	return false;
-}
-
 static void await_answer(struct connection *connection)
 {
 	struct stream *stream = connection->stream;
@@ -206,13 +221,11 @@ static void await_answer(struct connection *connection)
 		connection_stay_on_tcp(connection, stream->tcp_reason);
 	} else if (!connection->owner) {
 		return;
-	} else if (connection->closing && !stream->out.written) {
+	} else if (connection->closing) {
 		connection_stay_on_tcp(connection, "it was closed before the switch");
 	} else if (expired(connection, &connection->phase_deadline,
 			   settings.require_rdma ? MAX(OFFER_PATIENCE, DIAL_PATIENCE)
 						 : DIAL_PATIENCE)) {
-		if (!has_link_to(&connection->peer))
-			route_remember_failure(&connection->peer);
 		connection_stay_on_tcp(connection, "the client's host did not answer");
 	}
 }
@@ -222,7 +235,6 @@ static const char too_late[] = "the server was slow to read what came before the
 static void catch_up(struct connection *connection)
 {
 	struct stream *stream = connection->stream;
-	bool owes = stream->out.written || stream->out.shut;
 
 	if (stream->leaving)
 		connection_stay_on_tcp(connection, stream->tcp_reason);
@@ -230,8 +242,8 @@ static void catch_up(struct connection *connection)
 		return;
 	else if (stream->in.consumed == stream->in.promised)
 		handshake_dial(connection);
-	else if (settings.require_rdma || connection->closing ||
-		 (owes && expired(connection, &connection->phase_deadline, CATCHING_UP_PATIENCE)))
+	else if (settings.require_rdma || connection->closing || connection->starved ||
+		 stream->out.shut)
 		connection_stay_on_tcp(connection, too_late);
 }
 
@@ -242,7 +254,7 @@ static void pace_early_writes(struct connection *connection)
 	if (out->holding) {
 		if (expired(connection, &connection->holding_deadline, CATCHING_UP_PATIENCE))
 			connection_stay_on_tcp(connection, too_late);
-	} else if (!outbox_is_writable(connection->stream) &&
+	} else if (outbox_room(connection->stream, RING_BYTES) < WRITABLE_BYTES &&
 		   expired(connection, &connection->holding_deadline, RING_PATIENCE)) {
 		connection->holding_deadline = 0;
 		out->unkept = true;
@@ -276,10 +288,11 @@ static void await_dial(struct connection *connection)
 
 static void await_greeting(struct connection *connection)
 {
-	struct outbox *out = &connection->stream->out;
+	struct stream *stream = connection->stream;
+	struct outbox *out = &stream->out;
 	int result;
 
-	if (!connection->owner && !connection->stream->leaving)
+	if (!connection->owner && !stream->leaving)
 		return;
 	result = anchor_take_greeting(connection);
 	if (result < 0) {
@@ -292,10 +305,11 @@ static void await_greeting(struct connection *connection)
 		counters.copies_sent += repeated;
 		counters.rdma_connections++;
 		out->posted = out->released;
+		stream->proof = (struct proof){ stream->greeting.secret, htobe64(out->flushed) };
 		connection->closing_deadline = 0;
 		connection_move(connection, PHASE_RDMA);
 	} else if (!connection->owner) {
-		service_wake_at(connection, now() + SIBLING_INTERVAL);
+		service_wake_at(connection, now() + LOOK_INTERVAL);
 	}
 }
 
@@ -306,13 +320,15 @@ static void obey_record(struct connection *connection)
 	uint64_t kind = be64toh(record->kind), consumed = be64toh(record->consumed);
 
 	if (kind == RECORD_RESET || kind == RECORD_TIMED_OUT) {
+		stream->in.trusts_copies |= kind == RECORD_RESET;
 		connection_fail(connection, kind == RECORD_RESET ? ECONNRESET : ETIMEDOUT);
 		return;
 	}
 	stream->in.tcp_at = be64toh(record->start);
 	stream->in.promised = be64toh(record->end);
 	if ((kind != RECORD_RETURN && kind != RECORD_CLOSE) || consumed > stream->out.written ||
-	    stream->in.tcp_at > stream->in.consumed || stream->in.promised < stream->in.received) {
+	    stream->in.tcp_at > inbox_end(&stream->in) ||
+	    stream->in.promised < inbox_end(&stream->in)) {
 		connection_fail(connection, EPROTO);
 		return;
 	}
@@ -329,18 +345,82 @@ static void obey_record(struct connection *connection)
 	connection_move(connection, PHASE_DRAINING);
 }
 
+/* Whether, after `patience` with no data by RDMA, the peer's adapter has acknowledged a probe. */
+static bool is_silent_but_reachable(struct connection *connection, uint64_t patience)
+{
+	struct link *link = connection->link;
+
+	if (!link || link->broken || !expired(connection, &connection->silence_deadline, patience))
+		return false;
+	if (!connection->probed && !link_is_busy(link)) {
+		connection->probed = true;
+		link_probe(link);
+	}
+	if (connection->probed && !link_is_busy(link))
+		return true;
+	service_wake_at(connection, now() + TICK);
+	return false;
+}
+
+/*
+ * TCP would deliver what RDMA cannot, if the writer is stopped, or if the reader waits for more
+ * than the slots hold before it reads any.
+ */
+static void await_copied_bytes(struct connection *connection)
+{
+	struct inbox *in = &connection->stream->in;
+	bool is_stuck = in->copied > in->consumed && (!in->count || connection->wants_backlog);
+
+	if (is_stuck && !in->trusts_copies && !connection->anchor_lost &&
+	    is_silent_but_reachable(connection, WRITER_PATIENCE)) {
+		connection->stirred = true;
+		service_wake_at(connection, now());
+		in->trusts_copies = true;
+		connection_notify(connection, POLLIN);
+	}
+	if (in->trusts_copies && in->copy_is_last && !in->finished && in->consumed == in->copied) {
+		in->finished = true;
+		connection_notify(connection, EVERY_EVENT);
+	}
+}
+
+/* The anchor has ended, so the stream does too, with what the slots and the copies hold. */
+static void end_with_inbox(struct connection *connection)
+{
+	struct stream *stream = connection->stream;
+
+	stream->over = stream->deserted = true;
+	stream->in.tcp_at = stream->in.promised = inbox_end(&stream->in);
+	stream->out.flushing = stream->out.deferred = false;
+	stream->out.flushed = stream->out.written;
+	stream->out.records_left = 0;
+	connection_move(connection, PHASE_DRAINING);
+}
+
 /*
  * A killed process loses both its anchor and its CM id, and a host that dies loses neither. One
- * without the other proves nothing yet: the record or the watch's verdict may be on its way.
+ * without the other proves nothing yet: the record or the watch's verdict may be on its way. An
+ * anchor that has ended well is end of file only once something has come over the RDMA path.
  */
 static void weigh_losses(struct connection *connection)
 {
-	uint64_t grace = (settings.timeout_ms * 5 / 4 + 1000) * MILLISECONDS;
+	struct stream *stream = connection->stream;
+	bool sound = !connection->suspicion || connection->suspicion == ECONNRESET;
 
-	if (connection->anchor_lost && (connection->disconnected || !connection->owner))
+	if (!connection->anchor_lost && !connection->disconnected)
+		return;
+	if (connection->anchor_lost && stream->anchor_error && connection->disconnected) {
+		stream->in.trusts_copies = true;
 		connection_fail(connection, ECONNRESET);
-	else if (connection->anchor_lost || connection->disconnected)
-		connection_suspect(connection, ECONNRESET, grace);
+	} else if (connection->anchor_lost && !stream->anchor_error && sound &&
+		   (connection->disconnected ||
+		    is_silent_but_reachable(connection, WATCH_PATIENCE))) {
+		end_with_inbox(connection);
+	} else {
+		connection_suspect(connection, ECONNRESET, WATCH_PATIENCE + 1 * SECONDS);
+		if (!connection->owner)
+			service_wake_at(connection, now() + LOOK_INTERVAL);
+	}
 }
 
 static void send_return(struct connection *connection)
@@ -362,7 +442,7 @@ static void close_on_rdma(struct connection *connection)
 {
 	struct stream *stream = connection->stream;
 	bool last = stream->holders == 1 && !connection->provisional;
-	bool unread = stream->in.consumed < MAX(stream->in.received, stream->in.record_at);
+	bool unread = stream->in.consumed < inbox_end(&stream->in);
 
 	/* The QP's verdict comes first: TCP must not deliver what a broken path has lost. */
 	if (link_is_busy(connection->link) && !connection->disconnected)
@@ -382,6 +462,48 @@ static void close_on_rdma(struct connection *connection)
 	}
 }
 
+static void read_anchor(struct connection *connection)
+{
+	struct stream *stream = connection->stream;
+	/* In all these cases what matters is behind the copies. */
+	bool eager = stream->leaving || connection->closing || connection->disconnected ||
+		     connection->anchor_ends || stream->in.trusts_copies;
+	size_t readable = inbox_copy_length(stream);
+	bool was_last = stream->in.copy_is_last;
+	int error = anchor_take_record(connection, eager);
+
+	connection->stirred = false;
+	if (!error) {
+		obey_record(connection);
+	} else if (error == -EPROTO || error == -ETIMEDOUT) {
+		connection_fail(connection, -error);
+	} else if (error != -EAGAIN && !connection->anchor_lost) {
+		connection->anchor_lost = true;
+		connection->silence_deadline = 0;
+		connection->probed = false;
+	} else if (inbox_copy_length(stream) > readable || stream->in.copy_is_last != was_last) {
+		connection_notify(connection, POLLIN);
+	}
+}
+
+static void transmit(struct connection *connection)
+{
+	const struct stream *stream = connection->stream;
+	const struct outbox *out = &stream->out;
+
+	/* --require-rdma has kept the first bytes off the anchor until the switch. */
+	if (stream->resets_at_death && (out->released == out->written || !anchor_copy(connection)))
+		anchor_reset_at_death(connection, false);
+	link_transmit(connection->link);
+	if (stream->phase != PHASE_RDMA)
+		return;
+	if (out->records_left && !out->copying)
+		anchor_end_copy(connection);
+	/* The peer looks behind our copies, for another holder's record, when we disconnect. */
+	if (out->posted < out->written && stream->holders > 1)
+		service_wake_at(connection, now() + LOOK_INTERVAL);
+}
+
 static void run_on_rdma(struct connection *connection)
 {
 	struct stream *stream = connection->stream;
@@ -389,17 +511,8 @@ static void run_on_rdma(struct connection *connection)
 	if (!connection->owner && !stream->leaving)
 		return;
 	/* Look for a record before writing one, which would reset a peer that has closed. */
-	if (connection->stirred || stream->leaving || connection->closing) {
-		int error = anchor_take_record(connection);
-
-		connection->stirred = false;
-		if (!error)
-			obey_record(connection);
-		else if (error == -EPROTO || error == -ETIMEDOUT)
-			connection_fail(connection, -error);
-		else if (error != -EAGAIN)
-			connection->anchor_lost = true;
-	}
+	if (connection->stirred || stream->leaving || connection->closing)
+		read_anchor(connection);
 	if (stream->phase == PHASE_RDMA)
 		weigh_losses(connection);
 	if (stream->phase != PHASE_RDMA || (connection->suspicion && !connection->disconnected))
@@ -410,7 +523,8 @@ static void run_on_rdma(struct connection *connection)
 		send_return(connection);
 		return;
 	}
-	link_transmit(connection->link);
+	await_copied_bytes(connection);
+	transmit(connection);
 	if (connection->closing && stream->phase == PHASE_RDMA)
 		close_on_rdma(connection);
 }
@@ -421,6 +535,8 @@ static void flush(struct connection *connection)
 	struct stream *stream = connection->stream;
 	int error = anchor_flush(connection);
 
+	if (stream->out.deferred)
+		service_wake_at(connection, now() + LOOK_INTERVAL);
 	if (!error || error == -EAGAIN)
 		return;
 	stream->out.flushing = false;
@@ -433,11 +549,11 @@ static void await_record(struct connection *connection)
 	int error;
 
 	flush(connection);
-	error = anchor_take_record(connection);
+	error = anchor_take_record(connection, true);
 	if (!error)
 		obey_record(connection);
 	else if (error != -EAGAIN)
-		connection_fail(connection, -error);
+		connection_fail(connection, error == -ESHUTDOWN ? ECONNRESET : -error);
 }
 
 static void drain(struct connection *connection)
@@ -447,20 +563,25 @@ static void drain(struct connection *connection)
 	int error;
 
 	flush(connection);
-	if (connection->needs_kernel) {
+	if (stream->needs_kernel && in->tcp_at <= in->consumed) {
 		inbox_drop(stream);
 		in->promised = 0;
-	} else if (in->crossed && MAX(in->consumed, in->received) == in->promised) {
+	} else if (in->crossed && inbox_end(in) == in->promised) {
 		in->finished = true;
 		return;
 	}
 	error = anchor_discard(connection, in->consumed);
-	if (error && error != -EAGAIN)
-		connection_fail(connection, -error);
+	if (error == -ESHUTDOWN && inbox_end(in) >= in->promised) {
+		/* The peer was killed while it repeated what we have anyway. */
+		end_with_inbox(connection);
+		error = 0;
+	} else if (error && error != -EAGAIN) {
+		connection_fail(connection, error == -ESHUTDOWN ? ECONNRESET : -error);
+	}
 	if (error || stream->out.flushing || in->consumed < in->promised)
 		return;
 	if (in->shut)
-		shutdown(connection->fd, SHUT_RD);
+		shutdown(anchor_of(connection), SHUT_RD);
 	if (stream->error)
 		connection_fail(connection, stream->error);
 	else
@@ -492,10 +613,16 @@ static bool may_let_go(struct connection *connection)
 		return !connection->owner && !stream->leaving;
 	if (stream->phase >= PHASE_TCP)
 		return true;
-	if (stream->out.flushing)
+	/* An heir waits for one of the holders to finish the return. */
+	if (stream->bequeathed && !connection->hurried_since)
+		return false;
+	if (stream->bequeathed && stream->holders > 1 && !connection->owner)
+		return true;
+	if (stream->out.flushing &&
+	    !(stream->out.deferred && (stream->holders == 1 || connection->hurried_since)))
 		return false;
 	/* A record or a copy that reached a closed socket would reset it, losing its queue. */
-	if (stream->phase == PHASE_DRAINING &&
+	if (stream->phase == PHASE_DRAINING && !stream->out.flushing &&
 	    (stream->in.crossed || stream->in.tcp_at >= stream->in.consumed))
 		return true;
 	return expired(connection, &connection->phase_deadline, CLOSING_PATIENCE);

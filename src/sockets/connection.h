@@ -19,6 +19,7 @@ struct connection {
 	LIST_ENTRY(connection) entry;
 	uint64_t serial;
 	int fd;		      /* a descriptor of the anchor */
+	uint64_t cookie;      /* the anchor's; see socket_cookie() */
 	unsigned descriptors; /* how many the program has */
 	union address peer;
 	struct stream *stream; /* NULL until it connects */
@@ -30,13 +31,16 @@ struct connection {
 	struct rdma_cm_id *id;
 	struct link *link;
 
-	bool connecting;   /* connect() has yet to return */
-	bool monitored;	   /* the service thread watches the anchor */
-	bool stirred;	   /* the anchor may have something for us */
-	bool anchor_lost;  /* it ended without a record */
-	bool disconnected; /* by the peer's CM */
-	bool starved;	   /* a writer has found no room */
-	bool needs_kernel; /* the program is about to use it in a way that we cannot follow */
+	bool connecting;    /* connect() has yet to return */
+	bool monitored;	    /* the service thread watches the anchor */
+	bool stirred;	    /* the anchor may have something for us */
+	bool anchor_ends;   /* its end is in sight, perhaps behind copies */
+	bool anchor_lost;   /* it ended without a record */
+	bool disconnected;  /* by the peer's CM */
+	bool starved;	    /* a writer has found no room */
+	bool counted;	    /* the program has asked how much is unread, since it last read */
+	bool wants_backlog; /* it reads no more until more than the slots hold has come */
+	bool probed;	    /* since silence_deadline passed */
 
 	bool closing;
 	uint64_t hurried_since; /* from then on, the process waits for it to be closed */
@@ -48,6 +52,7 @@ struct connection {
 	uint64_t phase_deadline;
 	uint64_t holding_deadline;
 	uint64_t stall_deadline;
+	uint64_t silence_deadline;
 	uint64_t closing_deadline;
 	uint64_t suspicion_deadline;
 	int suspicion; /* the errno, unless something better explains the trouble in time */
@@ -82,6 +87,8 @@ void connection_fail(struct connection *connection, int error);
 void connection_suspect(struct connection *connection, int error, uint64_t grace);
 /* A writer has found no room, and wants to be told when there is some. */
 void connection_starve(struct connection *connection);
+/* A write cannot wait any longer for acknowledgements. False if the kernel has no room either. */
+bool connection_secure(struct connection *connection);
 /* Wakes whatever waits for these poll events. */
 void connection_notify(struct connection *connection, int events);
 void complain_of_tcp(const union address *peer, const char *reason);

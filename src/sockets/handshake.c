@@ -36,8 +36,12 @@ static bool open_channel(void)
 	small_numbers_take();
 	channel = rdma_create_event_channel();
 	/* librdmacm would otherwise open its own contexts whenever an id first meets a device. */
-	if (channel && (contexts = rdma_get_devices(NULL)))
+	if (channel && (contexts = rdma_get_devices(NULL))) {
+		/* The kernel makes these in a call that no hook understands. */
+		for (struct ibv_context **context = contexts; *context; context++)
+			library_descriptor_made((*context)->async_fd);
 		rdma_free_devices(contexts);
+	}
 	small_numbers_free();
 	if (!channel) {
 		next_search = errno == EMFILE ? 0 : now() + DEVICE_SEARCH_INTERVAL;
@@ -152,8 +156,6 @@ void handshake_dial(struct connection *connection)
 		connection_stay_on_tcp(connection, "it was closed before the switch");
 	} else if (low_water > 1) {
 		connection_stay_on_tcp(connection, "it has SO_RCVLOWAT");
-	} else if (route_failed_lately(&connection->peer)) {
-		connection_stay_on_tcp(connection, no_route);
 	} else if (!open_channel()) {
 		connection_stay_on_tcp(connection, no_device);
 	} else if (rdma_create_id(channel, &connection->id, connection, RDMA_PS_TCP)) {
@@ -201,8 +203,7 @@ static void take_answer(struct connection *connection, const struct answer *answ
 	struct stream *stream = connection->stream;
 	int error;
 
-	if (be64toh(answer->magic) != WIRE_MAGIC ||
-	    be64toh(answer->tcp_bytes) < stream->in.consumed) {
+	if (be64toh(answer->magic) != WIRE_MAGIC) {
 		connection_stay_on_tcp(connection, "another program has the client's RDMA port");
 		return;
 	}
@@ -217,7 +218,7 @@ static void take_answer(struct connection *connection, const struct answer *answ
 		connection_fail(connection, -error);
 		return;
 	}
-	stream->in.record_at = be64toh(answer->tcp_bytes);
+	stream->in.copy_end = COPY_EARLY;
 	stream->in.received = stream->in.consumed;
 	link_await_proof(connection->link);
 	counters.rdma_connections++;
@@ -244,6 +245,7 @@ static void postpone(struct connection *connection, struct rdma_cm_id *id)
 	const struct postponement postponement = { htobe64(WIRE_MAGIC), htobe64(out->released) };
 
 	out->holding = true;
+	out->unkept = false;
 	rdma_reject(id, &postponement, sizeof(postponement));
 	rdma_destroy_id(id);
 }
@@ -267,10 +269,7 @@ static bool comes_from_server(const struct connection *connection, struct rdma_c
 static void take_dial(struct connection *connection, struct rdma_cm_id *id, const struct dial *dial)
 {
 	struct stream *stream = connection->stream;
-	struct answer answer = {
-		.magic = htobe64(WIRE_MAGIC),
-		.tcp_bytes = htobe64(stream->out.flushed),
-	};
+	struct answer answer = { htobe64(WIRE_MAGIC) };
 	struct rdma_conn_param reply;
 
 	if (stream->phase != PHASE_OFFERED || !comes_from_server(connection, id, dial)) {
@@ -283,6 +282,7 @@ static void take_dial(struct connection *connection, struct rdma_cm_id *id, cons
 		return;
 	}
 	connection->id = id;
+	stream->out.unkept = false;
 	if (getrandom(&answer.nonce, sizeof(answer.nonce), 0) < 0 || link_create(connection) ||
 	    link_connect(connection->link)) {
 		connection_stay_on_tcp(connection, no_resources);
@@ -302,11 +302,22 @@ union private_data {
 	struct postponement postponement;
 };
 
+/* Dials wait in line, here and at a busy client. While the line moves, those behind keep waiting.
+ */
+static void extend_later_dials(const struct connection *connection)
+{
+	for (struct connection *later = LIST_FIRST(&connections); later != connection;
+	     later = LIST_NEXT(later, entry))
+		if (later->seen_phase == PHASE_DIALING)
+			later->phase_deadline = 0;
+}
+
 static void take_dialing_event(struct connection *connection, enum rdma_cm_event_type type,
 			       const union private_data *data)
 {
 	/* Our own work, such as opening the device, is not held against the client. */
 	connection->phase_deadline = 0;
+	extend_later_dials(connection);
 	if (type == RDMA_CM_EVENT_ADDR_RESOLVED) {
 		if (rdma_resolve_route(connection->id, RESOLVE_TIMEOUT_MS))
 			connection_stay_on_tcp(connection, no_route);

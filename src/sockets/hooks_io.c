@@ -67,7 +67,7 @@ EXPORT ssize_t recvfrom(int fd, void *buffer, size_t length, int flags, __SOCKAD
 {
 	if (!is_transferred(fd))
 		return NEXT(recvfrom)(fd, buffer, length, flags, from, from_length);
-	ssize_t result = recv(fd, buffer, length, flags);
+	ssize_t result = receive_vector(fd, &(struct iovec){ buffer, length }, 1, flags);
 
 	if (result >= 0 && from.__sockaddr__ && from_length)
 		*from_length = 0;
@@ -262,7 +262,7 @@ static ssize_t send_file(int fd, int file, off_t *position, size_t count)
 EXPORT ssize_t sendfile(int fd, int file, off_t *offset, size_t count)
 {
 	hand_back(file, "it was the source of sendfile()");
-	if (hooked_kind(fd) != KIND_SWITCHED) {
+	if (checked_kind(fd) != KIND_SWITCHED) {
 		if (is_transferred(fd) && !transfer_may_send(fd))
 			return -1;
 		return transfer_count_sent(fd, NEXT(sendfile)(fd, file, offset, count));

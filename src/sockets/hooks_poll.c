@@ -82,6 +82,22 @@ static int look(struct polling *polling)
 	return ready;
 }
 
+/* Only when nothing is ready, as it costs a system call for each socket. */
+static bool forget_stale(const struct polling *polling)
+{
+	bool found = false;
+
+	for (nfds_t i = 0; i < polling->count; i++) {
+		int fd = polling->fds[i].fd;
+
+		if (switched(fd) && descriptor_is_stale(fd)) {
+			descriptor_release(fd, false);
+			found = true;
+		}
+	}
+	return found;
+}
+
 static int await_readiness(struct polling *polling, const sigset_t *mask)
 {
 	struct wait *wait = &polling->wait;
@@ -92,10 +108,14 @@ static int await_readiness(struct polling *polling, const sigset_t *mask)
 		int result = look(polling);
 		bool over = !result && wait_is_over(wait);
 
+		if (over && forget_stale(polling))
+			continue;
 		/* Even with no time to wait, a mask lets its pending signals in. */
 		if (result || (over && !mask))
 			return result;
 		if (!over && (changes != readiness_changes || (wait->interest && wait_spin(wait))))
+			continue;
+		if (!over && forget_stale(polling))
 			continue;
 		result = wait_sleep_in_poll(wait, polling->kernels, polling->count, mask);
 		if (result || over)
@@ -327,7 +347,7 @@ static int follow_epoll(int fd)
 	struct call call;
 
 	if (fd < 0 || inside)
-		return fd;
+		return library_descriptor_made(fd);
 	call_begin(&call);
 	descriptor_release(fd, false);
 	epoll_set_create(fd);
@@ -349,7 +369,7 @@ EXPORT int epoll_ctl(int epoll, int operation, int fd, struct epoll_event *event
 {
 	struct call call;
 
-	if (!is_ours(fd) && hooked_kind(fd) != KIND_UNCONNECTED)
+	if (checked_kind(fd) != KIND_UNCONNECTED && !is_ours(fd))
 		return NEXT(epoll_ctl)(epoll, operation, fd, event);
 	call_begin(&call);
 	return call_return(&call, epoll_control(epoll, operation, fd, event));

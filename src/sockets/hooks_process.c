@@ -33,12 +33,14 @@ static void after_fork_in_child(void)
 	process_after_fork();
 	/* First, since the service's epoll descriptor is the parent's and nothing may change it. */
 	service_after_fork();
+	service_follow_main_thread();
 	waiters_after_fork();
 	epoll_after_fork();
 	connections_after_fork();
 	liveness_after_fork();
 	handshake_after_fork();
 	devices_after_fork();
+	descriptors_after_fork();
 	call_end(&forking);
 }
 
@@ -73,6 +75,7 @@ __attribute__((destructor)) static void at_exit(void)
 __attribute__((constructor)) static void follow_process(void)
 {
 	process = getpid();
+	service_follow_main_thread();
 	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 	at_quick_exit(at_exit);
 }

@@ -3,9 +3,10 @@
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <stdarg.h>
-#include <sys/syscall.h>
 
+#include "sockets/anchor.h"
 #include "sockets/handshake.h"
+#include "sockets/heir.h"
 #include "sockets/io.h"
 #include "sockets/libc.h"
 #include "sockets/transfer.h"
@@ -39,7 +40,7 @@ EXPORT int socket(int domain, int type, int protocol)
 	int fd = NEXT(socket)(domain, type, protocol);
 	struct call call;
 
-	forget_stale(fd);
+	forget_stale(library_descriptor_made(fd));
 	if (fd < 0 || inside || (domain != AF_INET && domain != AF_INET6) ||
 	    (type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) != SOCK_STREAM ||
 	    (protocol && protocol != IPPROTO_TCP))
@@ -136,7 +137,7 @@ EXPORT int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
 	struct call call;
 	int result;
 
-	if (hooked_kind(fd) == KIND_SWITCHED && given && given->sa_family == AF_UNSPEC)
+	if (checked_kind(fd) == KIND_SWITCHED && given && given->sa_family == AF_UNSPEC)
 		hand_back(fd, "it was dissolved");
 	if (hooked_kind(fd) != KIND_UNCONNECTED || !address_from(&server, given, length))
 		return NEXT(connect)(fd, address, length);
@@ -153,7 +154,7 @@ static struct connection *begin(struct call *call, int fd)
 {
 	struct connection *connection;
 
-	if (hooked_kind(fd) != KIND_SWITCHED)
+	if (checked_kind(fd) != KIND_SWITCHED)
 		return NULL;
 	call_begin(call);
 	wait_poll();
@@ -176,34 +177,60 @@ EXPORT int shutdown(int fd, int how)
 	struct call call;
 	struct connection *connection = begin(&call, fd);
 
+	if (hooked_kind(fd) == KIND_INHERITED)
+		heir_await(fd, NEVER);
 	if (!connection)
 		return NEXT(shutdown)(fd, how);
 	connection_use(connection);
 	return end(&call, connection, io_shutdown(connection, how));
 }
 
-EXPORT int getsockopt(int fd, int level, int name, void *value, socklen_t *length)
+static int take_error(struct connection *connection, int fd)
 {
-	struct connection *connection = NULL;
-	struct call call;
+	enum phase phase = connection->stream->phase;
 	int error = 0;
 
-	if (level == SOL_SOCKET && name == SO_ERROR && value && length)
-		connection = begin(&call, fd);
-	if (!connection)
-		return NEXT(getsockopt)(fd, level, name, value, length);
-	if (connection->stream->phase == PHASE_FAILED)
-		error = io_take_error(connection);
-	else if (connection->stream->phase == PHASE_RDMA)
-		error = 0; /* the anchor's troubles count only once they have been weighed */
-	else if (!getsockopt(fd, level, name, &error, &(socklen_t){ sizeof(error) }) && error &&
-		 connection->stream->phase > PHASE_RDMA) {
+	if (phase == PHASE_FAILED)
+		return io_take_error(connection);
+	/* On RDMA, the anchor's troubles count only once they have been weighed. */
+	if (phase != PHASE_RDMA)
+		getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) });
+	if (error && phase > PHASE_RDMA) {
 		connection_fail(connection, error);
 		io_take_error(connection);
 	}
-	*length = MIN(*length, sizeof(error));
-	memcpy(value, &error, *length);
-	return end(&call, connection, 0);
+	return error;
+}
+
+static int give_option(void *value, socklen_t *length, const void *option, size_t size)
+{
+	*length = MIN(*length, size);
+	memcpy(value, option, *length);
+	return 0;
+}
+
+EXPORT int getsockopt(int fd, int level, int name, void *value, socklen_t *length)
+{
+	struct connection *connection;
+	struct linger linger;
+	struct call call;
+	int error;
+
+	if (inside || level != SOL_SOCKET || (name != SO_ERROR && name != SO_LINGER) || !value ||
+	    !length)
+		return NEXT(getsockopt)(fd, level, name, value, length);
+	connection = begin(&call, fd);
+	if (connection && name == SO_LINGER) {
+		linger = anchor_linger(connection);
+		return end(&call, connection, give_option(value, length, &linger, sizeof(linger)));
+	}
+	if (connection) {
+		error = take_error(connection, fd);
+		return end(&call, connection, give_option(value, length, &error, sizeof(error)));
+	}
+	if (name == SO_ERROR && (error = descriptor_take_error(fd)))
+		return give_option(value, length, &error, sizeof(error));
+	return NEXT(getsockopt)(fd, level, name, value, length);
 }
 
 /* Why an option needs the kernel to see the data, or NULL. */
@@ -226,8 +253,17 @@ static const char *option_needs_kernel(int level, int name, const void *value, s
 EXPORT int setsockopt(int fd, int level, int name, const void *value, socklen_t length)
 {
 	enum kind kind = hooked_kind(fd);
+	struct connection *connection;
+	struct linger linger;
 	const char *reason;
+	struct call call;
 
+	if (level == SOL_SOCKET && name == SO_LINGER && value && length >= sizeof(linger) &&
+	    (connection = begin(&call, fd))) {
+		memcpy(&linger, value, sizeof(linger));
+		anchor_set_linger(connection, linger);
+		return end(&call, connection, 0);
+	}
 	if ((kind == KIND_SWITCHED || kind == KIND_UNCONNECTED) &&
 	    (reason = option_needs_kernel(level, name, value, length)))
 		hand_back(fd, reason);
@@ -259,6 +295,8 @@ static int follow_copy(int fd, int copy)
 {
 	struct call call;
 
+	if (inside)
+		return library_descriptor_made(copy);
 	if (copy < 0 || (hooked_kind(fd) == KIND_FOREIGN && hooked_kind(copy) == KIND_FOREIGN))
 		return copy;
 	call_begin(&call);
@@ -294,19 +332,24 @@ static bool prepare_close(int fd)
 	enum kind kind = hooked_kind(fd);
 	struct call call;
 
-	if (kind == KIND_FOREIGN || kind == KIND_PRIVATE)
-		return kind == KIND_FOREIGN;
+	library_descriptor_closed(fd);
+	if (kind == KIND_FOREIGN)
+		return true;
+	/* Under the lock, since a hidden one may have been closed and its number given out again.
+	 */
 	call_begin(&call);
-	descriptor_release(fd, true);
+	kind = kind_of(fd);
+	if (!is_hidden(kind))
+		descriptor_release(fd, true);
 	call_end(&call);
-	return true;
+	return !is_hidden(kind);
 }
 
 static int replace(int fd, int copy, int flags)
 {
 	if (fcntl(fd, F_GETFD) < 0)
 		return -errno;
-	if (kind_of(copy) == KIND_PRIVATE)
+	if (is_hidden(kind_of(copy)))
 		return -EBUSY;
 	descriptor_release(copy, true);
 	if (dup3(fd, copy, flags) < 0)
@@ -358,7 +401,7 @@ EXPORT int close_range(unsigned first, unsigned last, int flags)
 	for (unsigned fd = first; fd <= last && fd < (unsigned)descriptors_end; fd++)
 		prepare_close(fd);
 	for (unsigned fd = first; fd <= last && fd < (unsigned)descriptors_end; fd++) {
-		if (kind_of(fd) != KIND_PRIVATE)
+		if (!is_hidden(kind_of(fd)))
 			continue;
 		if (fd > first && NEXT(close_range)(first, fd - 1, flags))
 			return -1;
@@ -371,21 +414,4 @@ EXPORT void closefrom(int first)
 {
 	if (close_range(MAX(first, 0), ~0U, 0))
 		NEXT(closefrom)(first);
-}
-
-/* libuv, for one, closes this way. */
-EXPORT long syscall(long number, ...)
-{
-	va_list arguments;
-	long given[6];
-
-	va_start(arguments, number);
-	for (int i = 0; i < 6; i++)
-		given[i] = va_arg(arguments, long);
-	va_end(arguments);
-	if (number == SYS_close && !prepare_close(given[0])) {
-		errno = EBADF;
-		return -1;
-	}
-	return NEXT(syscall)(number, given[0], given[1], given[2], given[3], given[4], given[5]);
 }

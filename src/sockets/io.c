@@ -40,13 +40,29 @@ static ssize_t receive_from_slots(struct connection *connection, struct cursor *
 	return length;
 }
 
+static ssize_t receive_from_copies(struct connection *connection, struct cursor *to, int flags)
+{
+	struct stream *stream = connection->stream;
+	size_t length = MIN(to->left, inbox_copy_length(stream));
+
+	if (flags & MSG_TRUNC)
+		cursor_skip(to, length);
+	else
+		inbox_peek_copy(stream, to, length);
+	if (!(flags & MSG_PEEK)) {
+		stream->in.consumed += length;
+		counters.tcp_received += length;
+	}
+	return length;
+}
+
 /* An anchor that ends before what the peer has promised is broken. */
 static ssize_t receive_from_anchor(struct connection *connection, struct cursor *to, int flags)
 {
 	struct inbox *in = &connection->stream->in;
 	bool vouched = in->consumed < in->promised;
 	struct iovec run = cursor_run(to, vouched ? in->promised - in->consumed : to->left);
-	ssize_t length = recv(connection->fd, run.iov_base, run.iov_len,
+	ssize_t length = recv(anchor_of(connection), run.iov_base, run.iov_len,
 			      (flags & (MSG_PEEK | MSG_TRUNC)) | MSG_DONTWAIT);
 
 	if (length < 0 && errno == EAGAIN)
@@ -79,8 +95,13 @@ ssize_t io_receive(struct connection *connection, struct cursor *to, int flags)
 
 	if (stream->phase == PHASE_TCP)
 		return IO_IN_KERNEL;
-	if (inbox_length(stream))
+	if (!(flags & MSG_PEEK))
+		connection->counted = connection->wants_backlog = false;
+	if (inbox_length(stream) &&
+	    (!(flags & MSG_PEEK) || inbox_length(stream) >= inbox_copy_length(stream)))
 		result = receive_from_slots(connection, to, flags);
+	else if (inbox_copy_length(stream))
+		result = receive_from_copies(connection, to, flags);
 	else if (stream->in.finished)
 		return 0;
 	else if (stream->phase == PHASE_FAILED)
@@ -92,26 +113,36 @@ ssize_t io_receive(struct connection *connection, struct cursor *to, int flags)
 
 	/*
 	 * The anchor's next bytes may have been waiting behind these, and will raise no new event.
+	 * And if we were killed with their copy still there, the kernel would take it for unread.
 	 */
-	if (result > 0 && stream->phase != PHASE_RDMA)
+	if (result > 0 && (stream->phase != PHASE_RDMA || stream->in.tcp_at < stream->in.copy_end ||
+			   stream->in.holds_copies)) {
+		connection->stirred = true;
 		connection_advance(connection);
+	}
 	return result;
 }
 
+/* Leaves the cursor where it is. */
 static ssize_t send_on_anchor(struct connection *connection, struct cursor *from, int flags,
 			      size_t limit)
 {
-	struct iovec run = cursor_run(from, limit);
-	int more = run.iov_len < limit ? MSG_MORE : flags & MSG_MORE;
-	ssize_t length =
-		send(connection->fd, run.iov_base, run.iov_len, more | MSG_DONTWAIT | MSG_NOSIGNAL);
+	struct iovec run = cursor_run(from, MIN(from->left, limit));
+	int more = run.iov_len < MIN(from->left, limit) ? MSG_MORE : flags & MSG_MORE;
 
-	if (length >= 0) {
-		if (!connection->stream->deserted)
-			counters.tcp_sent += length;
-		return length;
-	}
-	return -errno;
+	return limit ? anchor_send(connection, run, more) : -EAGAIN;
+}
+
+/* How much a client may write before the switch. */
+static size_t early_room(const struct connection *connection)
+{
+	const struct stream *stream = connection->stream;
+	bool is_dialed = stream->phase == PHASE_ANSWERED || stream->out.holding;
+
+	if (settings.require_rdma)
+		return outbox_room(
+			stream, MIN(MAX(anchor_capacity(connection->fd), RING_BYTES), SPILL_BYTES));
+	return outbox_room(stream, is_dialed || stream->out.unkept ? SPILL_BYTES : RING_BYTES);
 }
 
 /*
@@ -120,11 +151,11 @@ static ssize_t send_on_anchor(struct connection *connection, struct cursor *from
 static ssize_t send_early(struct connection *connection, struct cursor *from, int flags)
 {
 	struct stream *stream = connection->stream;
-	size_t limit = stream->out.unkept ? from->left : MIN(from->left, outbox_room(stream));
-	ssize_t length = limit ? send_on_anchor(connection, from, flags, limit) : -EAGAIN;
+	ssize_t length = send_on_anchor(connection, from, flags, early_room(connection));
 
 	if (length < 0)
 		return length;
+	counters.tcp_sent += length;
 	if (!stream->out.unkept) {
 		outbox_write(stream, from, length);
 	} else {
@@ -135,17 +166,56 @@ static ssize_t send_early(struct connection *connection, struct cursor *from, in
 	return length;
 }
 
-static ssize_t send_to_ring(struct connection *connection, struct cursor *from)
+/* Under --require-rdma the anchor must get nothing until the server is known not to be plain. */
+static ssize_t hold_early(struct connection *connection, struct cursor *from)
+{
+	size_t length = MIN(from->left, early_room(connection));
+
+	if (!length || !(anchor_poll(connection->fd) & POLLOUT))
+		return -EAGAIN;
+	anchor_reset_at_death(connection, true);
+	outbox_write(connection->stream, from, length);
+	return length;
+}
+
+static size_t copy_room(const struct stream *stream)
+{
+	return outbox_room(stream, stream->out.stalled ? SPILL_BYTES : PROMPT_BYTES);
+}
+
+/* Takes only what the kernel does. Its errors are weighed once the anchor has been read. */
+static ssize_t send_with_copy(struct connection *connection, struct cursor *from)
 {
 	struct stream *stream = connection->stream;
-	size_t length = MIN(from->left, outbox_room(stream));
+	size_t room = copy_room(stream);
+	ssize_t length;
 
-	for (size_t done = 0; done < length; done += WRITE_PIECE) {
-		outbox_write(stream, from, MIN(length - done, WRITE_PIECE));
-		if (stream->phase == PHASE_RDMA && connection->link)
-			link_transmit(connection->link);
-	}
-	return length ? (ssize_t)length : -EAGAIN;
+	if (!room || anchor_copy(connection) ||
+	    (length = send_on_anchor(connection, from, 0, room)) < 0)
+		return -EAGAIN;
+	counters.copies_sent += length;
+	outbox_write(stream, from, length);
+	stream->out.flushed = stream->out.written;
+	connection_advance(connection);
+	return length;
+}
+
+/* The caller must wait for the acknowledgement of what this posts. */
+static ssize_t send_on_rdma(struct connection *connection, struct cursor *from)
+{
+	struct stream *stream = connection->stream;
+	/* A message ends where the ring wraps, which link_room() does not allow for. */
+	size_t piece = MIN(WRITE_PIECE, RING_BYTES - stream->out.written % RING_BYTES);
+	size_t length;
+
+	if (!connection->link)
+		return -EAGAIN;
+	length = MIN(MIN(from->left, piece), link_room(connection->link));
+	if (!length)
+		return send_with_copy(connection, from);
+	outbox_write(stream, from, length);
+	link_transmit(connection->link);
+	return length;
 }
 
 static ssize_t send_after_rdma(struct connection *connection, struct cursor *from, int flags)
@@ -158,8 +228,11 @@ static ssize_t send_after_rdma(struct connection *connection, struct cursor *fro
 	if (stream->out.flushing)
 		return -EAGAIN;
 	length = send_on_anchor(connection, from, flags, from->left);
-	if (length > 0)
-		cursor_skip(from, length);
+	if (length < 0)
+		return length;
+	cursor_skip(from, length);
+	if (!stream->deserted)
+		counters.tcp_sent += length;
 	return length;
 }
 
@@ -176,14 +249,15 @@ ssize_t io_send(struct connection *connection, struct cursor *from, int flags)
 		return 0;
 	if (stream->phase > PHASE_RDMA)
 		result = send_after_rdma(connection, from, flags);
-	else if (stream->phase != PHASE_OFFERED || stream->out.holding)
-		result = send_to_ring(connection, from);
-	else if (!settings.require_rdma)
-		result = send_early(connection, from, flags);
+	else if (stream->phase == PHASE_RDMA)
+		result = send_on_rdma(connection, from);
+	else if (stream->phase < PHASE_OFFERED)
+		result = -EAGAIN;
+	else if (settings.require_rdma)
+		result = hold_early(connection, from);
 	else
-		result = anchor_poll(connection->fd) & POLLOUT ? send_to_ring(connection, from)
-							       : -EAGAIN;
-	if (from->left)
+		result = send_early(connection, from, flags);
+	if (result == -EAGAIN)
 		connection_starve(connection);
 	if (stream->phase < PHASE_RDMA)
 		connection_advance(connection);
@@ -201,7 +275,7 @@ int io_take_error(struct connection *connection)
 
 static int read_readiness(const struct stream *stream, int anchor)
 {
-	int events = inbox_length(stream) ? POLLIN : 0;
+	int events = inbox_length(stream) || inbox_copy_length(stream) ? POLLIN : 0;
 
 	if (stream->in.finished || stream->in.shut)
 		events |= POLLIN | POLLRDHUP;
@@ -212,15 +286,30 @@ static int read_readiness(const struct stream *stream, int anchor)
 	return events;
 }
 
-static bool is_writable(const struct stream *stream, int anchor)
+static bool anchor_is_writable(const struct connection *connection)
 {
-	if (stream->out.shut)
+	int events = anchor_poll(connection->fd);
+
+	/* On RDMA, a broken anchor is no news for the writer until it has been weighed. */
+	return (events & POLLOUT) &&
+	       !(connection->stream->phase == PHASE_RDMA && (events & POLLHUP));
+}
+
+bool io_is_writable(const struct connection *connection)
+{
+	const struct stream *stream = connection->stream;
+
+	/* A server's first write waits for the switch, or else ends it. */
+	if (stream->out.shut || stream->phase < PHASE_OFFERED)
 		return true;
 	if (stream->phase > PHASE_RDMA)
-		return !stream->out.flushing && (anchor & POLLOUT);
-	if (stream->phase == PHASE_OFFERED)
-		return (anchor & POLLOUT) && outbox_is_writable(stream);
-	return outbox_is_writable(stream);
+		return !stream->out.flushing && anchor_is_writable(connection);
+	if (stream->phase < PHASE_RDMA)
+		return early_room(connection) >= WRITABLE_BYTES && anchor_is_writable(connection);
+	if (!connection->link)
+		return false;
+	return link_room(connection->link) >= WRITABLE_BYTES ||
+	       (copy_room(stream) && anchor_is_writable(connection));
 }
 
 static int readiness(struct connection *connection)
@@ -230,12 +319,12 @@ static int readiness(struct connection *connection)
 
 	if (stream->phase == PHASE_FAILED)
 		return stream->error_told ? EVERY_EVENT & ~POLLERR : EVERY_EVENT;
-	if (stream->phase > PHASE_RDMA || stream->phase == PHASE_OFFERED || anchor_is_level(stream))
+	if (stream->phase > PHASE_RDMA || anchor_is_level(stream))
 		anchor = anchor_poll(connection->fd);
 	if (stream->phase == PHASE_TCP)
 		return anchor;
 	events = read_readiness(stream, anchor);
-	if (is_writable(stream, anchor))
+	if (io_is_writable(connection))
 		events |= POLLOUT;
 	else
 		connection_starve(connection);
@@ -253,19 +342,30 @@ int io_poll(struct connection *connection)
 	return with_synonyms(events);
 }
 
-bool io_may_grow(const struct connection *connection)
+static void want_backlog(struct connection *connection)
+{
+	connection->wants_backlog = true;
+	connection_advance(connection);
+}
+
+bool io_expect_more(struct connection *connection)
 {
 	const struct stream *stream = connection->stream;
 
+	want_backlog(connection);
 	return stream->phase == PHASE_RDMA && !stream->in.finished && !stream->in.shut &&
-	       stream->in.count < DATA_SLOTS - CREDIT_BATCH;
+	       !(stream->in.trusts_copies && stream->in.copy_is_last);
 }
 
 int io_unread(struct connection *connection)
 {
 	const struct stream *stream = connection->stream;
-	int held = inbox_length(stream);
+	int held;
 
+	if (connection->counted)
+		want_backlog(connection);
+	connection->counted = true;
+	held = MAX(inbox_length(stream), inbox_copy_length(stream));
 	if (stream->phase == PHASE_TCP || anchor_is_level(stream))
 		return MAX(held, anchor_queued(connection->fd, SIOCINQ));
 	return held;
@@ -286,7 +386,7 @@ int io_shutdown(struct connection *connection, int how)
 	struct stream *stream = connection->stream;
 
 	if (stream->phase >= PHASE_TCP)
-		return shutdown(connection->fd, how) ? -errno : 0;
+		return shutdown(anchor_of(connection), how) ? -errno : 0;
 	if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR)
 		return -EINVAL;
 	stream->in.shut |= how != SHUT_WR;

@@ -17,8 +17,9 @@ ssize_t io_send(struct connection *connection, struct cursor *from, int flags);
 
 /* The error of a failed connection the first time, and after that 0. */
 int io_take_error(struct connection *connection);
-/* Whether waiting could bring more than a peek has just found. */
-bool io_may_grow(const struct connection *connection);
+bool io_is_writable(const struct connection *connection);
+/* A peek has found too little. Returns whether waiting could bring more. */
+bool io_expect_more(struct connection *connection);
 int io_unread(struct connection *connection);
 int io_unsent(struct connection *connection);
 int io_shutdown(struct connection *connection, int how);

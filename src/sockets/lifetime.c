@@ -3,16 +3,20 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "sockets/anchor.h"
 #include "sockets/connection.h"
 #include "sockets/descriptors.h"
 #include "sockets/device.h"
 #include "sockets/epoll.h"
+#include "sockets/heir.h"
 #include "sockets/libc.h"
 #include "sockets/link.h"
 #include "sockets/service.h"
 
-/* Past this, a connection that keeps exit, exec or a hand-back waiting is reset. */
+/* Past this, a connection that keeps exit or exec waiting is reset. */
 #define LAST_PATIENCE (12 * SECONDS)
+/* How long a new program's start waits for peers, before it leaves that wait to the heir. */
+#define SPAWN_PATIENCE (1 * SECONDS)
 
 struct connections connections;
 static SLIST_HEAD(, connection) unswept;
@@ -27,6 +31,7 @@ struct connection *connection_create(int fd)
 		return NULL;
 	connection->serial = ++serial;
 	connection->fd = fd;
+	connection->cookie = socket_cookie(fd);
 	connection->descriptors = 1;
 	LIST_INSERT_HEAD(&connections, connection, entry);
 	descriptor_set(fd, KIND_UNCONNECTED, connection);
@@ -142,18 +147,51 @@ void connections_sweep(void)
 	}
 }
 
-static bool is_awaited(const struct connection *connection, uint64_t serial)
+/* Says which connections a wait is for. */
+typedef bool awaited(const struct connection *connection);
+
+static bool is_closing(const struct connection *connection)
 {
-	if (serial && connection->serial != serial)
-		return false;
-	if (connection->closing)
-		return !connection->closed;
-	return connection->needs_kernel && connection->seen_phase < PHASE_TCP;
+	return connection->closing && !connection->closed;
 }
 
-/* Drives the connection with this serial, or all for 0, until closed or handed back. */
-static bool await(uint64_t serial, uint64_t patience)
+static bool is_returning(const struct connection *connection)
 {
+	return connection->stream && !connection->closing && connection->stream->needs_kernel &&
+	       connection->seen_phase < PHASE_TCP;
+}
+
+/* A peer that has gone may have left bytes that only we have, and nothing can put them back. */
+static bool can_return(const struct connection *connection)
+{
+	return is_returning(connection) &&
+	       (connection->seen_phase != PHASE_DRAINING ||
+		connection->stream->in.tcp_at <= connection->stream->in.consumed);
+}
+
+static bool holds_up_spawn(const struct connection *connection)
+{
+	return can_return(connection) && !connection->stream->bequeathed;
+}
+
+/* After exec, no process would be left to finish the return. */
+static bool holds_up_exec(const struct connection *connection)
+{
+	return can_return(connection) && connection->stream->holders == 1;
+}
+
+static bool matches(const struct connection *connection, awaited *is_awaited, uint64_t serial)
+{
+	return (!serial || connection->serial == serial) && is_awaited(connection);
+}
+
+/*
+ * Drives the awaited connection with this serial, or all for 0, until none is left or `patience`
+ * ends. A wait with no end lets signals in, so that the process can still be ended.
+ */
+static void await(awaited *is_awaited, uint64_t serial, uint64_t patience)
+{
+	const sigset_t mask = call_mask();
 	uint64_t start = now();
 	struct connection *connection;
 
@@ -162,47 +200,55 @@ static bool await(uint64_t serial, uint64_t patience)
 
 		devices_poll();
 		LIST_FOREACH(connection, &connections, entry) {
-			if (!is_awaited(connection, serial))
+			if (!matches(connection, is_awaited, serial))
 				continue;
 			connection->stirred = true;
 			connection_attend(connection);
-			waiting |= is_awaited(connection, serial);
+			waiting |= is_awaited(connection);
 		}
 		uint64_t waited = now() - start;
 
 		if (!waiting || waited >= patience)
-			return !waiting;
+			return;
 		process_unlock();
-		nanosleep(&(struct timespec){ 0, MIN(waited / 4, 10 * MILLISECONDS) }, NULL);
+		NEXT(ppoll)
+		(NULL, 0, &(struct timespec){ 0, MIN(waited / 4, 10 * MILLISECONDS) },
+		 patience == NEVER && waited > SPAWN_PATIENCE ? &mask : NULL);
 		process_lock();
 	}
 }
 
-static void await_or_reset(uint64_t serial)
+static void fail_all(awaited *is_awaited, uint64_t serial, int error)
 {
 	struct connection *connection;
 
-	if (await(serial, LAST_PATIENCE))
-		return;
 	LIST_FOREACH(connection, &connections, entry) {
-		if (!is_awaited(connection, serial))
+		if (!matches(connection, is_awaited, serial))
 			continue;
 		connection_lock(connection);
-		connection_fail(connection, ETIMEDOUT);
+		connection_fail(connection, error);
 		connection_advance(connection);
 		connection_unlock(connection);
 	}
 }
 
+static void await_or_reset(uint64_t serial)
+{
+	await(is_closing, serial, LAST_PATIENCE);
+	fail_all(is_closing, serial, ETIMEDOUT);
+}
+
 static struct linger begin_closing(struct connection *connection)
 {
-	struct linger linger = { 0 };
+	struct linger linger;
 
-	getsockopt(connection->fd, SOL_SOCKET, SO_LINGER, &linger, &(socklen_t){ sizeof(linger) });
+	connection_lock(connection);
+	linger = anchor_linger(connection);
 	connection->closing = true;
 	connection->stall_deadline = 0;
 	connection->abortive = linger.l_onoff && !linger.l_linger;
-	connection_attend(connection);
+	connection_advance(connection);
+	connection_unlock(connection);
 	return linger;
 }
 
@@ -220,20 +266,21 @@ static void change_anchor(struct connection *connection, int fd)
 static void close_in_background(struct connection *connection, struct linger linger)
 {
 	uint64_t serial = connection->serial;
-	int fd = private_dup(connection->fd);
+	int fd = private_dup(anchor_of(connection));
 
 	if (fd >= 0) {
 		descriptor_set(fd, KIND_PRIVATE, connection);
-		if (linger.l_onoff && linger.l_linger)
-			setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 0 },
-				   sizeof(linger));
 		change_anchor(connection, fd);
+		connection_lock(connection);
+		if (linger.l_onoff && linger.l_linger)
+			anchor_set_linger(connection, (struct linger){ 0 });
+		connection_unlock(connection);
 	}
 	if (fd < 0 || !connection->monitored) {
 		connection->hurried_since = now();
 		await_or_reset(serial);
 	} else if (linger.l_onoff && linger.l_linger) {
-		await(serial, (unsigned)linger.l_linger * SECONDS);
+		await(is_closing, serial, (unsigned)linger.l_linger * SECONDS);
 	}
 }
 
@@ -252,7 +299,7 @@ void connection_release(struct connection *connection, int fd, bool still_open)
 	connection_notify(connection, EVERY_EVENT);
 	connection_mark(connection);
 	if (!still_open) {
-		/* The number is another file's by now, and the peer will see a broken stream. */
+		/* The number is another file's by now. To the peer, it is as if we were killed. */
 		connection->monitored = false;
 		connection->fd = -1;
 		connection->closing = connection->closed = true;
@@ -269,7 +316,7 @@ void connection_release(struct connection *connection, int fd, bool still_open)
 static void begin_hand_back(struct connection *connection, const char *reason)
 {
 	connection_lock(connection);
-	connection->needs_kernel = true;
+	connection->stream->needs_kernel = true;
 	connection_leave_rdma(connection, reason);
 	if (connection->stream->phase == PHASE_ACCEPTED)
 		connection_stay_on_tcp(connection, reason);
@@ -281,29 +328,55 @@ void connection_hand_back(int fd, const char *reason)
 	if (kind_of(fd) == KIND_UNCONNECTED) {
 		connection_abandon(descriptors[fd].connection, reason);
 	} else if (switched(fd)) {
+		uint64_t serial = switched(fd)->serial;
+
 		begin_hand_back(switched(fd), reason);
-		await_or_reset(switched(fd)->serial);
+		await(can_return, serial, NEVER);
+		fail_all(is_returning, serial, ECONNRESET);
 		connections_sweep();
+	} else if (kind_of(fd) == KIND_INHERITED) {
+		const sigset_t mask = call_mask();
+		sigset_t held;
+
+		process_unlock();
+		pthread_sigmask(SIG_SETMASK, &mask, &held);
+		heir_await(fd, NEVER);
+		pthread_sigmask(SIG_SETMASK, &held, NULL);
+		process_lock();
 	}
 }
 
 /*
- * Under --require-rdma an heir may not use the connection anyway, so one that inherits it by
- * accident, as under system(), does it no harm.
+ * Under --require-rdma an heir may not use the connection anyway. So it stays on RDMA, and an heir
+ * that gets it by accident, as under system(), does it no harm.
  */
 static void begin_bequests(void)
 {
-	for (int fd = 0; fd < descriptors_end && !settings.require_rdma; fd++)
-		if (switched(fd) && !fcntl(fd, F_GETFD))
+	for (int fd = 0; fd < descriptors_end; fd++) {
+		if (!switched(fd) || descriptor_is_stale(fd) || fcntl(fd, F_GETFD))
+			continue;
+		if (settings.require_rdma)
+			heir_hold(fd);
+		else
 			begin_hand_back(switched(fd), "another program inherited it");
+	}
 }
 
 void connections_before_spawn(void)
 {
+	struct connection *connection;
+
 	begin_bequests();
-	for (int fd = 0; fd < descriptors_end; fd++)
-		if (switched(fd) && switched(fd)->needs_kernel)
-			await_or_reset(switched(fd)->serial);
+	await(holds_up_spawn, 0, SPAWN_PATIENCE);
+	LIST_FOREACH(connection, &connections, entry) {
+		if (!is_returning(connection))
+			continue;
+		connection_lock(connection);
+		connection->stream->bequeathed = connection->stream->phase < PHASE_TCP;
+		if (connection->stream->bequeathed)
+			heir_hold(anchor_of(connection));
+		connection_unlock(connection);
+	}
 }
 
 void connections_before_daemon(void)
@@ -336,6 +409,7 @@ void connections_before_exec(void)
 	struct connection *connection;
 
 	connections_before_spawn();
+	await(holds_up_exec, 0, NEVER);
 	LIST_FOREACH(connection, &connections, entry)
 		connection->provisional = !connection->closing;
 	connections_before_exit();

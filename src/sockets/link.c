@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "sockets/anchor.h"
 #include "sockets/liveness.h"
 #include "sockets/service.h"
 
@@ -64,7 +65,8 @@ static int move_qp(struct link *link, enum ibv_qp_state state)
 
 	if (rdma_init_qp_attr(link->connection->id, &attributes, &mask))
 		return -errno;
-	attributes.qp_access_flags = 0;
+	/* For link_probe(). No region allows remote access. */
+	attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
 	attributes.min_rnr_timer = RNR_TIMER;
 	if (settings.timeout_ms)
 		attributes.timeout = ack_timeout();
@@ -139,9 +141,25 @@ uint32_t link_qp_number(const struct link *link)
 	return link->qp->qp_num;
 }
 
+static unsigned in_flight(const struct link *link)
+{
+	return link->requests - link->completions;
+}
+
 bool link_is_busy(const struct link *link)
 {
-	return link->in_flight;
+	return in_flight(link);
+}
+
+size_t link_room(const struct link *link)
+{
+	const struct stream *stream = link->connection->stream;
+	size_t messages = MIN(link->credits, SEND_DEPTH - in_flight(link));
+
+	if (link->broken || link->awaits_proof || link->owes_proof ||
+	    link->connection->disconnected || stream->out.posted < stream->out.written)
+		return 0;
+	return MIN(messages * SLOT_BYTES, outbox_room(stream, RING_BYTES));
 }
 
 static void set_backlogged(struct link *link, bool backlogged)
@@ -204,7 +222,7 @@ static void add_message(struct link *link, struct batch *batch, struct iovec pay
 			uint32_t flags)
 {
 	const struct inbox *in = &link->connection->stream->in;
-	uint32_t consumed = in->consumed - link->reported;
+	uint32_t consumed = MIN(in->consumed, in->received) - link->reported;
 	struct ibv_send_wr *request = &batch->requests[batch->count];
 	struct ibv_sge *buffer = &batch->buffers[batch->count++];
 
@@ -220,7 +238,7 @@ static void add_message(struct link *link, struct batch *batch, struct iovec pay
 	link->reported += consumed;
 	link->owed_credits = 0;
 	link->credits -= payload.iov_len > 0;
-	link->in_flight++;
+	link->requests++;
 }
 
 static void fill_batch(struct link *link, struct batch *batch)
@@ -230,11 +248,10 @@ static void fill_batch(struct link *link, struct batch *batch)
 	uint64_t start = out->posted;
 
 	if (link->owes_proof)
-		add_message(link, batch,
-			    (struct iovec){ &stream->greeting.secret, sizeof(uint64_t) },
+		add_message(link, batch, (struct iovec){ &stream->proof, sizeof(stream->proof) },
 			    MESSAGE_PROOF);
 	link->owes_proof = false;
-	while (out->posted < out->ring_end && link->credits && link->in_flight < SEND_DEPTH) {
+	while (out->posted < out->ring_end && link->credits && in_flight(link) < SEND_DEPTH) {
 		struct iovec run = outbox_run(stream, out->posted);
 
 		run.iov_len = MIN(run.iov_len, SLOT_BYTES);
@@ -246,7 +263,7 @@ static void fill_batch(struct link *link, struct batch *batch)
 
 	bool fin_is_due = out->shut && !link->sent_fin && out->posted == out->written;
 
-	if (link->in_flight < SEND_DEPTH && (fin_is_due || link->owed_credits >= CREDIT_BATCH)) {
+	if (in_flight(link) < SEND_DEPTH && (fin_is_due || link->owed_credits >= CREDIT_BATCH)) {
 		add_message(link, batch, (struct iovec){ 0 }, fin_is_due ? MESSAGE_FIN : 0);
 		link->sent_fin |= fin_is_due;
 	}
@@ -254,7 +271,7 @@ static void fill_batch(struct link *link, struct batch *batch)
 
 void link_transmit(struct link *link)
 {
-	const struct connection *connection = link->connection;
+	struct connection *connection = link->connection;
 	const struct outbox *out = &connection->stream->out;
 	struct ibv_send_wr *bad;
 	struct batch batch;
@@ -264,15 +281,32 @@ void link_transmit(struct link *link)
 	batch.count = 0;
 	if (!link->awaits_proof && !connection->disconnected)
 		fill_batch(link, &batch);
+	/*
+	 * Before the post, as the peer may close once it has read these bytes, and a record that
+	 * came after that would reset it.
+	 */
+	if (out->copying &&
+	    (out->posted == out->written || (out->shut && out->flushed == out->written)))
+		anchor_end_copy(connection);
 	set_backlogged(link, out->posted < out->written || out->shut != link->sent_fin ||
 				     link->owed_credits >= CREDIT_BATCH || connection->closing);
 	/* An acknowledgement wakes nobody, so one that we wait for is looked for. */
-	if (link->in_flight == SEND_DEPTH || (connection->closing && link->in_flight))
+	if (in_flight(link) == SEND_DEPTH || (connection->closing && in_flight(link)))
 		service_wake_at(link->connection, now() + TICK);
 	if (!batch.count)
 		return;
 	batch.requests[batch.count - 1].next = NULL;
 	if (ibv_post_send(link->qp, batch.requests, &bad))
+		break_locked(link, EIO, EXPLANATION_GRACE);
+}
+
+void link_probe(struct link *link)
+{
+	struct ibv_send_wr *bad,
+		request = { .wr_id = (uintptr_t)link + ID_SEND, .opcode = IBV_WR_RDMA_WRITE };
+
+	link->requests++;
+	if (ibv_post_send(link->qp, &request, &bad))
 		break_locked(link, EIO, EXPLANATION_GRACE);
 }
 
@@ -295,13 +329,23 @@ static bool is_legal(const struct link *link, uint32_t header, const char *paylo
 	const struct stream *stream = link->connection->stream;
 
 	if (link->awaits_proof)
-		return (header & MESSAGE_PROOF) && length == sizeof(uint64_t) &&
-		       !memcmp(payload, &stream->greeting.secret, length);
+		return (header & MESSAGE_PROOF) && length == sizeof(struct proof) &&
+		       !memcmp(payload, &stream->greeting.secret, sizeof(uint64_t));
 	return !(header & MESSAGE_PROOF) && length <= SLOT_BYTES &&
-	       !(length && stream->in.finished) &&
+	       !(length && stream->in.finished && !stream->in.copy_is_last) &&
 	       link->credits + (header >> MESSAGE_CREDITS_SHIFT & MESSAGE_CREDITS_MASK) <=
 		       DATA_SLOTS &&
 	       stream->out.released + (header & MESSAGE_CONSUMED_MASK) <= stream->out.posted;
+}
+
+static void take_proof(struct link *link, const char *payload)
+{
+	struct stream *stream = link->connection->stream;
+
+	link->awaits_proof = false;
+	memcpy(&stream->proof, payload, sizeof(stream->proof));
+	if (stream->in.copy_end == COPY_EARLY)
+		stream->in.copy_end = be64toh(stream->proof.tcp_bytes);
 }
 
 /* Returns the poll events that the message brings. */
@@ -320,22 +364,22 @@ static int take_message(struct link *link, const struct ibv_wc *completion)
 		return 0;
 	}
 	if (link->awaits_proof) {
-		link->awaits_proof = false;
+		take_proof(link, stream->slots[slot]);
 		header = 0;
 	} else if (completion->byte_len) {
 		free_now = inbox_add(stream, slot, completion->byte_len);
 		events = POLLIN;
+		stream->in.trusts_copies = false;
+		connection->silence_deadline = 0;
+		connection->probed = false;
 	}
 	repost(link, free_now);
 	link->owed_credits += free_now && completion->byte_len;
 	link->credits += header >> MESSAGE_CREDITS_SHIFT & MESSAGE_CREDITS_MASK;
 	if (header & MESSAGE_CONSUMED_MASK) {
 		outbox_release(stream, stream->out.released + (header & MESSAGE_CONSUMED_MASK));
+		stream->out.stalled = false;
 		connection->stall_deadline = 0;
-	}
-	if (connection->starved && outbox_is_writable(stream)) {
-		connection->starved = false;
-		events |= POLLOUT;
 	}
 	if (header & MESSAGE_FIN) {
 		stream->in.finished = true;
@@ -376,7 +420,7 @@ static int complete(struct link *link, const struct ibv_wc *completion)
 	enum phase phase = link->connection->stream->phase;
 	bool is_send = (completion->wr_id & ID_SEND) == ID_SEND;
 
-	link->in_flight -= is_send;
+	link->completions += is_send;
 	if (completion->status != IBV_WC_SUCCESS)
 		take_error(link, completion->status);
 	else if (!is_send && phase == PHASE_RDMA)

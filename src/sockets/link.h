@@ -28,7 +28,8 @@ struct link {
 	bool awaits_proof;
 	bool sent_fin;
 	unsigned credits;
-	unsigned in_flight;
+	uint64_t requests;    /* posted on the send queue */
+	uint64_t completions; /* of those */
 	unsigned owed_credits;
 	uint64_t reported; /* how much the peer knows that our program has read */
 	bool backlogged;
@@ -48,6 +49,10 @@ void link_await_proof(struct link *link);
 uint32_t link_qp_number(const struct link *link);
 /* Posts all that there is credit for. */
 void link_transmit(struct link *link);
+/* How many more bytes could be posted at once. */
+size_t link_room(const struct link *link);
+/* Posts a request that the peer's adapter acknowledges alone, to show that the path works. */
+void link_probe(struct link *link);
 /* The program has emptied these slots. */
 void link_recycle(struct link *link, slot_set slots);
 /* Whether the peer's adapter has yet to acknowledge something. */

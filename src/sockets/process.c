@@ -26,6 +26,7 @@ __thread bool inside;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_uint contenders;
 static sigset_t held;
+static __thread const struct call *current_call;
 
 void *libc_find(void *_Atomic *cache, const char *name)
 {
@@ -88,8 +89,14 @@ const sigset_t *held_signals(void)
 	return &held;
 }
 
+sigset_t call_mask(void)
+{
+	return current_call->mask;
+}
+
 void call_resume(struct call *call)
 {
+	current_call = call;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &call->cancel_state);
 	process_lock();
 }

@@ -58,6 +58,9 @@ long call_return(struct call *call, long result);
 void call_pause(struct call *call);
 void call_resume(struct call *call);
 
+/* The signal mask that the program had when this thread's call began. */
+sigset_t call_mask(void);
+
 void process_lock(void);
 void process_unlock(void);
 bool process_lock_is_wanted(void);

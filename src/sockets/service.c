@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 
 #include "sockets/descriptors.h"
 #include "sockets/epoll.h"
@@ -15,12 +16,16 @@ enum {
 	EVENT_BATCH = 64
 };
 
+/* How often to count the program's threads, once the main one has ended. */
+#define CENSUS_INTERVAL (20 * MILLISECONDS)
+
 static struct service {
 	int epoll;
 	int bell;
 	uint64_t wakes_at; /* 0 while it is awake */
 	bool ticking;
 	bool tick_wanted; /* since the last one */
+	bool main_has_ended;
 	uint64_t polls_seen;
 	LIST_HEAD(, connection) timed;
 } service = { .epoll = -1, .bell = -1 };
@@ -70,11 +75,12 @@ static void take_anchor_event(int fd, int events)
 	devices_poll();
 	connection_lock(connection);
 	connection->stirred = true;
+	connection->anchor_ends |= (events & (EPOLLRDHUP | EPOLLHUP)) != 0;
 	connection_advance(connection);
 
 	enum phase phase = connection->stream->phase;
 
-	if (phase == PHASE_OFFERED)
+	if (phase == PHASE_OFFERED || phase == PHASE_ANSWERED)
 		connection_notify(connection, events & POLLOUT);
 	else if (phase == PHASE_CATCHING_UP)
 		connection_notify(connection, events & POLLIN);
@@ -141,11 +147,58 @@ static int plan_sleep(void)
 	uint64_t time = now();
 
 	service.wakes_at = service.ticking ? time + TICK : NEVER;
+	if (service.main_has_ended)
+		service.wakes_at = MIN(service.wakes_at, time + CENSUS_INTERVAL);
 	LIST_FOREACH(connection, &service.timed, timed_entry)
 		service.wakes_at = MIN(service.wakes_at, MAX(connection->wake_at, time));
 	if (service.wakes_at == NEVER)
 		return -1;
 	return (service.wakes_at - time + MILLISECONDS - 1) / MILLISECONDS;
+}
+
+static void end_main_thread(void *unused)
+{
+	/* Not on the stack, which AddressSanitizer leaves poisoned after pthread_exit(). */
+	static struct call call;
+
+	call_begin(&call);
+	service.main_has_ended = true;
+	wake_by(0);
+	call_end(&call);
+}
+
+void service_follow_main_thread(void)
+{
+	static pthread_key_t key;
+	static bool has_key;
+
+	has_key = has_key || !pthread_key_create(&key, end_main_thread);
+	if (has_key)
+		pthread_setspecific(key, &service);
+}
+
+/* Whether the program has no thread left. */
+static bool is_alone(void)
+{
+	/* The directory's own two links, the main thread, which stays as a zombie, and this one. */
+	const nlink_t alone = 4;
+	struct stat threads;
+
+	return service.main_has_ended && !stat("/proc/self/task", &threads) &&
+	       threads.st_nlink <= alone;
+}
+
+/*
+ * A process exits when its last thread ends, and ours must not count as one. The exit handlers may
+ * use sockets, so they get a thread other than this, with signals let in.
+ */
+static void *exit_for_program(void *unused)
+{
+	sigset_t none;
+
+	sigemptyset(&none);
+	pthread_sigmask(SIG_SETMASK, &none, NULL);
+	exit(EXIT_SUCCESS);
 }
 
 static void *serve(void *unused)
@@ -163,6 +216,8 @@ static void *serve(void *unused)
 		devices_poll();
 		attend_to_deadlines();
 		connections_sweep();
+		if (is_alone())
+			pthread_create(&(pthread_t){ 0 }, NULL, exit_for_program, NULL);
 		plan_completions();
 
 		int timeout = plan_sleep();

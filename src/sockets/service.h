@@ -30,4 +30,6 @@ void service_forget(struct connection *connection);
 
 /* A link has a backlog, which must move even if the program makes no further call. */
 void service_start_ticking(void);
+/* The calling thread is the process's main thread. Needs no lock. */
+void service_follow_main_thread(void);
 void service_after_fork(void);

@@ -60,11 +60,11 @@ void outbox_write(struct stream *stream, struct cursor *from, size_t length)
 	stream->out.written += length;
 }
 
-static void free_spill(struct stream *stream)
+static void free_pages(char spill[SPILL_BYTES])
 {
-	size_t to_page = -(uintptr_t)stream->spill % getpagesize();
+	size_t page = getpagesize(), to_page = -(uintptr_t)spill % page;
 
-	madvise(stream->spill + to_page, SPILL_BYTES - to_page, MADV_REMOVE);
+	madvise(spill + to_page, (SPILL_BYTES - to_page) / page * page, MADV_REMOVE);
 }
 
 void outbox_release(struct stream *stream, uint64_t position)
@@ -80,7 +80,7 @@ void outbox_release(struct stream *stream, uint64_t position)
 		fill_ring(stream, &(struct cursor){ &run, 0, run.iov_len }, run.iov_len);
 	}
 	if (has_spilt && out->ring_end == out->written)
-		free_spill(stream);
+		free_pages(stream->spill);
 }
 
 struct iovec outbox_run(struct stream *stream, uint64_t position)
@@ -102,6 +102,11 @@ slot_set inbox_add(struct stream *stream, unsigned slot, size_t length)
 	unsigned next = (last + 1) % SLOTS;
 
 	in->received += length;
+	/* The program may have read all of it from a copy, or its start. */
+	if (in->received <= in->consumed)
+		return (slot_set)1 << slot;
+	if (!in->count)
+		in->offset = in->consumed - (in->received - length);
 	/* Otherwise a few tiny messages would close the window on a reader that waits for more. */
 	if (in->count && in->held[last].length + length <= SLOT_BYTES) {
 		memcpy(stream->slots[in->held[last].slot] + in->held[last].length,
@@ -155,8 +160,51 @@ size_t inbox_length(const struct stream *stream)
 
 void inbox_drop(struct stream *stream)
 {
-	stream->in.received = stream->in.consumed;
+	stream->in.received = stream->in.copied = stream->in.consumed;
 	stream->in.count = 0;
 	stream->in.offset = 0;
 	stream->in.finished = false;
+}
+
+bool inbox_add_copy(struct stream *stream, const char *bytes, size_t length)
+{
+	struct inbox *in = &stream->in;
+	uint64_t start = MAX(in->tcp_at, in->consumed), end = in->tcp_at + length;
+	struct iovec run = { (char *)bytes, length };
+
+	if (!length)
+		return true;
+	if (end > in->copy_end || end > in->consumed + SPILL_BYTES)
+		return false;
+	if (start < end) {
+		gather_into(stream->copies, SPILL_BYTES, start,
+			    &(struct cursor){ &run, start - in->tcp_at, end - start }, end - start);
+		in->holds_copies = true;
+	}
+	in->tcp_at = end;
+	in->copied = MAX(in->copied, end);
+	return true;
+}
+
+size_t inbox_copy_length(const struct stream *stream)
+{
+	const struct inbox *in = &stream->in;
+
+	return in->trusts_copies && in->copied > in->consumed ? in->copied - in->consumed : 0;
+}
+
+void inbox_peek_copy(const struct stream *stream, struct cursor *to, size_t length)
+{
+	size_t at = stream->in.consumed % SPILL_BYTES, before_wrap = MIN(length, SPILL_BYTES - at);
+
+	cursor_scatter(to, stream->copies + at, before_wrap);
+	cursor_scatter(to, stream->copies, length - before_wrap);
+}
+
+void inbox_trim(struct stream *stream)
+{
+	if (!stream->in.holds_copies || stream->in.copied > stream->in.consumed)
+		return;
+	stream->in.holds_copies = false;
+	free_pages(stream->copies);
 }

@@ -7,15 +7,20 @@
 
 #include <pthread.h>
 #include <stdbool.h>
+#include <sys/socket.h>
 
 #include "sockets/cursor.h"
 #include "sockets/wire.h"
 
 enum {
 	RING_BYTES = 112 << 10,
-	/* Resident only while in use, which is while the reader is stalled. */
-	SPILL_BYTES = 4 << 20,
+	/* Enough for both ends' largest kernel buffers. Resident only while in use. */
+	SPILL_BYTES = 16 << 20,
+	/* So much may be written without a wait, even in pieces too small to use credits well. */
+	PROMPT_BYTES = 32 << 10,
 	SLOT_BYTES = 4 << 10,
+	/* The room at which a socket counts as writable. */
+	WRITABLE_BYTES = 4 * SLOT_BYTES,
 	/* The credits of a new link. */
 	DATA_SLOTS = 16,
 	/*
@@ -29,12 +34,12 @@ enum {
 /* In the order in which a connection may pass through them. */
 enum phase {
 	PHASE_ACCEPTED,	   /* server: unused so far, and free to be used by any process */
-	PHASE_CATCHING_UP, /* server: reads what the client cannot repeat, holding its own writes */
-	PHASE_DIALING,	   /* server: waits for the answer, holding both directions */
+	PHASE_CATCHING_UP, /* server: reads what the client cannot repeat */
+	PHASE_DIALING,	   /* server: waits for the answer, and so do reads and writes */
 	PHASE_OFFERED,	   /* client: waits for a dial, writing on TCP meanwhile */
-	PHASE_ANSWERED,	   /* client: waits for the greeting, holding both directions */
-	PHASE_RDMA,	   /* the anchor is silent until a record */
-	PHASE_RETURNING,   /* our record is out, and we wait for the peer's */
+	PHASE_ANSWERED,	   /* client: waits for the greeting, likewise */
+	PHASE_RDMA,	   /* the anchor has only records and copies */
+	PHASE_RETURNING,   /* our last record is queued, and we wait for the peer's */
 	PHASE_DRAINING,	   /* on TCP, but not yet level with what the kernel has */
 	PHASE_TCP,
 	PHASE_FAILED,
@@ -46,30 +51,40 @@ enum phase {
 struct outbox {
 	uint64_t written; /* by the program */
 	uint64_t ring_end;
-	uint64_t spill_limit; /* how far the program may write, even beyond the ring */
-	uint64_t posted;      /* to the QP */
-	uint64_t released;    /* read by the peer's program */
-	uint64_t flushed;     /* the next byte for the anchor */
+	uint64_t posted;   /* to the QP */
+	uint64_t released; /* read by the peer's program */
+	uint64_t flushed;  /* the next byte for the anchor */
 	bool shut;
 	bool unkept;   /* before the switch: what goes on TCP is no longer kept in the ring */
-	bool holding;  /* before the switch: nothing more goes on TCP */
-	bool flushing; /* the anchor is owed the record, the ring or a shutdown */
-	struct record record;
-	size_t record_left;
+	bool holding;  /* before the switch: the server is catching up, so all is kept again */
+	bool stalled;  /* the reader has stopped reading, so writes may go on as a copy */
+	bool copying;  /* the anchor's last record began a copy */
+	bool flushing; /* the anchor is owed the last record, the ring or a shutdown */
+	bool deferred; /* that record waits until the kernel has sent our copies */
+	struct record records[2]; /* the end of these is still to be written */
+	size_t records_left;
 };
+
+/* Values of copy_end while the sender has yet to say. */
+#define COPY_OPEN UINT64_MAX
+#define COPY_EARLY (UINT64_MAX - 1) /* the client's proof will */
 
 struct inbox {
 	uint64_t consumed; /* by the program */
-	uint64_t received; /* the end of what the slots hold */
-	bool finished;	   /* the peer's FIN came by RDMA */
+	uint64_t received; /* by RDMA; the end of what the slots hold */
+	uint64_t copied;   /* the end of the copies taken from the anchor */
+	bool finished;	   /* the stream ends with what the slots and the copies hold */
 	bool shut;
 
 	uint64_t tcp_at;    /* the next byte on the anchor */
-	uint64_t record_at; /* where the anchor has the peer's record */
-	uint64_t promised;  /* the peer has said that the anchor has the stream up to here */
+	uint64_t copy_end;  /* where the anchor's present copy ends */
+	bool copy_is_last;  /* the stream ends at `copied` */
+	bool trusts_copies; /* the program may read them, as no failure of the path is behind it */
+	bool holds_copies;  /* their buffer has pages to free */
+	uint64_t promised;  /* the peer has said that its stream reaches this far */
 	bool crossed; /* our record may reset the closed peer, so the stream ends as promised */
 	struct record record;
-	size_t record_length;
+	size_t record_length; /* while short of the secret, these may yet prove part of a copy */
 
 	struct {
 		uint32_t slot;
@@ -83,19 +98,27 @@ struct inbox {
 struct stream {
 	pthread_mutex_t lock;
 	enum phase phase;
-	unsigned holders; /* processes; too high after one of them is killed, which is harmless */
-	bool leaving;	  /* somebody wants the connection on TCP */
-	bool over;	  /* one side has closed for good */
-	bool deserted;	  /* that side is the peer: what is sent now reaches nobody */
+	unsigned holders;  /* processes; too high after one of them is killed, which is harmless */
+	bool leaving;	   /* somebody wants the connection on TCP */
+	bool needs_kernel; /* and is about to use it in a way that we cannot follow */
+	bool bequeathed;   /* see heir.h */
+	bool over;	   /* one side has closed for good */
+	bool deserted;	   /* that side is the peer: what is sent now reaches nobody */
 	const char *tcp_reason;
 	int error;
 	bool error_told;
+	int anchor_error;     /* the kernel tells it only once, to whichever call comes first */
+	bool resets_at_death; /* see anchor_reset_at_death() */
+	struct linger linger; /* the program's, meanwhile */
 	struct greeting greeting;
+	struct proof proof;
 	struct outbox out;
 	struct inbox in;
 	_Alignas(4096) char ring[RING_BYTES];
 	char slots[SLOTS][SLOT_BYTES];
-	char spill[SPILL_BYTES]; /* not registered */
+	/* These are not registered. */
+	char spill[SPILL_BYTES];
+	char copies[SPILL_BYTES];
 };
 
 /* A bit for each slot. */
@@ -104,16 +127,10 @@ typedef uint64_t slot_set;
 struct stream *stream_create(enum phase phase);
 void stream_unmap(struct stream *stream);
 
-static inline size_t outbox_room(const struct stream *stream)
+/* How much more may be written, if no more than `capacity` is to be unread. */
+static inline size_t outbox_room(const struct stream *stream, size_t capacity)
 {
-	const struct outbox *out = &stream->out;
-
-	return MAX(out->released + RING_BYTES, out->spill_limit) - out->written;
-}
-
-static inline bool outbox_is_writable(const struct stream *stream)
-{
-	return outbox_room(stream) >= RING_BYTES / 4;
+	return capacity - MIN(capacity, stream->out.written - stream->out.released);
 }
 
 /* `length` must fit. */
@@ -123,7 +140,7 @@ void outbox_release(struct stream *stream, uint64_t position);
 /* The unbroken run of written bytes that starts at `position`. */
 struct iovec outbox_run(struct stream *stream, uint64_t position);
 
-/* Takes a slot that has been filled. Returns it at once if its bytes fit into the one before. */
+/* Takes a slot that has been filled. Returns it at once if it need not be held. */
 slot_set inbox_add(struct stream *stream, unsigned slot, size_t length);
 /* Copies without consuming. */
 size_t inbox_peek(const struct stream *stream, struct cursor *to);
@@ -131,3 +148,17 @@ size_t inbox_peek(const struct stream *stream, struct cursor *to);
 slot_set inbox_consume(struct stream *stream, size_t length);
 size_t inbox_length(const struct stream *stream);
 void inbox_drop(struct stream *stream);
+
+/* Takes the anchor's next bytes, and keeps those not yet read. False if they cannot be right. */
+bool inbox_add_copy(struct stream *stream, const char *bytes, size_t length);
+/* How much the program may read from the copies, once the slots are empty. */
+size_t inbox_copy_length(const struct stream *stream);
+void inbox_peek_copy(const struct stream *stream, struct cursor *to, size_t length);
+/* Frees the copies' memory, if all of them have been read. */
+void inbox_trim(struct stream *stream);
+
+/* The end of all that has come, by either way. */
+static inline uint64_t inbox_end(const struct inbox *in)
+{
+	return MAX(in->consumed, MAX(in->received, in->copied));
+}

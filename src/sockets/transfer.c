@@ -5,8 +5,10 @@
 #include <linux/sockios.h>
 
 #include "sockets/anchor.h"
+#include "sockets/heir.h"
 #include "sockets/io.h"
 #include "sockets/libc.h"
+#include "sockets/link.h"
 #include "sockets/wait.h"
 
 enum {
@@ -14,6 +16,10 @@ enum {
 };
 
 #define FAR_OFF (NEVER / 4)
+/* How long a write waits for its acknowledgements, before it gives the kernel a copy instead. */
+#define ACK_PATIENCE (10 * MILLISECONDS)
+/* How long a write that should not block waits for the server's switch, before it takes TCP. */
+#define SWITCH_PATIENCE (100 * MILLISECONDS)
 
 struct transfer {
 	int fd;
@@ -29,9 +35,11 @@ struct transfer {
 
 void hand_back(int fd, const char *reason)
 {
-	enum kind kind = hooked_kind(fd);
+	enum kind kind = checked_kind(fd);
 	struct call call;
 
+	if (kind == KIND_INHERITED)
+		heir_await(fd, NEVER);
 	if (kind != KIND_SWITCHED && kind != KIND_UNCONNECTED)
 		return;
 	call_begin(&call);
@@ -57,20 +65,22 @@ bool transfer_may_send(int fd)
 {
 	union address peer;
 
+	if (kind_of(fd) == KIND_INHERITED)
+		heir_await(fd, NEVER);
 	/* Without a peer, the kernel has a better error to give. */
 	return kind_of(fd) != KIND_FORBIDDEN || !address_of_peer(&peer, fd) || !refuse_tcp(fd);
 }
 
 ssize_t transfer_count_sent(int fd, ssize_t result)
 {
-	if (result > 0 && is_transferred(fd) && kind_of(fd) != KIND_DESERTED)
+	if (result > 0 && hooked_kind(fd) >= KIND_SWITCHED && kind_of(fd) != KIND_DESERTED)
 		counters.tcp_sent += result;
 	return result;
 }
 
 ssize_t transfer_count_received(int fd, ssize_t result)
 {
-	if (result <= 0 || !is_transferred(fd))
+	if (result <= 0 || hooked_kind(fd) < KIND_SWITCHED)
 		return result;
 	if (kind_of(fd) == KIND_FORBIDDEN)
 		return refuse_tcp(fd);
@@ -78,10 +88,21 @@ ssize_t transfer_count_received(int fd, ssize_t result)
 	return result;
 }
 
+static bool fail_if_error_kept(int fd)
+{
+	int error = descriptor_take_error(fd);
+
+	if (error)
+		errno = error;
+	return error;
+}
+
 static ssize_t receive_in_kernel(int fd, struct msghdr *message, int flags)
 {
 	ssize_t result = NEXT(recvmsg)(fd, message, flags);
 
+	if (!result && fail_if_error_kept(fd))
+		return -1;
 	if ((flags & MSG_ERRQUEUE) || ((flags & MSG_PEEK) && kind_of(fd) != KIND_FORBIDDEN))
 		return result;
 	return transfer_count_received(fd, result);
@@ -89,7 +110,7 @@ static ssize_t receive_in_kernel(int fd, struct msghdr *message, int flags)
 
 static ssize_t send_in_kernel(int fd, const struct msghdr *message, int flags)
 {
-	if (!transfer_may_send(fd))
+	if (!transfer_may_send(fd) || fail_if_error_kept(fd))
 		return -1;
 	return transfer_count_sent(fd, NEXT(sendmsg)(fd, message, flags));
 }
@@ -136,8 +157,9 @@ static ssize_t peek(struct transfer *transfer, struct connection *connection)
 	if (result <= 0)
 		return result;
 	transfer->done = result;
-	return cursor.left && (transfer->flags & MSG_WAITALL) && io_may_grow(connection) ? -EAGAIN
-											 : 0;
+	if (cursor.left && (transfer->flags & MSG_WAITALL) && io_expect_more(connection))
+		return -EAGAIN;
+	return 0;
 }
 
 /* Moves what can be moved now. Returns 0 if that is all there is to do. */
@@ -196,6 +218,60 @@ static uint64_t find_deadline(const struct transfer *transfer)
 	return deadline_after(&(struct timespec){ timeout.tv_sec, timeout.tv_usec * 1000 });
 }
 
+/* The connection of the last attempt, if the descriptor still has it. */
+static struct connection *find_again(const struct transfer *transfer)
+{
+	struct connection *connection = switched(transfer->fd);
+
+	return connection && connection->serial == transfer->serial ? connection : NULL;
+}
+
+/* A dialing server has no safe place for bytes, but programs count on a first write to fit. */
+static int await_switch(struct transfer *transfer)
+{
+	uint64_t start = now();
+	struct connection *connection;
+
+	while ((connection = find_again(transfer)) && connection->seen_phase == PHASE_DIALING) {
+		if (now() - start < SWITCH_PATIENCE || settings.require_rdma) {
+			wait_briefly(start);
+			continue;
+		}
+		connection_lock(connection);
+		connection_stay_on_tcp(connection, "a write could not wait for the switch");
+		connection_unlock(connection);
+	}
+	return attempt(transfer);
+}
+
+static bool is_unacknowledged(const struct connection *connection, uint64_t requests)
+{
+	return connection && connection->link && connection->link->completions < requests;
+}
+
+/* Returns once what the call has posted would outlive this process. */
+static void secure_sent(struct transfer *transfer)
+{
+	struct connection *connection = find_again(transfer);
+	uint64_t requests = connection && connection->link ? connection->link->requests : 0;
+	uint64_t start = 0;
+
+	while (is_unacknowledged(connection, requests)) {
+		bool safe;
+
+		start = start ?: now();
+		connection_lock(connection);
+		safe = connection->stream->phase != PHASE_RDMA ||
+		       connection->stream->out.flushed == connection->stream->out.written ||
+		       (now() - start >= ACK_PATIENCE && connection_secure(connection));
+		connection_unlock(connection);
+		if (safe)
+			return;
+		wait_briefly(start);
+		connection = find_again(transfer);
+	}
+}
+
 static int run(struct transfer *transfer)
 {
 	int result;
@@ -213,6 +289,8 @@ static int run(struct transfer *transfer)
 		return result;
 	transfer->wait.deadline = find_deadline(transfer);
 	transfer->has_waited = true;
+	if (transfer->sending && transfer->wait.deadline != NEVER)
+		result = await_switch(transfer);
 	while (result == -EAGAIN && wants_more(transfer) && !wait_is_over(&transfer->wait)) {
 		size_t before = transfer->done;
 
@@ -256,6 +334,9 @@ static ssize_t finish_in_kernel(struct transfer *transfer)
 						   : receive_in_kernel(transfer->fd, &message,
 								       transfer->flags);
 
+		/* A reset can still come between that wait and the call. */
+		if (length < 0 && (errno == ECONNRESET || errno == ETIMEDOUT))
+			descriptor_keep_error(transfer->fd, errno);
 		transfer->done += MAX(length, 0);
 		if (length != (ssize_t)part.iov_len)
 			break;
@@ -278,10 +359,22 @@ static ssize_t perform(int fd, const struct msghdr *message, int flags, bool sen
 	pthread_testcancel();
 	call_begin(&call);
 	result = run(&transfer);
+	if (sending && transfer.done) {
+		if (transfer.has_waited)
+			wait_poll();
+		secure_sent(&transfer);
+	}
 	call_end(&call);
 	if (!transfer.done)
 		return result;
 	return result == IO_IN_KERNEL ? finish_in_kernel(&transfer) : (ssize_t)transfer.done;
+}
+
+/* Returns IO_IN_KERNEL or a negative errno. */
+static int await_inheritance(int fd, int flags, bool sending)
+{
+	return heir_await(fd, find_deadline(&(struct transfer){ fd, flags, sending }))
+		       ?: IO_IN_KERNEL;
 }
 
 ssize_t transfer_receive(int fd, struct msghdr *message, int flags, bool follows)
@@ -290,11 +383,17 @@ ssize_t transfer_receive(int fd, struct msghdr *message, int flags, bool follows
 
 	if (kind_of(fd) == KIND_SWITCHED && !(flags & (MSG_ERRQUEUE | MSG_OOB)))
 		result = perform(fd, message, flags, false, follows);
+	else if (kind_of(fd) == KIND_INHERITED)
+		result = await_inheritance(fd, flags, false);
 	if (result == IO_IN_KERNEL && follows && !(flags & (MSG_ERRQUEUE | MSG_OOB)) &&
 	    !can_go_on_in_kernel(&(struct transfer){ fd, flags }))
 		result = -EAGAIN;
-	if (result == IO_IN_KERNEL)
-		return receive_in_kernel(fd, message, flags);
+	if (result == IO_IN_KERNEL) {
+		result = receive_in_kernel(fd, message, flags);
+		if (result < 0 && follows && (errno == ECONNRESET || errno == ETIMEDOUT))
+			descriptor_keep_error(fd, errno);
+		return result;
+	}
 	if (result < 0) {
 		errno = -result;
 		return -1;
@@ -311,6 +410,8 @@ ssize_t transfer_send(int fd, const struct msghdr *message, int flags)
 		hand_back(fd, "it carries urgent data");
 	if (kind_of(fd) == KIND_SWITCHED)
 		result = perform(fd, message, flags, true, false);
+	else if (kind_of(fd) == KIND_INHERITED)
+		result = await_inheritance(fd, flags, true);
 	if (result == IO_IN_KERNEL)
 		return send_in_kernel(fd, message, flags);
 	if (result >= 0)

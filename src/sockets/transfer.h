@@ -8,7 +8,7 @@
 /* Whether the program's I/O on this descriptor is for the functions below. */
 static inline bool is_transferred(int fd)
 {
-	return hooked_kind(fd) >= KIND_SWITCHED;
+	return checked_kind(fd) >= KIND_SWITCHED;
 }
 
 /* A message that `follows` another of the same call leaves any error for the next call. */

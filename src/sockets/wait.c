@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <semaphore.h>
 #include <sys/eventfd.h>
+#include <sys/signalfd.h>
 
 #include "sockets/descriptors.h"
 #include "sockets/device.h"
@@ -32,7 +33,8 @@ struct waiter {
 	const struct epoll_set *set;
 	bool prepared;
 	sem_t semaphore;
-	int bell; /* an eventfd, for BED_POLL */
+	int bell;    /* an eventfd, for BED_POLL */
+	int signals; /* a signalfd; see sleep_among_handlers() */
 };
 
 uint64_t program_polls_made;
@@ -98,6 +100,21 @@ bool wait_spin(struct wait *wait)
 	return true;
 }
 
+void wait_briefly(uint64_t start)
+{
+	uint64_t time = now();
+
+	if (time - start < (time < crowded_until ? SPIN_SLICE : SPIN_TIME)) {
+		if (time - start >= SPIN_SLICE)
+			give_way();
+	} else {
+		process_unlock();
+		nanosleep(&(struct timespec){ 0, MIN((time - start) / 4, NAP) }, NULL);
+		process_lock();
+	}
+	wait_poll();
+}
+
 static void get_up(struct waiter *waiter)
 {
 	if (waiter->bed != BED_NONE)
@@ -150,6 +167,7 @@ static void end_thread(void *waiter)
 
 	call_begin(&call);
 	private_close(self.bell);
+	private_close(self.signals);
 	self.prepared = false;
 	call_end(&call);
 }
@@ -168,7 +186,7 @@ static void prepare_thread(void)
 	pthread_once(&once, create_key);
 	pthread_setspecific(thread_end, &self);
 	sem_init(&self.semaphore, 0, 0);
-	self.bell = -1;
+	self.bell = self.signals = -1;
 	self.prepared = true;
 }
 
@@ -214,39 +232,105 @@ static uint64_t time_left(const struct wait *wait)
 	return wait->deadline == NEVER ? NEVER : left;
 }
 
-bool wait_is_interrupted(const struct wait *wait)
+enum handling {
+	UNHANDLED,
+	RESTARTING,
+	INTERRUPTING,
+};
+
+static enum handling handling_of(const struct wait *wait, int number)
 {
 	struct sigaction action;
+
+	if (sigismember(&wait->call->mask, number) || sigaction(number, NULL, &action) ||
+	    action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN)
+		return UNHANDLED;
+	return (action.sa_flags & SA_RESTART) && wait->deadline == NEVER ? RESTARTING
+									 : INTERRUPTING;
+}
+
+bool wait_is_interrupted(const struct wait *wait)
+{
 	sigset_t pending;
 
 	sigpending(&pending);
-	for (int number = 1; number < NSIG && !sigisemptyset(&pending); number++) {
-		if (!sigismember(&pending, number) || sigismember(&wait->call->mask, number) ||
-		    sigaction(number, NULL, &action))
-			continue;
-		if (action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN &&
-		    (!(action.sa_flags & SA_RESTART) || wait->deadline != NEVER))
+	for (int number = 1; number < NSIG; number++)
+		if (sigismember(&pending, number) && handling_of(wait, number) == INTERRUPTING)
 			return true;
-	}
 	return false;
 }
 
-/* The kernel restarts a wait for a semaphore by the same rules as one for a socket. */
+struct handlers {
+	sigset_t restarting;
+	sigset_t interrupting;
+	bool any_interrupts;
+};
+
+static void sort_handlers(const struct wait *wait, struct handlers *handlers)
+{
+	/* By this, glibc has each thread follow setuid(). sigaddset() refuses it. */
+	const uint64_t setxid = UINT64_C(1) << __SIGRTMIN;
+
+	memset(handlers, 0, sizeof(*handlers));
+	memcpy(&handlers->restarting, &setxid, sizeof(setxid));
+	for (int number = 1; number < NSIG; number++) {
+		enum handling handling =
+			sigismember(held_signals(), number) ? handling_of(wait, number) : UNHANDLED;
+
+		handlers->any_interrupts |= handling == INTERRUPTING;
+		if (handling == RESTARTING)
+			sigaddset(&handlers->restarting, number);
+		else if (handling == INTERRUPTING)
+			sigaddset(&handlers->interrupting, number);
+	}
+}
+
+/*
+ * Only ppoll() lets signals in and sleeps in one step, so that no handler can run unnoticed just
+ * before the sleep. But it does not say whose handler ended it. So those that restart the call stay
+ * blocked, wake us through a signalfd, and are then let in alone.
+ */
+static int sleep_among_handlers(struct wait *wait, const struct handlers *handlers)
+{
+	const sigset_t *restarting = &handlers->restarting;
+	struct pollfd fds[2];
+	sigset_t mask;
+	int result;
+
+	if (self.signals < 0)
+		self.signals = private_adopt(signalfd(-1, restarting, SFD_CLOEXEC));
+	else
+		signalfd(self.signals, restarting, 0);
+	wait->has_no_bell = self.signals < 0;
+	fds[0] = (struct pollfd){ self.signals, POLLIN };
+	sigorset(&mask, &wait->call->mask, restarting);
+	result = wait_sleep_in_poll(wait, fds, 1, &mask);
+	if (result != -EINTR && (fds[0].revents || fds[0].fd < 0)) {
+		sigorset(&mask, &wait->call->mask, &handlers->interrupting);
+		call_pause(wait->call);
+		pthread_sigmask(SIG_SETMASK, &mask, NULL);
+		pthread_sigmask(SIG_BLOCK, held_signals(), NULL);
+		call_resume(wait->call);
+	}
+	return result == -EINTR ? -EINTR : 0;
+}
+
 int wait_sleep(struct wait *wait)
 {
+	struct handlers handlers;
 	struct pollfd bell;
 	int result;
 
-	/* Any handler ends such a wait, and ppoll() misses none that coincides with a wake-up. */
+	/* Any handler ends such a wait. */
 	if (wait->deadline != NEVER)
 		return wait_sleep_in_poll(wait, &bell, 0, NULL) == -EINTR ? -EINTR : 0;
 	prepare_thread();
+	sort_handlers(wait, &handlers);
+	if (handlers.any_interrupts)
+		return sleep_among_handlers(wait, &handlers);
+	/* The kernel restarts a wait for a semaphore by the same rules as one for a socket. */
 	if (!lie_down(wait, BED_SEMAPHORE, NULL))
 		return 0;
-	if (wait_is_interrupted(wait)) {
-		errno = EINTR;
-		return rise(wait, -1);
-	}
 	pthread_sigmask(SIG_SETMASK, &wait->call->mask, NULL);
 	result = sem_wait(&self.semaphore);
 	pthread_sigmask(SIG_BLOCK, held_signals(), NULL);
@@ -261,7 +345,7 @@ int wait_sleep_in_poll(struct wait *wait, struct pollfd *fds, nfds_t count, cons
 	prepare_thread();
 	if (self.bell < 0)
 		self.bell = private_adopt(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
-	wait->has_no_bell = self.bell < 0;
+	wait->has_no_bell |= self.bell < 0;
 
 	uint64_t left = time_left(wait);
 	struct timespec timeout = timespec_of(left);
@@ -302,7 +386,9 @@ int wait_sleep_in_epoll(struct wait *wait, struct epoll_set *set, int fd,
 void waiters_after_fork(void)
 {
 	LIST_INIT(&sleepers);
-	if (self.prepared)
+	if (self.prepared) {
 		private_close(self.bell);
+		private_close(self.signals);
+	}
 	self = (struct waiter){ 0 };
 }

@@ -42,6 +42,9 @@ void wait_poll(void);
  */
 bool wait_spin(struct wait *wait);
 
+/* Lets others run for a moment and then polls, in a wait since `start` that nothing signals. */
+void wait_briefly(uint64_t start);
+
 /* Sleeps as a socket call does: -EINTR only without SA_RESTART, or with a deadline. */
 int wait_sleep(struct wait *wait);
 /* Sleeps in ppoll(). `fds` has room for one entry past `count`. A NULL mask is the caller's own. */

@@ -7,12 +7,17 @@
  *                        <-- rdma_connect: dial --                  at its first I/O
  *                        -- rdma_accept: answer -->
  *                        <-- anchor: greeting --
- *                        -- SEND: the greeting's secret -->
+ *                        -- SEND: proof -->
  *                        <-- SENDs: the streams -->
+ *   either, if RDMA has no room or is slow: -- anchor: record, copy, record -->
  *   either, at close or to return to TCP:  -- anchor: record, then the stream as plain TCP -->
  *
  * Only a server that has been answered writes a byte of its own on the anchor. Neither side sends
  * data by RDMA before the other has shown that it also holds the far end of the anchor.
+ *
+ * A write returns only when its bytes are safe from the writer's death: either the peer's adapter
+ * has acknowledged them, or the kernel has a copy of them on the anchor. RDMA still carries the
+ * copied bytes, and the peer reads a copy only if the writer is no longer there to send them.
  */
 #pragma once
 
@@ -20,7 +25,7 @@
 #include <stdint.h>
 
 /* "weftsoc" and the version, which also stands for the sizes in stream.h. */
-#define WIRE_MAGIC UINT64_C(0x77656674736f6301)
+#define WIRE_MAGIC UINT64_C(0x77656674736f6302)
 
 struct dial {
 	__be64 magic;
@@ -37,7 +42,6 @@ struct postponement {
 struct answer {
 	__be64 magic;
 	uint64_t nonce;
-	__be64 tcp_bytes; /* written on the anchor; RDMA repeats those that are not consumed */
 };
 
 struct greeting {
@@ -45,9 +49,14 @@ struct greeting {
 	uint64_t secret;
 };
 
+struct proof {
+	uint64_t secret;
+	__be64 tcp_bytes; /* written on the anchor before the switch, which makes them a copy */
+};
+
 /* The immediate data of each SEND. An empty message needs no credit. */
 #define MESSAGE_FIN (UINT32_C(1) << 31)
-#define MESSAGE_PROOF (UINT32_C(1) << 30) /* the payload is the secret */
+#define MESSAGE_PROOF (UINT32_C(1) << 30) /* the payload is a struct proof */
 #define MESSAGE_CREDITS_SHIFT 24	  /* slots posted again since the last message */
 #define MESSAGE_CREDITS_MASK UINT32_C(0x3f)
 #define MESSAGE_CONSUMED_MASK UINT32_C(0xffffff) /* bytes read since the last message */
@@ -57,12 +66,19 @@ enum record_kind {
 	RECORD_CLOSE,	   /* nobody is left to read a reply */
 	RECORD_RESET,
 	RECORD_TIMED_OUT,
+	/* The sender stays on RDMA after these. */
+	RECORD_COPY,
+	RECORD_COPY_END,
+	RECORD_COPY_FIN, /* the same, and the stream ends there too */
 };
 
 /*
- * Ends the sender's use of RDMA. Its stream follows from `start`, which repeats all that it does
- * not know to have been read: so any process that holds the anchor can go on from there, even
- * after the sender has exited. An anchor that ends without a record is a broken stream.
+ * The sender's stream follows from `start`. A copy has no length, since nobody knows how much the
+ * kernel will take: it runs until the secret, which no program knows, begins the next record.
+ *
+ * After the sender's last record the anchor is plain TCP. It repeats all that the sender does not
+ * know to have been read, if the kernel has room for that, so that even a program without the
+ * switch can go on from there.
  */
 struct record {
 	uint64_t secret;

@@ -138,6 +138,22 @@ def test_required_rdma_refuses_a_return_to_tcp(ib, name):
     assert "must use RDMA, but" in Switch(ib, "h1", STRICT).run(*scenarios(name), status=1).errors
 
 
+def test_required_rdma_fails_a_connection_only_if_its_heir_uses_it(ib):
+    program = """
+import os, socket
+listener = socket.create_server(("127.1.0.1", 0))
+client = socket.create_connection(listener.getsockname())
+server = listener.accept()[0]
+os.dup2(server.fileno(), 9)
+for command in ["true", "cat <&9"]:
+    server.send(b"a")
+    print(client.recv(1), os.system(command) == 0)
+"""
+    result = Switch(ib, "h1", STRICT).run(PYTHON, "-c", program)
+    assert result.output == "b'a' True\nb'a' False\n"
+    assert "must use RDMA, but another program inherited it" in result.errors
+
+
 BYPASS = """
 import ctypes, socket
 listener = socket.create_server(("127.1.0.1", 0))
@@ -151,6 +167,50 @@ server.recv(1)
 
 def test_a_write_that_bypasses_the_switch_is_an_error(ib):
     assert "Protocol error" in Switch(ib, "h1").run(PYTHON, "-c", BYPASS, status=1).errors
+
+
+LATE_RESET = """
+import ctypes, os, select, socket, struct, threading
+listener = socket.create_server(("127.1.0.1", 0))
+client = socket.create_connection(listener.getsockname())
+server = listener.accept()[0]
+server.send(b"a"), client.recv(1)
+heard, bell = os.pipe()
+ctypes.CDLL(None).hold_next_send(bell)
+writer = threading.Thread(target=lambda: print(0 < client.send(bytes(1 << 26)) < 1 << 26))
+writer.start()
+server.recv(1)
+server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 2)
+while heard not in select.select([heard, server], [], [])[0]:
+    server.recv(1 << 16)
+server.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+server.close()
+writer.join()
+client.recv(1)
+"""
+
+
+def test_a_reset_that_ends_a_write_handed_to_tcp_is_kept_for_the_next_call(each_path, sandbox):
+    result = Switch(each_path, "h1").run(
+        "sh", "-c", 'LD_PRELOAD=$LD_PRELOAD:$0 exec "$@"',
+        sandbox.build / "tests/sockets/liblate_send.so", PYTHON, "-c", LATE_RESET, status=1)
+    assert result.output == "True\n" and "ConnectionResetError" in result.errors
+
+
+def test_bytes_held_back_for_required_rdma_never_end_in_silence(ib):
+    program = """
+import os, signal, socket
+listener = socket.create_server(("127.1.0.1", 0))
+if not os.fork():
+    client = socket.create_connection(listener.getsockname())
+    client.send(b"held")
+    print(client.getsockopt(socket.SOL_SOCKET, socket.SO_LINGER), flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+os.wait()
+listener.accept()[0].recv(4)
+"""
+    result = Switch(ib, "h1", STRICT).run(PYTHON, "-c", program, status=1)
+    assert result.output == "0\n" and "ConnectionResetError" in result.errors
 
 
 def test_a_connection_that_has_been_busy_keeps_under_256_kib(ib, sandbox):

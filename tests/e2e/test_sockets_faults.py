@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import free_port
+from harness import free_port, wait_until
 from harness.process import process_state
 from harness.sockets import PYTHON, Switch, script
 
@@ -66,10 +66,22 @@ def test_a_crash_is_found_by_default_on_roce_too(roce):
     assert_fails_with(victim, "ETIMEDOUT")
 
 
-def test_a_killed_peer_is_no_end_of_file(each_path):
+def test_a_killed_peer_is_end_of_file_unless_it_left_data_unread(each_path):
     victim, peer = start_victim(each_path)
     peer.kill()
-    assert_fails_with(victim, "ECONNRESET")
+    victim.send("join")
+    results = json.loads(victim.finish().output.splitlines()[-1])
+    assert results.pop("writer") in ("ECONNRESET", "EPIPE")
+    assert [results[name] for name in ["reader", "second reader", "idle"]] == ["b''"] * 3
+    assert not results["epoll"]
+
+
+@pytest.mark.parametrize("fault", ["link-down h2", "crash h2"])
+def test_a_peer_killed_behind_a_failed_path_is_no_end_of_file(each_path, fault):
+    victim, peer = start_victim(each_path)
+    each_path.fault(fault)
+    peer.kill()
+    assert_fails_with(victim, "ETIMEDOUT")
 
 
 def test_the_fabrics_death_is_a_device_failure(ib):
@@ -130,6 +142,23 @@ def test_a_short_loss_of_the_link_is_ridden_out(ib):
     ib.fault("link-down h2")
     client.send()
     assert "b'lost'" in client.finish().output
+
+
+def test_a_write_that_is_not_acknowledged_outlives_its_process(sandbox):
+    program = """
+import socket, sys
+connection = socket.create_server(("", int(sys.argv[1]))).accept()[0]
+connection.send(connection.recv(1))
+print(connection.recv(9, socket.MSG_WAITALL), connection.recv(1))
+"""
+    fabric, port = sandbox.fabric("--no-shortcut"), free_port()
+    peer = Switch(fabric, "h2").start(PYTHON, "-c", program, port).wait_listening(port)
+    client = start_late_client(fabric, port, "import os; os.kill(os.getpid(), 9)")
+    writer = Path(f"/proc/{client.pid}")
+    with fabric.daemon_stopped():
+        client.send()
+        wait_until(lambda: not writer.exists(), "the writer to die")
+    assert "b'lost' b''" in peer.finish().output
 
 
 def test_a_remote_error_is_a_reset(each_path, sandbox):
@@ -245,7 +274,7 @@ def test_exit_does_not_wait_for_a_stopped_peer(ib):
     client.finish()
 
 
-def test_a_client_that_is_stopped_during_the_switch_gets_tcp(ib, sandbox):
+def test_a_client_that_is_stopped_during_the_switch_gets_tcp_and_the_next_rdma(each_path, sandbox):
     program = """
 import os, signal, socket, sys
 connection = socket.create_connection(("h2", int(sys.argv[1])))
@@ -256,9 +285,9 @@ connection.send(b" and late")
 print(connection.recv(14, socket.MSG_WAITALL))
 """
     port = free_port()
-    peer = Switch(ib, "h2").start(*script(sandbox, "peer.py"), port).wait_listening(port)
+    peer = Switch(each_path, "h2").start(*script(sandbox, "peer.py"), port).wait_listening(port)
     peer.stop()
-    clients = Switch(ib, "h1")
+    clients = Switch(each_path, "h1")
     client = clients.start(PYTHON, "-c", program, port)
     client.wait_until(lambda: process_state(client.pid) == "T")
     peer.resume()
@@ -266,3 +295,6 @@ print(connection.recv(14, socket.MSG_WAITALL))
     client.resume()
     assert "early and late" in client.finish().output
     assert clients.totals()["tcp_connections"] == 1
+    others = Switch(each_path, "h1")
+    others.run(*script(sandbox, "echo.py"), "h2", port, 1, 1000)
+    assert others.totals()["rdma_connections"] == 1

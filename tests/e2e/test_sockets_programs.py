@@ -47,6 +47,16 @@ def test_redis_with_a_snapshot_under_load(servers, clients, sandbox):
     assert "RDB looks OK" in sandbox.run("redis-check-rdb", "dump.rdb").output
 
 
+def test_a_thousand_redis_clients_all_get_rdma(each_path):
+    port, clients = free_port(), Switch(each_path, "h2")
+    server = Switch(each_path, "h1").start("redis-server", "--port", port, "--protected-mode", "no",
+                                           "--save", "", "--tcp-backlog", 1024)
+    server.wait_for("Ready to accept")
+    clients.run("sh", "-c", 'ulimit -Sn 2048 && exec "$@"', "sh", "redis-benchmark", "-h", SERVER,
+                "-p", port, "-c", 1000, "-n", 10000, "-t", "get", "-q")
+    assert clients.totals()["rdma_connections"] >= 1000, clients.reports()
+
+
 MEMCACHED_CLIENT = """
 import os, socket, sys
 from concurrent.futures import ThreadPoolExecutor

@@ -9,3 +9,6 @@ add_dependencies(test-programs socket_scenarios socket_random)
 add_library(revoke MODULE EXCLUDE_FROM_ALL revoke.c)
 target_link_libraries(revoke ibverbs)
 add_dependencies(test-programs revoke)
+
+add_library(late_send MODULE EXCLUDE_FROM_ALL late_send.c)
+add_dependencies(test-programs late_send)

@@ -127,6 +127,12 @@ void set_option(int fd, int level, int name, int value)
 	CHECK(!setsockopt(fd, level, name, &value, sizeof(value)));
 }
 
+void handle(int number, void (*handler)(int), int flags)
+{
+	CHECK(!sigaction(number, &(struct sigaction){ .sa_handler = handler, .sa_flags = flags },
+			 NULL));
+}
+
 void set_nonblocking(int fd)
 {
 	CHECK(!fcntl(fd, F_SETFL, O_NONBLOCK));

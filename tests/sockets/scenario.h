@@ -66,6 +66,7 @@ void await_unread(int fd, int count);
 void await_sleep(pid_t thread);
 int get_option(int fd, int level, int name);
 void set_option(int fd, int level, int name, int value);
+void handle(int number, void (*handler)(int), int flags);
 void set_nonblocking(int fd);
 void put(int fd, const char *words);
 

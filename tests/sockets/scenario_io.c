@@ -126,6 +126,61 @@ SCENARIO(a_megabyte_fits_before_anyone_reads, ON_RDMA)
 	}
 }
 
+/* Neither side's own buffer is enough: the rest must wait in its peer's. */
+SCENARIO(both_write_first_into_the_peers_buffer, ON_RDMA)
+{
+	in_port_t port;
+	int listener = listen_anywhere(&port),
+	    fds[2] = { socket(AF_INET, SOCK_STREAM, 0), listener };
+	struct sockaddr_in address = address_of(host, port);
+
+	for (int i = 0; i < 2; i++) {
+		set_option(fds[i], SOL_SOCKET, SO_SNDBUF, 16384);
+		set_option(fds[i], SOL_SOCKET, SO_RCVBUF, 200000);
+	}
+	CHECK(!connect(fds[0], (struct sockaddr *)&address, sizeof(address)));
+	fds[1] = accept(listener, NULL, NULL);
+	for (int i = 1; i >= 0; i--)
+		send_pattern(fds[i], 0, 200000);
+	for (int i = 0; i < 2; i++)
+		SEE(receive_pattern(fds[i], 0, 200000));
+}
+
+SCENARIO(both_write_first_in_small_pieces, ON_RDMA)
+{
+	struct pair p = pair();
+
+	for (uint64_t at = 0; at < 300000; at += 30) {
+		send_pattern(p.client, at, at + 30);
+		send_pattern(p.server, at, at + 30);
+	}
+	SEE(receive_pattern(p.server, 0, 300000));
+	SEE(receive_pattern(p.client, 0, 300000));
+}
+
+SCENARIO(a_large_backlog_is_counted_and_peeked_at, ENDS_ON_TCP)
+{
+	static char buffer[90000];
+	struct pair counted = pair(), peeked = pair();
+
+	send_pattern(counted.client, 0, sizeof(buffer));
+	send_pattern(peeked.client, 0, sizeof(buffer));
+	await_unread(counted.server, sizeof(buffer));
+	SEE(read(counted.server, buffer, sizeof(buffer)));
+	SEE(recv(peeked.server, buffer, sizeof(buffer), MSG_PEEK | MSG_WAITALL));
+	SEE(pattern_matches(buffer, sizeof(buffer), 0));
+	send_pattern(peeked.client, sizeof(buffer), 2 * sizeof(buffer));
+	SEE(receive_pattern(peeked.server, 0, 2 * sizeof(buffer)));
+}
+
+SCENARIO(a_first_write_fits_without_blocking, ENDS_ON_TCP)
+{
+	struct pair p = unused_pair();
+
+	SEE(send(p.server, "banner", 6, MSG_DONTWAIT));
+	SEE_TEXT(read_text(p.client));
+}
+
 SCENARIO(full_socket_refuses_then_takes_more, ON_RDMA)
 {
 	struct pair p = pair();
@@ -231,12 +286,6 @@ static _Atomic int signals;
 static void count_signal(int number)
 {
 	signals++;
-}
-
-static void handle(int number, void (*handler)(int), int flags)
-{
-	CHECK(!sigaction(number, &(struct sigaction){ .sa_handler = handler, .sa_flags = flags },
-			 NULL));
 }
 
 SCENARIO(writing_to_a_closed_peer, ON_RDMA)
@@ -408,6 +457,42 @@ SCENARIO(signals_interrupt_or_restart, ON_RDMA)
 	SEE(interrupt(write_bulk, p.client, -1));
 	set_timeout(p.client, SO_RCVTIMEO, PATIENCE_MS);
 	SEE(interrupt(read_text, p.client, -1));
+}
+
+/* A shutdown wakes the reader for nothing, and the signal meets it on its way back to sleep. */
+SCENARIO(no_signal_is_missed_around_a_wake_up, ON_RDMA)
+{
+	struct pair p = pair();
+	struct task task;
+	int interrupted = 0;
+
+	handle(SIGUSR1, count_signal, 0);
+	handle(SIGUSR2, count_signal, SA_RESTART);
+	for (int delay = 0; delay < 60; delay++) {
+		start_blocked(&task, read_text, p.client);
+		CHECK(!shutdown(p.client, SHUT_WR));
+		for (volatile int i = 0; i < delay * delay * 10; i++)
+			continue;
+		CHECK(!pthread_kill(task.thread, SIGUSR1));
+		interrupted += finish(&task) < 0 && errno == EINTR;
+	}
+	SEE(interrupted);
+}
+
+SCENARIO(only_some_handlers_restart, ON_RDMA)
+{
+	struct pair p = pair();
+	struct task task;
+
+	handle(SIGUSR1, count_signal, SA_RESTART);
+	handle(SIGUSR2, count_signal, 0);
+	SEE_TEXT(interrupt(read_text, p.client, p.server));
+	start_blocked(&task, read_text, p.client);
+	/* Signals every thread. */
+	CHECK(!setgid(getgid()));
+	await_sleep(task.id);
+	put(p.server, "undisturbed");
+	SEE_TEXT(finish(&task));
 }
 
 static long read_whole_text(int fd)
