@@ -23,7 +23,8 @@ static bool thread_is_runnable(const char *directory, const char *thread)
 	return g_file_get_contents(path, &status, NULL, NULL) && strstr(status, "\nState:\tR");
 }
 
-bool scheduling_is_runnable(pid_t pid)
+/* Whether some thread of it is running, or waiting for a CPU. */
+static bool is_runnable(pid_t pid)
 {
 	g_autofree char *directory = g_strdup_printf("/proc/%d/task", pid);
 	g_autoptr(GDir) threads = g_dir_open(directory, 0, NULL);
@@ -33,4 +34,13 @@ bool scheduling_is_runnable(pid_t pid)
 		if (thread_is_runnable(directory, thread))
 			return true;
 	return false;
+}
+
+bool scheduling_is_starved(pid_t pid, uint64_t then)
+{
+	enum {
+		NANOSECONDS_TO_LOOK = 50 * 1000
+	};
+
+	return scheduling_cpu_time(pid) - then < NANOSECONDS_TO_LOOK && is_runnable(pid);
 }

@@ -1,6 +1,6 @@
 /*
- * A completion queue in shared memory: a ring of slots, and a byte ring for SEND payloads that
- * the consumer copies into the receive buffer when it polls.
+ * A completion queue in shared memory: a ring of slots, and once it is needed a byte ring for SEND
+ * payloads that are too long for a slot. ipc/landing.h says how those reach the receive buffer.
  *
  * Peers, the owner and the daemon all push under the lock in `tail`, which also guards the receive
  * queues that complete here. The daemon takes the lock from a holder that does not let go. The
@@ -23,12 +23,14 @@
 #include <stdint.h>
 
 #include "ipc/inline.h"
+#include "ipc/shm_ref.h"
 
 enum {
 	CQ_POSITION_MASK = (1 << 24) - 1,
 	CQ_SLOT_PAYLOAD = 24,
 	CQ_UNIT = 64, /* cursors count the byte ring in these */
 	CQ_UNITS = 1 << 16,
+	CQ_BYTE_RING_SIZE = CQ_UNITS * CQ_UNIT,
 	CQ_MAX_PAYLOAD = 1 << 20,
 	CQ_MAX_VOID = 64,
 	/* Posters have the ids from 1 up to this one, which is the daemon's. */
@@ -37,9 +39,12 @@ enum {
 
 /* A slot's word is a position above one of these. */
 enum slot_kind {
-	SLOT_FULL = 1,
-	SLOT_VOID, /* lost by a poster that may still write to it */
-	SLOT_SKIP, /* holds nothing, and is safe to use on the next lap */
+	SLOT_EMPTY,
+	SLOT_FULL,
+	SLOT_VOID,   /* lost by a poster that may still write to it */
+	SLOT_SKIP,   /* holds nothing, and is safe to use on the next lap */
+	SLOT_STAGED, /* committed, but hidden from the consumer until its payload has landed */
+	SLOT_KINDS = 8,
 };
 
 enum cqe_flag {
@@ -48,7 +53,7 @@ enum cqe_flag {
 	CQE_IN_SLOT = 1 << 2, /* the payload has yet to be copied from there */
 	CQE_IN_RING = 1 << 3,
 	CQE_NO_GRH = 1 << 4, /* the payload belongs GRH_SIZE bytes into the buffer */
-	CQE_BY_ENGINE = 1 << 5,
+	CQE_DEFERRED = CQE_IN_SLOT | CQE_IN_RING,
 };
 
 struct cqe {
@@ -93,11 +98,13 @@ enum cq_arm {
 struct cq_shared {
 	/* Holder 22, locked, degraded, cursor 16, position 24. To be read through cq_resolve(). */
 	_Alignas(128) _Atomic uint64_t tail;
-	_Atomic uint64_t released;  /* the tail as the last poster to push left it */
-	_Atomic uint32_t completer; /* the last of the owner's own posters to ask for the lock */
+	_Atomic uint64_t released;	       /* the tail as the last poster to push left it */
 	_Alignas(128) _Atomic uint64_t head;   /* cursor 16, position 24 */
 	_Alignas(128) _Atomic uint32_t notify; /* times fired, above enum cq_arm */
 	_Atomic uint32_t delivered; /* `notify` when the daemon last sent events, unarmed */
+	_Alignas(128) _Atomic uint32_t copier; /* the consumer's; see ipc/landing.h */
+	_Atomic uint32_t daemon_lands;	       /* the daemon's, as is the rest of the line */
+	struct shm_ref byte_ring;	       /* in segment 0 until there is one */
 	_Alignas(128) struct cq_slot slots[];
 };
 
@@ -107,7 +114,7 @@ struct cq_shared {
 /* One process's view of a ring. */
 struct cq_ring {
 	struct cq_shared *shared;
-	uint8_t *bytes;
+	uint8_t *bytes; /* the byte ring; NULL until it has been mapped here */
 	uint32_t mask;
 	uint32_t capacity;
 };
@@ -165,17 +172,59 @@ static inline uint64_t cq_fix_tail(struct cq_shared *shared)
 
 static inline uint32_t slot_word(uint32_t position, enum slot_kind kind)
 {
-	return cq_position(position) << 2 | kind;
+	return cq_position(position) * SLOT_KINDS + kind;
+}
+
+static inline uint32_t slot_position(uint32_t word)
+{
+	return word / SLOT_KINDS;
 }
 
 static inline bool slot_is_void(uint32_t word)
 {
-	return (word & 3) == SLOT_VOID;
+	return word % SLOT_KINDS == SLOT_VOID;
 }
 
 static inline struct cq_slot *cq_slot(const struct cq_ring *ring, uint32_t position)
 {
 	return &ring->shared->slots[position & ring->mask];
+}
+
+/* The entry at a position, or NULL if that holds none. */
+static inline struct cqe *cq_entry(const struct cq_ring *ring, uint32_t position)
+{
+	struct cq_slot *slot = cq_slot(ring, position);
+
+	return slot->word == slot_word(position, SLOT_FULL) ? &slot->cqe : NULL;
+}
+
+/* Whether an entry wakes a CQ that is armed for solicited completions only. */
+static inline bool cqe_is_solicited(const struct cqe *cqe)
+{
+	return (cqe->flags & CQE_SOLICITED) || cqe->status;
+}
+
+/* What a consumer finds at a position: SLOT_EMPTY unless it may go past it. */
+static inline enum slot_kind cq_kind_at(const struct cq_ring *ring, uint32_t position)
+{
+	uint32_t word = atomic_load(&cq_slot(ring, position)->word);
+	enum slot_kind kind = word % SLOT_KINDS;
+
+	return slot_position(word) == cq_position(position) && kind < SLOT_STAGED ? kind
+										  : SLOT_EMPTY;
+}
+
+/* Whether there is an entry to poll from a position on; if asked, one that is solicited. */
+static inline bool cq_holds_entry(const struct cq_ring *ring, uint32_t position,
+				  bool solicited_only)
+{
+	enum slot_kind kind;
+
+	for (uint32_t i = 0; i <= ring->mask && (kind = cq_kind_at(ring, position + i)); i++)
+		if (kind == SLOT_FULL &&
+		    (!solicited_only || cqe_is_solicited(&cq_slot(ring, position + i)->cqe)))
+			return true;
+	return false;
 }
 
 static inline uint32_t cq_units(uint32_t length)
@@ -186,7 +235,7 @@ static inline uint32_t cq_units(uint32_t length)
 /* The payload of `length` bytes that ends at `cursor`, or NULL if there can be none. */
 static inline uint8_t *cq_payload(const struct cq_ring *ring, uint16_t cursor, uint32_t length)
 {
-	if (length > CQ_MAX_PAYLOAD || cq_units(length) > cursor)
+	if (!ring->bytes || length > CQ_MAX_PAYLOAD || cq_units(length) > cursor)
 		return NULL;
 	return ring->bytes + (size_t)(cursor - cq_units(length)) * CQ_UNIT;
 }

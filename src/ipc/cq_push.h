@@ -41,12 +41,9 @@ ALWAYS_INLINE enum cq_try cq_fit(const struct cq_producer *producer, uint64_t ta
 	return *cursor ? CQ_CLAIMED : CQ_NO_BYTES;
 }
 
-/* Whether the lock is held by the process that polls the ring. */
-static inline bool cq_held_by_owner(const struct cq_ring *ring)
+static inline bool cq_is_locked(const struct cq_ring *ring)
 {
-	uint64_t tail = cq_resolve(ring->shared, ring->shared->tail);
-
-	return (tail & CQ_LOCKED) && cq_holder(tail) == ring->shared->completer;
+	return cq_resolve(ring->shared, ring->shared->tail) & CQ_LOCKED;
 }
 
 /* Gives the lock back with nothing pushed, unless the daemon has taken it. */
@@ -87,13 +84,24 @@ ALWAYS_INLINE enum cq_try cq_claim(struct cq_producer *producer, uint64_t poster
 	return CQ_CLAIMED;
 }
 
-/* False if the daemon took the lock first; then nothing was pushed, and nothing is held. */
-ALWAYS_INLINE bool cq_commit(const struct cq_claim *claim)
+/*
+ * Makes the slot SLOT_FULL or SLOT_STAGED. False if the daemon took the lock first; then nothing
+ * was pushed, and nothing is held.
+ */
+ALWAYS_INLINE bool cq_commit(const struct cq_claim *claim, enum slot_kind kind)
 {
 	uint32_t word = atomic_load_explicit(&claim->slot->word, memory_order_relaxed);
 
-	return !slot_is_void(word) &&
-	       atomic_compare_exchange_strong(&claim->slot->word, &word,
+	return !slot_is_void(word) && atomic_compare_exchange_strong(&claim->slot->word, &word,
+								     slot_word(claim->tail, kind));
+}
+
+/* Shows a staged entry to the consumer. False if the daemon has begun to finish the push. */
+static inline bool cq_unstage(const struct cq_claim *claim)
+{
+	uint32_t word = slot_word(claim->tail, SLOT_STAGED);
+
+	return atomic_compare_exchange_strong(&claim->slot->word, &word,
 					      slot_word(claim->tail, SLOT_FULL));
 }
 

@@ -24,21 +24,15 @@ static uint32_t cq_slots(uint32_t capacity)
 	return queue_depth(2 * capacity + CQ_MAX_VOID + 1);
 }
 
-static size_t cq_bytes_offset(uint32_t capacity)
-{
-	return sizeof(struct cq_shared) + cq_slots(capacity) * sizeof(struct cq_slot);
-}
-
 size_t cq_size(uint32_t capacity)
 {
-	return cq_bytes_offset(capacity) + (size_t)CQ_UNITS * CQ_UNIT;
+	return sizeof(struct cq_shared) + cq_slots(capacity) * sizeof(struct cq_slot);
 }
 
 struct cq_ring cq_view(void *memory, uint32_t capacity)
 {
 	return (struct cq_ring){
 		.shared = memory,
-		.bytes = (uint8_t *)memory + cq_bytes_offset(capacity),
 		.mask = cq_slots(capacity) - 1,
 		.capacity = capacity,
 	};

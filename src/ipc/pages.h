@@ -45,6 +45,18 @@ static inline bool holder_died(const pthread_mutex_t *mutex)
 }
 
 enum {
+	CPU_SLOTS = 1024
+};
+
+/* For each CPU, the thread that last spun there on empty CQs. Every process may write this. */
+struct cpu_page {
+	struct cpu_slot {
+		_Alignas(64) _Atomic uint64_t thread;
+		_Atomic uint64_t time;
+	} cpus[CPU_SLOTS];
+};
+
+enum {
 	ATOMIC_LOCKS = 64
 };
 
@@ -72,8 +84,44 @@ enum process_alert {
 	ALERT_ASK = 1 << 1,  /* a fault may fail any call: ask before posting and polling too */
 };
 
+/* A set of a process's objects: a bit for each handle, and a bit for each word of those. */
+struct handle_set {
+	_Atomic uint64_t summary[LIMIT_HANDLES / 64 / 64];
+	_Atomic uint64_t words[LIMIT_HANDLES / 64];
+};
+
+/* Any process may add; only the daemon takes out. This is a full fence. */
+static inline void handle_set_add(struct handle_set *set, uint32_t handle)
+{
+	uint32_t word = handle / 64;
+
+	atomic_fetch_or(&set->words[word], UINT64_C(1) << handle % 64);
+	atomic_fetch_or(&set->summary[word / 64], UINT64_C(1) << word % 64);
+}
+
+static inline uint64_t handle_set_word(_Atomic uint64_t *word, bool take)
+{
+	return take && *word ? atomic_exchange(word, 0) : *word;
+}
+
+/* Calls `visit` for each handle in the set that may be below `limit`; with `take`, empties it. */
+static inline void handle_set_visit(struct handle_set *set, uint32_t limit, bool take,
+				    void (*visit)(void *context, uint32_t handle), void *context)
+{
+	for (uint32_t i = 0; i * 64 * 64 < limit; i++)
+		for (uint64_t words = handle_set_word(&set->summary[i], take); words;
+		     words &= words - 1) {
+			uint32_t word = i * 64 + __builtin_ctzll(words);
+
+			for (uint64_t bits = handle_set_word(&set->words[word], take); bits;
+			     bits &= bits - 1)
+				visit(context, word * 64 + __builtin_ctzll(bits));
+		}
+}
+
 struct process_page {
 	_Alignas(128) _Atomic uint32_t alert; /* the daemon's */
+	_Atomic uint32_t deferral;	      /* the daemon's too; see ipc/landing.h */
 	/*
 	 * Robust, and held by some thread of the process. It is marked before the process can be
 	 * waited for, so no peer delivers to one that it knows to be dead. As the thread may have
@@ -81,19 +129,25 @@ struct process_page {
 	 */
 	pthread_mutex_t alive;
 
-	/* The doorbell: a bit for each QP's handle, and a bit for each word of those. */
+	/* A hint: what it has cost senders to place payloads that they could have deferred. */
+	_Alignas(128) _Atomic uint32_t placing_cost;
+
+	/* The doorbell: the QPs and CQs that the daemon should look at. */
 	_Alignas(128) _Atomic uint32_t rung; /* the daemon will look without being woken */
-	_Atomic uint64_t summary[LIMIT_HANDLES / 64 / 64];
-	_Atomic uint64_t bells[LIMIT_HANDLES / 64];
+	struct handle_set bells;
+
+	/* The CQs that were armed while they held entries, and are owed an event if those stay. */
+	_Alignas(128) _Atomic uint32_t
+		watching_arms; /* the daemon will look without the doorbell */
+	struct handle_set armed_cqs;
+
+	struct handle_set deferring_cqs; /* those that may hold a deferred payload */
 };
 
 /* Returns whether the daemon must be woken. */
 static inline bool doorbell_ring(struct process_page *page, uint32_t handle)
 {
-	uint32_t word = handle / 64;
-
-	atomic_fetch_or(&page->bells[word], UINT64_C(1) << handle % 64);
-	atomic_fetch_or(&page->summary[word / 64], UINT64_C(1) << word % 64);
+	handle_set_add(&page->bells, handle);
 	return !atomic_exchange(&page->rung, 1);
 }
 

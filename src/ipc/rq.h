@@ -15,8 +15,12 @@
 struct rq_shared {
 	_Alignas(128) _Atomic uint32_t taken;  /* never goes back, not even in RESET */
 	_Atomic uint32_t limit;		       /* an armed SRQ's; the daemon writes it */
-	_Alignas(128) _Atomic uint64_t room[]; /* usable bytes 32, slot 16, lap 16 */
+	_Alignas(128) _Atomic uint64_t room[]; /* usable bytes 32, ROOM_SHARED, slot 15, lap 16 */
 };
+
+/* Some of the receive's buffer is in a shared mapping, so its payload is never deferred. */
+#define ROOM_SHARED (UINT64_C(1) << 31)
+_Static_assert(LIMIT_QP_WR <= 1 << 15 && LIMIT_SRQ_WR <= 1 << 15, "a slot's number has 15 bits");
 
 struct rq_shape {
 	uint32_t slots; /* a power of two, or 0 for no queue */

@@ -3,6 +3,7 @@
 
 #include "ipc/message.h"
 #include "ipc/qp.h"
+#include "ipc/shm_ref.h"
 #include "proto/address.h"
 
 enum verbs_op {
@@ -22,7 +23,7 @@ enum verbs_op {
 	VERBS_CREATE_CHANNEL, /* the reply brings the socket for completion events */
 	VERBS_CREATE_CQ,
 	VERBS_RESIZE_CQ,
-	VERBS_SETTLE_CQ, /* finish or undo the push that is under way */
+	VERBS_SYNC_CQ, /* finish or undo the push that is under way, and land every payload */
 	VERBS_CREATE_SRQ,
 	VERBS_MODIFY_SRQ,
 	VERBS_QUERY_SRQ,
@@ -33,6 +34,7 @@ enum verbs_op {
 	VERBS_ATTACH_MCAST,
 	VERBS_DETACH_MCAST,
 	VERBS_ROUTE,
+	VERBS_ROUTE_NEEDS,
 	VERBS_GIVE_HANDLE, /* the request brings a memory handle for `peer` to use */
 	VERBS_GET_HANDLE,  /* the reply brings the one that `peer` gave */
 	VERBS_GIVE_MAPS,   /* the request brings the process's /proc/PID/maps */
@@ -51,10 +53,12 @@ enum {
 	CALL_NAME_SIZE = 32,
 };
 
-/* A place in shared memory. Segments are numbered across the fabric, from 1. */
-struct shm_ref {
-	uint64_t segment;
-	uint64_t offset;
+/* What a poster may ask for on a route. ipc/landing.h explains the last three. */
+enum route_need {
+	NEED_LOCK = 1 << 0, /* take the peer's CQ's lock from whoever has it, finishing its push */
+	NEED_BYTE_RING = 1 << 1,
+	NEED_DEFERRAL = 1 << 2, /* open it */
+	NEED_LANDING = 1 << 3,	/* close it */
 };
 
 enum report_kind {
@@ -130,6 +134,11 @@ struct verbs_request {
 			struct ibv_ah_attr av;
 		} route;
 		struct {
+			uint32_t index;
+			uint32_t generation;
+			uint32_t set; /* of enum route_need */
+		} needs;
+		struct {
 			uint32_t kind;
 			char call[CALL_NAME_SIZE];
 			char reason[96];
@@ -151,13 +160,17 @@ struct route_info {
 	uint32_t mtu;	 /* in bytes */
 	/* The daemon has closed its copy of our memory handle on the peer: we must close ours. */
 	bool handle_withdrawn;
+	bool counts_rnr; /* RC with fewer than 7 RNR retries: a late receive can be an error */
 
 	/* If `rq_shape` has no slots, whatever needs a receive goes through the engine. */
 	struct shm_ref cq;
+	struct shm_ref byte_ring;
 	struct shm_ref rq;
 	struct rq_shape rq_shape;
 	uint32_t cq_capacity;
+	uint32_t cq_handle;
 	uint32_t queue;
+	uint32_t rq_pd; /* an SRQ has its own */
 	bool shared_rq; /* other senders take from it too */
 	bool timestamps;
 	bool announce; /* ring after the first message, which may raise COMM_EST */
@@ -172,6 +185,8 @@ struct verbs_reply {
 			struct shm_ref page;
 			uint64_t fabric;
 			uint64_t keys;
+			uint64_t cpus;
+			uint32_t id;
 			bool checked;
 		} join;
 		struct {
@@ -215,6 +230,7 @@ struct verbs_reply {
 		uint32_t wants_handle; /* VERBS_MODIFY_QP: a peer that has none yet, or 0 */
 		struct ibv_qp_attr attr;
 		struct route_info route;
+		struct shm_ref byte_ring;
 	};
 };
 

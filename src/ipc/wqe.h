@@ -10,7 +10,10 @@
 enum {
 	/* Beside enum ibv_send_flags: the poster did the work, and only the completion is owed. */
 	WQE_DONE = 1 << 7,
+	/* The poster found no receive, and that was the request's first try. */
+	WQE_FOUND_NO_RECEIVE = 1 << 6,
 	GRH_SIZE = 40,
+	RNR_RETRY_FOREVER = 7,
 };
 
 /* A queue stores only as much of the last union as its QP's capabilities need. */

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
@@ -36,7 +37,7 @@ char *__realpath_chk(const char *path, char *resolved, size_t room);
 	X(recvmsg) X(recvmmsg) X(connect) X(sendmsg) X(sendto)                                     \
 	X(socket) X(getifaddrs) X(getaddrinfo) X(getnameinfo) X(gethostbyname) X(gethostbyname2)   \
 	X(gethostbyname_r) X(gethostbyname2_r) X(gethostbyaddr) X(gethostbyaddr_r)                \
-	X(uname) X(gethostname) X(__gethostname_chk)
+	X(mlockall) X(uname) X(gethostname) X(__gethostname_chk)
 /* clang-format on */
 
 #define DECLARE_NEXT(name) extern void *_Atomic next_##name;

@@ -80,6 +80,7 @@ bool buffers_scatter(struct transport *transport, enum half half, const struct i
 		struct memory_ref ref =
 			next_piece(&sge, &offset, length - done, IBV_ACCESS_LOCAL_WRITE);
 
+		ref.receive = half == HALF_RESPONDER;
 		if (!buffers_write(transport, half, &ref, (const uint8_t *)from + done))
 			return false;
 		done += ref.length;

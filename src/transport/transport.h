@@ -26,6 +26,7 @@ struct memory_ref {
 	uint32_t key;
 	unsigned int access; /* the rights needed, of enum ibv_access_flags; 0 to gather */
 	bool remote;	     /* the key is an rkey */
+	bool receive;	     /* the buffer is a receive's, which may be in the PD of an SRQ */
 };
 
 struct receive_completion {

@@ -80,8 +80,9 @@ def test_rsockets(fabric, program):
     assert received_bytes(fabric, "h1") > 3000000
 
 
-def test_datagram_rsockets_answer_a_client_that_is_not_bound(ib):
-    """udpong would do, but it gives an answer only a millisecond."""
+def test_datagram_rsockets_answer_a_client_that_is_bound_to_no_address(ib):
+    """udpong would do, but it gives an answer only a millisecond. The client needs a port before
+    its first message, since librdmacm puts that port, even 0, into all that go by RDMA."""
     prelude = f"""
 import struct
 from ctypes import CDLL, byref, c_int, create_string_buffer
@@ -98,6 +99,7 @@ while rs.rrecvfrom(fd, data, 100, 0, peer, byref(c_int(16))) == 100:
 """)
     server.wait_for("bound")
     ib.run("h2", "python3", "-c", prelude + """
+assert not rs.rbind(fd, struct.pack("=H14x", 2), 16)
 for letter in b"a", b"b", b"c":
     assert rs.rsendto(fd, letter * 100, 100, 0, server, 16) == 100
     assert rs.rrecv(fd, data, 100, 0) == 100 and data.raw == letter.upper() * 100
@@ -119,6 +121,12 @@ def test_perftest(each_link, program):
     _, client = run_cm_pair(each_link, command, [*command, "h1"])
     size = int(re.search(r"^ *(\d+) +200 ", client.output, re.M)[1])
     assert received_bytes(each_link, "h1") + received_bytes(each_link, "h2") >= 200 * size
+
+
+def test_perftest_is_woken_though_it_arms_its_cq_after_posting(each_path):
+    command = ["ib_read_bw", "-e", "-Q", 1, "-R", "-F", "-n", 200]
+    _, client = run_cm_pair(each_path, command, [*command, "h1"])
+    assert re.search(r"^ 65536 +200 ", client.output, re.M)
 
 
 def test_qperf(each_link):

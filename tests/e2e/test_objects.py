@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness import SANITIZED
+
 
 def test_a_verb_fails_on_a_damaged_object_and_leaves_it_alive(ib):
     ib.run("h1", "verbs_damaged")
@@ -16,3 +18,13 @@ def test_registration_and_paging_outlast_what_a_process_does_to_itself(each_path
     for kernel in ["native", "6.1", "5.3"]:
         program = each_path.run("h1", "verbs_process_life", kernel, *steps.split())
         assert program.output == "memory works\n"
+
+
+def test_a_small_cq_takes_little_address_space(each_path):
+    each_path.run("h1", "verbs_address_space")
+
+
+@pytest.mark.skipif(bool(SANITIZED), reason="sanitizers make mlockall() do nothing")
+@pytest.mark.parametrize("order", ["mlockall-then-open", "open-then-mlockall"])
+def test_mlockall_locks_the_programs_memory_and_not_the_devices(ib, order):
+    ib.run("h1", "verbs_address_space", order)

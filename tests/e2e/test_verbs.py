@@ -15,10 +15,18 @@ LEFT_TO_LIBIBVERBS = r"""ibv_\w+_str | ibv_copy_\w+ | ibv_rate_to_\w+ | \w+_to_i
     ibv_get_sysfs_path | ibv_read_sysfs_file | ibv_do(nt)?fork_range | ibv_register_driver"""
 
 
-@pytest.mark.parametrize("group", ["rc_errors", "queues", "unreliable", "memory", "processes"])
+@pytest.mark.parametrize("group", ["rc_errors", "queues", "unreliable", "memory", "processes",
+                                   "waits"])
 def test_verbs(fabric, group):
     fabric.run("h1", f"verbs_{group}")
     assert (fabric.counters("h1")["shortcut_messages"] > 0) == fabric.shortcut
+
+
+def test_a_send_that_has_completed_has_landed(fabric):
+    fabric.run("h1", "verbs_landing")
+    counters = fabric.counters("h1")
+    assert (counters["deferrals_opened"] > 0) == fabric.shortcut
+    assert (counters["consumers_overtaken"] > 0) == fabric.shortcut
 
 
 def test_the_lock_of_a_cq(ib):
@@ -41,14 +49,15 @@ def test_a_dead_daemon_is_a_fatal_device_error(fabric):
     program.finish()
 
 
-@pytest.mark.parametrize("seed", range(4 * LONG))
+@pytest.mark.parametrize("seed", range(8 * LONG))
 def test_both_paths_do_the_same(sandbox, seed):
     link = ["--link", "roce" if seed % 2 else "ib"]
     fabrics = [sandbox.fabric(*link), sandbox.fabric(*link, "--no-shortcut")]
-    shortcut, engine = (f.run("h1", "verbs_random", seed, 2500).output for f in fabrics)
+    shortcut, engine = (f.run("h1", "verbs_random", seed, 1000).output for f in fabrics)
     assert shortcut.split("\n") == engine.split("\n")
-    assert all(word in engine for word in ["success", "remote access error", "Flushed", "memory"])
+    assert all(word in engine for word in ["success", "RNR", "Flushed", "read", "memory"])
     assert fabrics[0].counters("h1")["shortcut_messages"] > 1000
+    assert fabrics[0].counters("h2")["deferrals_opened"] > 0
 
 
 @pytest.mark.parametrize("queue", ["srq", "rq"])

@@ -1,4 +1,5 @@
-/* Moments in the life of a CQ's lock that are too short to meet by chance, set up directly. */
+/* Moments on the shortcut, most in the life of a CQ's lock, that are too short to meet by chance,
+ * set up directly. */
 #include <signal.h>
 
 #include "preload/verbs/queues.h"
@@ -7,6 +8,11 @@
 static struct cq_shared *shared_of(struct ibv_cq *cq)
 {
 	return cq_of(cq)->ring.shared;
+}
+
+static uint64_t thread_time_ns(void)
+{
+	return nanoseconds(CLOCK_THREAD_CPUTIME_ID);
 }
 
 /* Stops as if in the middle of completing a send of its own, and then expects a message. */
@@ -24,14 +30,13 @@ static int be_receiver(void)
 	post_receive(&end, 7, 0, 64);
 	*card = end_card(&end);
 	qp = qp_of(end.qp);
-	shared_of(end.recv_cq)->completer = qp->poster;
 	assert_int_equal(cq_claim(&qp->completions, qp->poster, 0, &claim), CQ_CLAIMED);
 	raise(SIGSTOP);
 	assert_int_equal(expect_completion(end.recv_cq, 7, IBV_WC_SUCCESS).byte_len, 64);
 	return all_zero(end.buffer, 64);
 }
 
-static void a_receiver_that_holds_its_lock_is_given_time_and_then_loses_it(void **state)
+static void a_receiver_that_is_stopped_with_its_lock_loses_it(void **state)
 {
 	struct card *card = share_memory(sizeof(*card), true);
 	struct pair *pair = *state;
@@ -44,12 +49,24 @@ static void a_receiver_that_holds_its_lock_is_given_time_and_then_loses_it(void 
 	pid = spawn_until_stopped("h2", (char *[]){ "verbs_cq_lock", "receiver", NULL });
 	end_connect(&pair->a, card, IBV_QPS_RTS);
 	request_init(&request, &pair->a, card, IBV_WR_SEND, 64);
-	start = now_ns();
+	start = thread_time_ns();
 	assert_int_equal(post(pair->a.qp, &request.wr), 0);
-	assert_true(now_ns() - start > UINT64_C(100) * 1000 * 1000);
+	/* A post that waits yields, so it runs for all that time unless others want the CPU. */
+	assert_true(thread_time_ns() - start < UINT64_C(50) * 1000 * 1000);
 	expect_completion(pair->a.send_cq, 1, IBV_WC_SUCCESS);
 	kill(pid, SIGCONT);
 	expect_exit(pid);
+}
+
+/* However soon it comes, and however late the engine runs that gives the error. */
+static void a_receive_that_is_posted_after_the_send_is_late(void **state)
+{
+	struct pair *pair = connected(state, IBV_QPT_RC);
+
+	post_simple(pair, IBV_WR_SEND, 8, 1);
+	post_receive(&pair->b, 2, 0, 8);
+	expect_completion(pair->a.send_cq, 1, IBV_WC_RNR_RETRY_EXC_ERR);
+	expect_no_completion(pair->b.recv_cq);
 }
 
 /* Sends two messages, and then lets the first one's release of `cq` land late. */
@@ -133,7 +150,8 @@ int main(int count, char **arguments)
 {
 	const struct CMUnitTest tests[] = {
 		PAIR_TEST(the_memory_of_a_cq_becomes_nothing_else),
-		PAIR_TEST(a_receiver_that_holds_its_lock_is_given_time_and_then_loses_it),
+		PAIR_TEST(a_receiver_that_is_stopped_with_its_lock_loses_it),
+		PAIR_TEST(a_receive_that_is_posted_after_the_send_is_late),
 		PAIR_TEST(a_late_release_loses_and_doubles_nothing),
 		PAIR_TEST(a_late_release_hides_no_entry_from_a_reset),
 		PAIR_TEST(a_late_release_hides_no_payload_from_a_deregistration),

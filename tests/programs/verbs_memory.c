@@ -233,6 +233,72 @@ static uint32_t bind_type_2(struct pair *pair, struct ibv_mw *mw, enum ibv_wc_st
 	return mw->rkey = wr.bind_mw.rkey;
 }
 
+static void only_the_qp_that_bound_a_window_invalidates_it(void **state)
+{
+	struct pair *pair = connected(state, IBV_QPT_RC);
+	struct ibv_mw *mw = ibv_alloc_mw(pair->b.pd, IBV_MW_TYPE_2);
+	uint32_t rkey = bind_type_2(pair, mw, IBV_WC_SUCCESS);
+	struct pair other = *pair;
+	struct request request;
+
+	other.a.qp = end_new_qp(&other.a, IBV_QPT_RC);
+	other.b.qp = end_new_qp(&other.b, IBV_QPT_RC);
+	pair_connect(&other);
+	request_init(&request, &other.b, &(struct card){ 0 }, IBV_WR_LOCAL_INV, 0);
+	request.wr.invalidate_rkey = rkey;
+	assert_int_equal(post(other.b.qp, &request.wr), 0);
+	expect_completion(other.b.send_cq, 1, IBV_WC_MW_BIND_ERR);
+	expect_write(pair, rkey, 0, pair->b.buffer + 128);
+	assert_false(ibv_destroy_qp(other.a.qp) || ibv_destroy_qp(other.b.qp) ||
+		     ibv_dealloc_mw(mw));
+}
+
+/* Long and short messages, and enough of them to make a stream. */
+static void check_srq_in_its_own_pd(struct pair *pair, enum ibv_qp_type type)
+{
+	uint32_t skip = type == IBV_QPT_UD ? GRH : 0;
+	struct end owner;
+
+	pair_open(pair, type);
+	owner = pair->b;
+	owner.pd = ibv_alloc_pd(owner.context);
+	owner.mr = ibv_reg_mr(owner.pd, owner.buffer, BUFFER_SIZE, ALL_ACCESS);
+	owner.qp = NULL;
+	end_add_srq(&owner, 8);
+	pair->b.srq = owner.srq;
+	assert_int_equal(ibv_destroy_qp(pair->b.qp), 0);
+	pair->b.qp = end_new_qp(&pair->b, type);
+	pair_connect(pair);
+	for (uint32_t i = 1; i <= 100; i++) {
+		uint32_t length = i == 100 && !skip ? 2 << 20 : 10 * i;
+
+		post_receive(&owner, i, 0, 2 << 20);
+		post_simple(pair, IBV_WR_SEND, length, i);
+		expect_completion(pair->a.send_cq, i, IBV_WC_SUCCESS);
+		expect_completion(pair->b.recv_cq, i, IBV_WC_SUCCESS);
+		assert_memory_equal(owner.buffer + skip, pair->a.buffer, length);
+	}
+	if (!skip) {
+		expect_write(pair, pair->b.mr->rkey, (uintptr_t)owner.buffer, owner.buffer);
+		expect_write(pair, owner.mr->rkey, (uintptr_t)owner.buffer, NULL);
+	}
+	post_receive(&pair->b, 7, 0, 1024);
+	post_simple(pair, IBV_WR_SEND, 8, 1);
+	expect_completion(pair->b.recv_cq, 7, IBV_WC_LOC_PROT_ERR);
+	assert_false(ibv_destroy_qp(pair->b.qp) || ibv_destroy_srq(owner.srq) ||
+		     ibv_dereg_mr(owner.mr) || ibv_dealloc_pd(owner.pd));
+	pair->b.qp = NULL;
+	pair->b.srq = NULL;
+	end_close(&pair->a);
+	end_close(&pair->b);
+}
+
+static void an_srqs_receives_are_checked_against_its_own_pd(void **state)
+{
+	check_srq_in_its_own_pd(*state, IBV_QPT_RC);
+	check_srq_in_its_own_pd(*state, IBV_QPT_UD);
+}
+
 static void a_type_2_window_serves_one_qp_until_it_is_invalidated(void **state)
 {
 	struct pair *pair = connected(state, IBV_QPT_RC);
@@ -352,6 +418,8 @@ int main(void)
 		PAIR_TEST(on_demand_regions_follow_the_mappings),
 		PAIR_TEST(device_memory_is_zero_based),
 		PAIR_TEST(a_type_1_window_moves_with_each_bind),
+		PAIR_TEST(only_the_qp_that_bound_a_window_invalidates_it),
+		PAIR_TEST(an_srqs_receives_are_checked_against_its_own_pd),
 		PAIR_TEST(a_type_2_window_serves_one_qp_until_it_is_invalidated),
 		PAIR_TEST(a_batch_is_posted_whole_or_not_at_all),
 	};

@@ -309,6 +309,52 @@ static void a_cq_wakes_once_for_each_arming(void **state)
 	expect_wake_ups(&pair->b, 1);
 }
 
+static void arming_a_cq_that_holds_an_entry_wakes_it(void **state)
+{
+	struct pair *pair = connected(state, IBV_QPT_RC);
+	struct card card = end_card(&pair->b);
+	struct request request;
+
+	for (int i = 0; i < 2; i++)
+		post_receive(&pair->b, i, 0, 64);
+	post_simple(pair, IBV_WR_SEND, 8, 1);
+	expect_completion(pair->a.send_cq, 1, IBV_WC_SUCCESS);
+	expect_wake_ups(&pair->b, 0);
+	for (int i = 0; i < 2; i++) {
+		assert_int_equal(ibv_req_notify_cq(pair->b.recv_cq, 0), 0);
+		expect_wake_ups(&pair->b, 1);
+	}
+	assert_int_equal(ibv_req_notify_cq(pair->b.recv_cq, 1), 0);
+	expect_wake_ups(&pair->b, 0);
+	request_init(&request, &pair->a, &card, IBV_WR_SEND, 8);
+	request.wr.send_flags |= IBV_SEND_SOLICITED;
+	assert_int_equal(post(pair->a.qp, &request.wr), 0);
+	expect_wake_ups(&pair->b, 1);
+	assert_int_equal(ibv_req_notify_cq(pair->b.recv_cq, 1), 0);
+	expect_wake_ups(&pair->b, 1);
+	for (int i = 0; i < 2; i++)
+		expect_completion(pair->b.recv_cq, i, IBV_WC_SUCCESS);
+	assert_int_equal(ibv_req_notify_cq(pair->b.recv_cq, 0), 0);
+	expect_wake_ups(&pair->b, 0);
+}
+
+/* perftest takes each event for one completion, though it arms before it polls. */
+static void an_entry_that_is_polled_straight_after_arming_leaves_the_cq_armed(void **state)
+{
+	struct pair *pair = connected(state, IBV_QPT_RC);
+
+	assert_int_equal(ibv_req_notify_cq(pair->b.recv_cq, 0), 0);
+	for (int i = 0; i < 200; i++) {
+		post_receive(&pair->b, i, 0, 64);
+		post_simple(pair, IBV_WR_SEND, 8, 1);
+		expect_completion(pair->a.send_cq, 1, IBV_WC_SUCCESS);
+		expect_wake_ups(&pair->b, 1);
+		assert_int_equal(ibv_req_notify_cq(pair->b.recv_cq, 0), 0);
+		expect_completion(pair->b.recv_cq, i, IBV_WC_SUCCESS);
+		expect_wake_ups(&pair->b, 0);
+	}
+}
+
 static void events_wait_for_a_program_that_reads_late(void **state)
 {
 	enum {
@@ -456,6 +502,8 @@ int main(void)
 		PAIR_TEST(an_srq_grows_with_receives_in_it),
 		PAIR_TEST(an_srq_is_not_flushed_and_may_feed_two_cqs),
 		PAIR_TEST(a_cq_wakes_once_for_each_arming),
+		PAIR_TEST(arming_a_cq_that_holds_an_entry_wakes_it),
+		PAIR_TEST(an_entry_that_is_polled_straight_after_arming_leaves_the_cq_armed),
 		PAIR_TEST(events_wait_for_a_program_that_reads_late),
 		PAIR_TEST(a_resized_cq_keeps_its_completions),
 		PAIR_TEST(a_destroyed_qp_leaves_no_completion_and_takes_no_room),

@@ -3,6 +3,7 @@
 
 #include "daemon/adapter/explain.h"
 #include "daemon/adapter/handlers.h"
+#include "daemon/adapter/landing.h"
 
 static void fail_qps(struct task *task)
 {
@@ -26,10 +27,41 @@ static int check_entries(struct verb *verb, uint32_t entries)
 	return 0;
 }
 
+static void show_byte_ring(struct cq *cq)
+{
+	if (!cq->byte_ring)
+		return;
+	cq->ring.bytes = cq->byte_ring->memory;
+	cq->ring.shared->byte_ring = cq->byte_ring->ref;
+}
+
+bool cq_make_byte_ring(struct cq *cq)
+{
+	if (!cq->byte_ring) {
+		cq->byte_ring = block_new(cq->object.owner->arena, BLOCK_PLAIN, CQ_BYTE_RING_SIZE);
+		show_byte_ring(cq);
+	}
+	return cq->byte_ring;
+}
+
+const struct rq_ring *cqe_receive_ring(const struct cq *cq, const struct cqe *cqe)
+{
+	struct object *queue =
+		cqe->flags & CQE_RECEIVE ? object_at(cq->object.owner, cqe->queue) : NULL;
+	const struct rq_ring *ring = NULL;
+
+	if (queue && queue->kind == OBJECT_SRQ)
+		ring = &((struct srq *)queue)->ring;
+	if (queue && queue->kind == OBJECT_QP)
+		ring = &((struct qp *)queue)->rings.rq;
+	return ring && ring->shape.slots ? ring : NULL;
+}
+
 static void adopt_ring(struct verb *verb, struct cq *cq, struct block *block, uint32_t capacity)
 {
 	cq->block = block;
 	cq->ring = cq_view(block->memory, capacity);
+	show_byte_ring(cq);
 	verb->reply.cq.memory = block->ref;
 	verb->reply.cq.capacity = capacity;
 }
@@ -70,19 +102,19 @@ void cq_take_down(struct object *object)
 	struct cq *cq = (struct cq *)object;
 
 	task_cancel(&cq->fail_qps);
+	landing_forget(cq);
 	cq_abandon_ring(cq);
+	block_put(cq->byte_ring);
 }
 
-int verb_settle_cq(struct verb *verb)
+int verb_sync_cq(struct verb *verb)
 {
-	cq_lock((struct cq *)verb->object);
-	cq_unlock((struct cq *)verb->object);
+	struct cq *cq = (struct cq *)verb->object;
+
+	landing_sync(cq);
+	cq_lock(cq);
+	cq_unlock(cq);
 	return 0;
-}
-
-static bool is_full(const struct cq_ring *ring, uint32_t position)
-{
-	return cq_slot(ring, position)->word == slot_word(position, SLOT_FULL);
 }
 
 /* With the lock held: the entries that have not been polled, up to `span` slots back. */
@@ -91,7 +123,7 @@ static uint32_t count_entries(const struct cq *cq, uint32_t span)
 	uint32_t count = 0;
 
 	for (uint32_t i = 1; i <= span; i++)
-		count += is_full(&cq->ring, cq->position - i);
+		count += cq_entry(&cq->ring, cq->position - i) != NULL;
 	return count;
 }
 
@@ -100,24 +132,20 @@ static uint32_t span_of(const struct cq *cq)
 	return cq_distance(cq->ring.shared->head, cq->position);
 }
 
-/* The entries close up towards the tail, which keeps its position. Payloads keep their places. */
+/* The entries close up towards the tail, which keeps its position. Their payloads have landed. */
 static void move_entries(const struct cq *cq, const struct cq_ring *to, uint32_t span)
 {
 	const struct cq_ring *from = &cq->ring;
 	uint32_t head = cq->position;
 
 	for (uint32_t i = 1; i <= span; i++) {
-		struct cqe cqe = cq_slot(from, cq->position - i)->cqe;
-		uint32_t length = cqe.byte_len - (cqe.flags & CQE_NO_GRH ? GRH_SIZE : 0);
+		const struct cqe *cqe = cq_entry(from, cq->position - i);
 
-		if (!is_full(from, cq->position - i))
+		if (!cqe)
 			continue;
 		head--;
-		cq_slot(to, head)->cqe = cqe;
+		cq_slot(to, head)->cqe = *cqe;
 		cq_slot(to, head)->word = slot_word(head, SLOT_FULL);
-		if ((cqe.flags & CQE_IN_RING) && cq_payload(from, cqe.cursor, length))
-			memcpy(cq_payload(to, cqe.cursor, length),
-			       cq_payload(from, cqe.cursor, length), length);
 	}
 	to->shared->head = cq_word(head, cq_cursor(from->shared->head));
 	to->shared->notify = from->shared->notify;
@@ -137,6 +165,7 @@ int verb_resize_cq(struct verb *verb)
 	for (GList *link = cq->object.context->objects[OBJECT_QP].head; link; link = link->next)
 		if (((struct qp *)link->data)->recv_cq == cq)
 			gates_close_incoming(link->data);
+	landing_sync(cq);
 	capacity = cq_capacity(verb->request.entries);
 	cq_lock(cq);
 	span = MIN(span_of(cq), cq->ring.mask + 1);
@@ -188,12 +217,11 @@ void cq_push(struct cq *cq, struct cqe cqe)
 		struct cq_slot *slot = cq_slot(&cq->ring, cq->position);
 
 		cqe.cursor = cq->cursor;
-		cqe.flags |= CQE_BY_ENGINE;
 		cqe.timestamp = cq->timestamps ? adapter_clock() : 0;
 		slot->cqe = cqe;
 		slot->word = slot_word(cq->position, SLOT_FULL);
 		cq->position = cq_position(cq->position + 1);
-		cq_fire(cq->ring.shared, (cqe.flags & CQE_SOLICITED) || cqe.status);
+		cq_fire(cq->ring.shared, cqe_is_solicited(&cqe));
 	} else if (cq->ignore_overrun && !cq->overrun) {
 		explain_lost_completion(cq, cqe.qpn);
 	} else {

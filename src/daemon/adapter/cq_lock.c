@@ -1,6 +1,6 @@
 /* The daemon's side of a CQ's lock: taking it from a poster, and the void slots that leaves. */
 #include "daemon/adapter/event_socket.h"
-#include "daemon/adapter/queues.h"
+#include "daemon/adapter/landing.h"
 #include "daemon/counters.h"
 
 enum {
@@ -32,7 +32,7 @@ static void make_skippable(struct cq *cq, uint32_t index)
 {
 	_Atomic uint32_t *word = &cq_slot(&cq->ring, index)->word;
 
-	*word = slot_word(*word >> 2, SLOT_SKIP);
+	*word = slot_word(slot_position(*word), SLOT_SKIP);
 }
 
 static void reap_voids(struct cq *cq)
@@ -87,30 +87,55 @@ static void add_void(struct cq *cq, uint32_t holder)
 static void finish_push(struct cq *cq, const struct cq_slot *slot)
 {
 	struct cqe cqe = slot->cqe;
-	struct object *queue = object_at(cq->object.owner, cqe.queue);
+	const struct rq_ring *receives = cqe_receive_ring(cq, &cqe);
 
-	if ((cqe.flags & CQE_RECEIVE) && queue && queue->kind == OBJECT_SRQ)
-		rq_mark_taken(&((struct srq *)queue)->ring, cqe.ordinal);
-	if ((cqe.flags & CQE_RECEIVE) && queue && queue->kind == OBJECT_QP)
-		rq_mark_taken(&((struct qp *)queue)->rings.rq, cqe.ordinal);
+	if (receives)
+		rq_mark_taken(receives, cqe.ordinal);
 	cq_fire(cq->ring.shared, cqe.flags & CQE_SOLICITED);
 	cq->cursor = cqe.cursor;
+}
+
+/*
+ * The holder has staged its payload, and may have placed any part of it. It checks that it has the
+ * lock between each seek and its write, so poisoning the handles ends its writes.
+ */
+static void land_staged(struct cq *cq, struct cq_slot *slot)
+{
+	struct cqe cqe = slot->cqe;
+
+	handle_poison(cq->object.owner, NULL);
+	landing_write(cq, &cqe, cq->ring.bytes);
+	slot->word = slot_word(cq->position, SLOT_FULL);
+}
+
+/*
+ * Decides whether the holder's push happened. Only the holder writes the word besides us, and only
+ * to commit and to unstage, so each compare-and-swap that fails finds it a step further on.
+ */
+static bool holder_has_committed(struct cq *cq, struct cq_slot *slot)
+{
+	uint32_t staged = slot_word(cq->position, SLOT_STAGED);
+	uint32_t word = slot->word;
+
+	if (word != staged && word != slot_word(cq->position, SLOT_FULL) &&
+	    atomic_compare_exchange_strong(&slot->word, &word, slot_word(cq->position, SLOT_VOID)))
+		return false;
+	if (word == staged &&
+	    atomic_compare_exchange_strong(&slot->word, &word, slot_word(cq->position, SLOT_EMPTY)))
+		land_staged(cq, slot);
+	return true;
 }
 
 /* Even a slot that is void already gets an entry for this holder, which may not have looked yet. */
 static void take_from(struct cq *cq, uint32_t holder)
 {
 	struct cq_slot *slot = cq_slot(&cq->ring, cq->position);
-	uint32_t full = slot_word(cq->position, SLOT_FULL);
-	uint32_t word = slot->word;
 
 	hw_counter_add(&cq_locks_taken, host_port(cq->object.owner->client->host, 1), 1);
-	/* Nobody else writes the word, so it can only have become full. */
-	if (word != full &&
-	    atomic_compare_exchange_strong(&slot->word, &word, slot_word(cq->position, SLOT_VOID)))
-		add_void(cq, holder);
-	else
+	if (holder_has_committed(cq, slot))
 		finish_push(cq, slot);
+	else
+		add_void(cq, holder);
 	cq->position = cq_position(cq->position + 1);
 }
 
@@ -176,6 +201,7 @@ void cq_abandon_ring(struct cq *cq)
 {
 	for (unsigned int i = 0; i < void_count(cq); i++) {
 		poster_keep(void_at(cq, i)->poster, void_at(cq, i)->ops, cq->block);
+		poster_keep(void_at(cq, i)->poster, void_at(cq, i)->ops, cq->byte_ring);
 		poster_put(void_at(cq, i)->poster);
 	}
 	g_clear_pointer(&cq->voids, g_array_unref);

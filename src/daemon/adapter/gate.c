@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "daemon/adapter/handlers.h"
+#include "daemon/adapter/landing.h"
 #include "daemon/adapter/network.h"
 #include "daemon/counters.h"
 #include "daemon/fault/fault.h"
@@ -111,6 +112,7 @@ static void close_gate(struct gate *gate)
 	if (ops & 1) {
 		handle_poison(to->object.owner, gate->from->object.owner);
 		poster_keep(poster, ops, to->recv_cq->block);
+		poster_keep(poster, ops, to->recv_cq->byte_ring);
 		poster_keep(poster, ops, to->srq ? to->srq->block : to->block);
 	}
 	cq_settle(to->recv_cq, poster);
@@ -143,10 +145,18 @@ void gates_close_incoming(struct qp *qp)
 	each_incoming(qp, close_gate);
 }
 
+/* What has been acknowledged lands before anything else happens to the QP. */
+static void land_what_came_in(struct qp *qp)
+{
+	if (qp->object.owner)
+		deferral_close(qp->object.owner);
+}
+
 void gates_close(struct qp *qp)
 {
 	each_outgoing(qp, close_gate);
 	each_incoming(qp, close_gate);
+	land_what_came_in(qp);
 }
 
 void adapter_close_gates(void)
@@ -158,6 +168,7 @@ void gates_unpair(struct qp *qp)
 {
 	each_outgoing(qp, unpair);
 	each_incoming(qp, unpair);
+	land_what_came_in(qp);
 }
 
 void gates_free(struct qp *qp)
@@ -255,9 +266,13 @@ static void describe_receives(const struct qp *to, struct route_info *info)
 	if (srq && srq->many_cqs)
 		return;
 	info->cq = to->recv_cq->block->ref;
+	info->byte_ring =
+		to->recv_cq->byte_ring ? to->recv_cq->byte_ring->ref : (struct shm_ref){ 0 };
+	info->cq_handle = to->recv_cq->object.handle;
 	info->cq_capacity = to->recv_cq->ring.capacity;
 	info->timestamps = to->recv_cq->timestamps;
 	info->queue = srq ? srq->object.handle : to->object.handle;
+	info->rq_pd = srq ? srq->pd->number : to->pd->number;
 	info->rq = srq ? srq->block->ref : to->block->ref;
 	info->rq.offset += srq ? 0 : qp_rq_offset(to->rings.shape);
 	info->rq_shape = srq ? srq->ring.shape : to->rings.shape.rq;
@@ -283,6 +298,8 @@ static void describe(const struct gate *gate, struct route_info *info)
 	if (MAX(gate->from->transport.attr.max_rd_atomic, 1) > attr->max_dest_rd_atomic)
 		info->access &= IBV_ACCESS_REMOTE_WRITE;
 	info->mtu = transport_mtu(&gate->from->transport);
+	info->counts_rnr = to->transport.type == IBV_QPT_RC &&
+			   gate->from->transport.attr.rnr_retry != RNR_RETRY_FOREVER;
 	info->address = gate->address;
 	info->path_bits = gate->address.dlid & ((1U << qp_port(to)->lmc) - 1);
 	describe_receives(to, info);
@@ -305,4 +322,31 @@ int verb_route(struct verb *verb)
 	if (is_open(gate))
 		describe(gate, &verb->reply.route);
 	return 0;
+}
+
+int verb_route_needs(struct verb *verb)
+{
+	struct qp *qp = (struct qp *)verb->object;
+	uint32_t needs = verb->request.needs.set;
+	struct gate *gate;
+
+	if (verb->request.needs.index >= qp->rings.shape.routes)
+		return -EINVAL;
+	gate = gate_at(qp, verb->request.needs.index);
+	engine_settle();
+	/* Closing the gate has ended the poster's own push, so that much has been done for it. */
+	if (!is_open(gate) || gate->generation != verb->request.needs.generation)
+		return needs == NEED_LOCK ? 0 : -ESTALE;
+	if (needs & NEED_LOCK) {
+		cq_lock(gate->to->recv_cq);
+		cq_unlock(gate->to->recv_cq);
+	}
+	if (needs & NEED_BYTE_RING) {
+		if (!cq_make_byte_ring(gate->to->recv_cq))
+			return -ENOMEM;
+		verb->reply.byte_ring = gate->to->recv_cq->byte_ring->ref;
+	}
+	if ((needs & NEED_LANDING) && !deferral_close(gate->to->object.owner))
+		return -EBUSY;
+	return (needs & NEED_DEFERRAL) && !deferral_open(gate->to->object.owner) ? -EBUSY : 0;
 }

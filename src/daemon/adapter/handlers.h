@@ -38,7 +38,7 @@ void region_take_down(struct object *object);
 /* cq.c */
 int verb_create_cq(struct verb *verb);
 int verb_resize_cq(struct verb *verb);
-int verb_settle_cq(struct verb *verb);
+int verb_sync_cq(struct verb *verb);
 void cq_take_down(struct object *object);
 
 /* srq.c */
@@ -68,6 +68,7 @@ int verb_detach_mcast(struct verb *verb);
 
 /* gate.c */
 int verb_route(struct verb *verb);
+int verb_route_needs(struct verb *verb);
 
 /* handle.c */
 int verb_give_handle(struct verb *verb);

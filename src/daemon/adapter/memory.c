@@ -4,6 +4,7 @@
 #include <sys/uio.h>
 
 #include "daemon/adapter/check.h"
+#include "daemon/adapter/landing.h"
 #include "daemon/adapter/mappings.h"
 #include "daemon/adapter/network.h"
 
@@ -71,7 +72,7 @@ static bool read_directly(struct adapter_client *owner, uint64_t address, void *
 
 static int locate(struct qp *qp, const struct memory_ref *ref, uint64_t *address)
 {
-	const struct pd *pd = qp->domain ? (qp->srq ? qp->srq->pd : NULL) : qp->pd;
+	const struct pd *pd = qp->srq && (qp->domain || ref->receive) ? qp->srq->pd : qp->pd;
 	struct memory_failure *last = &qp->failure;
 
 	last->why = NULL;
@@ -81,6 +82,7 @@ static int locate(struct qp *qp, const struct memory_ref *ref, uint64_t *address
 	if (last->verdict != KEY_OK)
 		return -EACCES;
 	*address = key_translate(&last->grant, ref->address);
+	deferral_close(qp_owner(qp));
 	check_access(qp, ref->key, *address, ref->length);
 	if ((last->grant.flags & IBV_ACCESS_ON_DEMAND) &&
 	    !pages_allow(qp_owner(qp), *address, ref)) {
@@ -109,10 +111,13 @@ int memory_read(struct transport *transport, const struct memory_ref *ref, void 
 	if (ref->remote)
 		placement_finish(qp);
 	error = locate(qp, ref, &address);
-	if (!error && !read_directly(qp_owner(qp), address, to, ref->length) &&
+	if (error)
+		return error;
+	if (!read_directly(qp_owner(qp), address, to, ref->length) &&
 	    client_read_memory(qp_owner(qp)->client, address, to, ref->length))
-		error = memory_fault(qp, qp_owner(qp));
-	return error;
+		return memory_fault(qp, qp_owner(qp));
+	landing_correct_read(qp_owner(qp), address, to, ref->length);
+	return 0;
 }
 
 bool memory_lends(const void *bytes)
@@ -166,9 +171,11 @@ int memory_atomic(struct transport *transport, const struct memory_ref *ref,
 	lock = atomic_lock_for((struct atomic_locks *)qp->adapter->locks->base, address);
 	take_atomic_lock(lock);
 	error = client_read_memory(client, address, original, sizeof(*original));
+	landing_correct_read(qp_owner(qp), address, original, sizeof(*original));
 	if (!error && (!compare || *compare == *original)) {
 		value = compare ? swap_add : *original + swap_add;
 		error = client_write_memory(client, address, &value, sizeof(value));
+		landing_note_write(qp_owner(qp), address, &value, sizeof(value));
 	}
 	*lock = 0;
 	return error ? memory_fault(qp, qp_owner(qp)) : 0;

@@ -45,6 +45,14 @@ struct adapter {
 	GQueue spare_keys;	 /* the longest unused comes first */
 };
 
+/* landing.c's. */
+struct deferral {
+	uint32_t word; /* as in the process's page, where others can change it */
+	struct timer tick;
+	unsigned int quiet_ticks;
+	GSList *shadows; /* one for each consumer that is overtaken */
+};
+
 struct adapter_client {
 	struct client *client;
 	struct adapter *adapter;
@@ -52,6 +60,8 @@ struct adapter_client {
 	struct block *page_block;
 	struct process_page *page;
 	ev_io doorbell;
+	struct deferral deferral;
+	struct timer arming_tick;
 	int maps; /* its /proc/PID/maps, or -1 */
 
 	GPtrArray *objects; /* by handle */

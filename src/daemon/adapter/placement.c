@@ -14,8 +14,7 @@
 #include "daemon/scheduling.h"
 
 #define SHORTEST_HOLD (250 * MICROSECOND)
-/* A hold goes on until its target has had this much CPU time in which to look. */
-#define TIME_TO_LOOK (50 * MICROSECOND)
+/* A hold goes on by this much at a time while its target is starved of a CPU. */
 #define EXTENSION MILLISECOND
 #define LONGEST_HOLD (40 * MILLISECOND) /* well within the shortest ACK timeout */
 
@@ -99,9 +98,7 @@ static void time_is_up(struct timer *timer)
 {
 	struct held_back *held = container_of(timer, struct held_back, timer);
 
-	if (clock_now() < held->deadline &&
-	    scheduling_cpu_time(held->target) - held->cpu_time < TIME_TO_LOOK &&
-	    scheduling_is_runnable(held->target))
+	if (clock_now() < held->deadline && scheduling_is_starved(held->target, held->cpu_time))
 		timer_start(timer, clock_now() + EXTENSION);
 	else
 		land(held);

@@ -14,6 +14,7 @@
 
 static GHashTable *clients; /* by id */
 static struct segment *fabric_page;
+static struct segment *cpu_page;
 
 struct adapter_client *client_by_id(uint32_t id)
 {
@@ -45,31 +46,23 @@ bool client_lives(struct adapter_client *client)
 	return !client->dying;
 }
 
-static void answer(struct adapter_client *client, uint32_t handle)
+static void answer(void *client, uint32_t handle)
 {
 	struct object *object = object_at(client, handle);
 
+	if (object && object->kind == OBJECT_CQ)
+		cq_deliver((struct cq *)object);
 	if (object && object->kind == OBJECT_QP) {
 		gates_deliver((struct qp *)object);
 		engine_wake((struct qp *)object);
 	}
 }
 
-static uint64_t take_bits(_Atomic uint64_t *word)
-{
-	return *word ? atomic_exchange(word, 0) : 0;
-}
-
 void process_answer_doorbell(struct adapter_client *client)
 {
-	struct process_page *page = client->page;
-	for (uint32_t i = 0; i * 64 * 64 < client->objects->len; i++)
-		for (uint64_t words = take_bits(&page->summary[i]); words; words &= words - 1) {
-			uint32_t word = i * 64 + __builtin_ctzll(words);
-
-			for (uint64_t bits = take_bits(&page->bells[word]); bits; bits &= bits - 1)
-				answer(client, word * 64 + __builtin_ctzll(bits));
-		}
+	handle_set_visit(&client->page->bells, client->objects->len, true, answer, client);
+	if (client->page->watching_arms)
+		arming_watch(client);
 }
 
 static void on_doorbell(struct ev_loop *loop, ev_io *watcher, int events)
@@ -98,7 +91,9 @@ static bool make_fabric_page(void)
 {
 	if (fabric_page)
 		return true;
-	fabric_page = segment_new(getpagesize(), false);
+	if (!cpu_page)
+		cpu_page = segment_new(sizeof(struct cpu_page), true);
+	fabric_page = cpu_page ? segment_new(getpagesize(), false) : NULL;
 	if (!fabric_page)
 		return false;
 	init_robust_mutex(&((struct fabric_page *)fabric_page->base)->daemon);
@@ -192,6 +187,8 @@ int verb_join(struct verb *verb)
 	verb->reply.join.checked = client->adapter->checks;
 	verb->reply.join.page = client->adapter->page_block->ref;
 	verb->reply.join.fabric = fabric_page->id;
+	verb->reply.join.cpus = cpu_page->id;
+	verb->reply.join.id = client->id;
 	verb->reply.join.keys = client->host->adapter->keys->id;
 	verb->fd = client->adapter->doorbell.fd;
 	return 0;
@@ -222,6 +219,7 @@ void process_leave(struct client *client)
 		object_destroy(g_queue_peek_head(&leaving->contexts));
 	leaving->page->alert = ALERT_DEAD;
 	check_end(leaving);
+	timer_stop(&leaving->arming_tick);
 	handles_close(leaving);
 	mappings_close(leaving);
 	ev_io_stop(EV_DEFAULT, &leaving->doorbell);

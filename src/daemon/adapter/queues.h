@@ -25,11 +25,19 @@ struct void_slot {
 	uint32_t index;
 };
 
+/* What the daemon has seen of a CQ that is armed and holds entries. */
+struct arming {
+	unsigned int ticks; /* for which the head has stood still; 0 if it is not being watched */
+	uint32_t head;
+	uint64_t cpu_time; /* the process's, at the first of those ticks */
+};
+
 struct cq {
 	struct object object;
 	uint32_t number;
 	struct channel *channel;
 	struct block *block;
+	struct block *byte_ring; /* NULL until a sender needs it */
 	struct cq_ring ring;
 	bool timestamps;
 	bool ignore_overrun;
@@ -38,11 +46,17 @@ struct cq {
 
 	uint32_t delivered;
 	struct event_source notified;
+	struct arming arming;
 
 	/* While the daemon has the lock. */
 	bool locked;
 	uint32_t position;
 	uint16_t cursor;
+
+	/* landing.c's. */
+	uint32_t tail_at_tick;
+	bool consumer_waits;   /* for the reply to the request that is being served */
+	struct shadow *shadow; /* while the consumer is overtaken */
 
 	GArray *voids; /* of struct void_slot; NULL until there is one */
 	struct timer reaper;
@@ -136,6 +150,7 @@ struct qp {
 	uint32_t fetched;
 	uint32_t visible;
 	struct held_receive *receive;
+	bool receive_came_late; /* its peer has already found none for the next message */
 	struct qp_checks *checks;
 
 	struct gate **gates; /* by route; the array and each gate are made on first need */
@@ -192,6 +207,18 @@ static inline struct qp *qp_find(const struct adapter *adapter, uint32_t qpn)
 	return adapter ? g_hash_table_lookup(adapter->qps, GUINT_TO_POINTER(qpn)) : NULL;
 }
 
+static inline struct cq *cq_at(const struct adapter_client *client, uint32_t handle)
+{
+	struct object *object = object_at(client, handle);
+
+	return object && object->kind == OBJECT_CQ ? (struct cq *)object : NULL;
+}
+
+/* arming.c */
+
+/* The process has listed a CQ in its page's `armed_cqs`. */
+void arming_watch(struct adapter_client *client);
+
 /* poster.c */
 
 struct poster *poster_new(struct qp *qp);
@@ -218,7 +245,7 @@ void cq_deliver(struct cq *cq);
 void cq_settle(struct cq *cq, const struct poster *poster);
 /* With the lock held: whether a poster that lost the slot may still write to it. */
 bool cq_slot_is_void(const struct cq *cq, uint32_t position);
-/* The ring is going: its block is kept for whoever may still write to it. */
+/* The ring is going: it and the byte ring are kept for whoever may still write to them. */
 void cq_abandon_ring(struct cq *cq);
 
 /* cq.c */
@@ -226,6 +253,10 @@ void cq_abandon_ring(struct cq *cq);
 /* Fills in the cursor and the timestamp. The entry is lost if the CQ overruns. */
 void cq_push(struct cq *cq, struct cqe cqe);
 void cq_overrun(struct cq *cq, const char *why);
+/* Gives the CQ a byte ring if it has none. False if there is no memory for one. */
+bool cq_make_byte_ring(struct cq *cq);
+/* The queue of the receive that an entry completes, or NULL if it names none. */
+const struct rq_ring *cqe_receive_ring(const struct cq *cq, const struct cqe *cqe);
 
 /* srq.c */
 

@@ -258,7 +258,7 @@ static const char *invalidate(struct qp *qp, uint32_t key, bool remote, uint64_t
 		return "the key is not that of a type 2 window";
 	if (!qp->pd || window->pd->number != qp->pd->number)
 		return "the window and the QP are in different PDs";
-	if (remote && (!(window->grant.flags & KEY_VALID) || window->grant.qpn != qp_number(qp)))
+	if (window->grant.flags & KEY_VALID ? window->grant.qpn != qp_number(qp) : remote)
 		return "the window is not bound to this QP";
 	revoke_key(window, remote ? "invalidated by the peer" : "invalidated", site);
 	return NULL;

@@ -24,7 +24,7 @@ struct segment *segment_new(size_t size, bool writable)
 	static uint64_t last_id;
 	int seals =
 		F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL | (writable ? 0 : F_SEAL_FUTURE_WRITE);
-	int fd = memfd_create("weft", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	int fd = memfd_create(SEGMENT_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	struct segment *segment;
 	void *base = MAP_FAILED;
 

@@ -1,3 +1,4 @@
+#include "daemon/adapter/landing.h"
 #include "daemon/adapter/memory.h"
 
 static struct {
@@ -29,6 +30,7 @@ static void land(bool tail_last)
 	} else if (client_write_tail_last(client, stage.address, stage.bytes, stage.length, tail)) {
 		stage.qp->stage_error = memory_fault(stage.qp, stage.owner);
 	}
+	landing_note_write(stage.owner, stage.address, stage.bytes, stage.length);
 	stage.length = 0;
 }
 

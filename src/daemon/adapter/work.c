@@ -4,6 +4,7 @@
 #include "daemon/adapter/check.h"
 #include "daemon/adapter/explain.h"
 #include "daemon/adapter/memory.h"
+#include "daemon/adapter/network.h"
 #include "daemon/counters.h"
 #include "proto/grh.h"
 
@@ -36,6 +37,8 @@ static void fetch(struct qp *qp)
 	memcpy((uint8_t *)wqe + SEND_WQE_HEADER, (const uint8_t *)shared + SEND_WQE_HEADER,
 	       wqe->inline_length + wqe->num_sge * sizeof(struct ibv_sge));
 	check_fetched(qp, wqe, qp->fetched - 1);
+	if ((wqe->flags & WQE_FOUND_NO_RECEIVE) && network_peer(qp))
+		network_peer(qp)->receive_came_late = true;
 }
 
 const struct send_wqe *work_send_wqe(struct transport *transport, uint32_t n)
@@ -112,6 +115,7 @@ void work_discard(struct qp *qp)
 
 	check_forget_qp(qp);
 	qp->retired = qp->fetched = qp->visible;
+	qp->receive_came_late = false;
 	for (uint32_t i = 0; i < ring->shape.slots && rq_peek(ring, ring->shared->taken, &word);
 	     i++)
 		ring->shared->taken++;
@@ -156,9 +160,11 @@ int work_take_receive(struct transport *transport, uint32_t min_length, const st
 {
 	struct qp *qp = qp_of(transport);
 	struct cq *cq = qp->domain && qp->srq ? qp->srq->cq : qp->recv_cq;
+	bool late = qp->receive_came_late;
 	int error;
 
-	if (!cq)
+	qp->receive_came_late = false;
+	if (!cq || (late && qp_state(qp) != IBV_QPS_ERR))
 		return -EAGAIN;
 	if (!qp->receive)
 		qp->receive = g_new(struct held_receive, 1);

@@ -123,6 +123,7 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *ibv, struct ibv_cq **cq, vo
 			return -1;
 	}
 	*cq = (struct ibv_cq *)record.cookie;
+	cq_note_event(cq_of(*cq));
 	*cq_context = (*cq)->cq_context;
 	return 0;
 }

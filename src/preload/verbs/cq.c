@@ -113,6 +113,7 @@ static int move_ring(struct cq *cq, struct call *call)
 {
 	struct process *process = cq->object.process;
 	int error = call_daemon(process, call);
+	uint8_t *bytes = cq->ring.bytes;
 	void *memory;
 
 	if (error)
@@ -122,6 +123,7 @@ static int move_ring(struct cq *cq, struct call *call)
 		return errno;
 	mapping_put(process, cq->ring.shared);
 	cq->ring = cq_view(memory, call->reply.cq.capacity);
+	cq->ring.bytes = bytes;
 	cq->position = cq_position(cq->ring.shared->head);
 	cq->ibv.cqe = (int)cq->ring.capacity;
 	return 0;
@@ -185,8 +187,48 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 	events_await(&ibv->mutex, &ibv->cond, &ibv->comp_events_completed,
 		     call.reply.destroy.completion_events);
 	mapping_put(process, cq->ring.shared);
+	mapping_put(process, cq->ring.bytes);
 	free(cq);
 	return 0;
+}
+
+/* The daemon clears `watching_arms` and then empties the set; we go in the opposite order. */
+static bool ask_daemon_to_watch(struct cq *cq)
+{
+	struct process_page *page = cq->object.process->page;
+
+	handle_set_add(&page->armed_cqs, cq->object.handle);
+	return !atomic_exchange(&page->watching_arms, true);
+}
+
+/*
+ * Entries that have not been polled count as new, as on ConnectX. Most programs go on to poll them,
+ * and some fail if an event then comes with nothing to poll, which on hardware the next completion
+ * is quick enough to hide. So the daemon fires the CQ only if the entries stay, unless the program
+ * has shown that it leaves them.
+ *
+ * Arming is a full fence, as is a commit: either we see a poster's entry, or it sees the CQ armed.
+ * Returns whether the daemon must be told.
+ */
+static bool arm(struct cq *cq, bool solicited_only)
+{
+	bool tell;
+
+	pthread_mutex_lock(&cq->lock);
+	atomic_fetch_or(&cq->ring.shared->notify, solicited_only ? CQ_ARM_SOLICITED : CQ_ARM_ANY);
+	cq->armed_over_entries = cq_holds_entry(&cq->ring, cq->position, solicited_only);
+	tell = cq->armed_over_entries &&
+	       (cq->sleeps_on_entries ? cq_fire(cq->ring.shared, true) : ask_daemon_to_watch(cq));
+	pthread_mutex_unlock(&cq->lock);
+	return tell;
+}
+
+void cq_note_event(struct cq *cq)
+{
+	pthread_mutex_lock(&cq->lock);
+	cq->sleeps_on_entries |= cq->armed_over_entries;
+	cq->armed_over_entries = false;
+	pthread_mutex_unlock(&cq->lock);
 }
 
 static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
@@ -199,9 +241,8 @@ static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 	if (process_alert(process) == ALERT_ASK &&
 	    ask_daemon(process, "ibv_req_notify_cq", CALL_SITE))
 		return errno;
-	pthread_mutex_lock(&cq->lock);
-	atomic_fetch_or(&cq->ring.shared->notify, solicited_only ? CQ_ARM_SOLICITED : CQ_ARM_ANY);
-	pthread_mutex_unlock(&cq->lock);
+	if (arm(cq, solicited_only))
+		ring_doorbell(&cq->object);
 	if (process_alert(process) & ALERT_DEAD)
 		channel_wake_orphan(cq);
 	return 0;

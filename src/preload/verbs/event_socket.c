@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 void event_socket_init(struct event_socket *socket, int fd)
@@ -19,7 +20,7 @@ void event_socket_replace(struct event_socket *socket, int fd)
 {
 	fcntl(fd, F_SETFL, fcntl(socket->fd, F_GETFL) & O_NONBLOCK);
 	dup3(fd, socket->fd, O_CLOEXEC);
-	close(fd);
+	syscall(SYS_close, fd);
 }
 
 int event_socket_read(struct event_socket *socket, struct event_record *record)
@@ -46,7 +47,8 @@ int event_socket_orphan(struct event_socket *socket)
 
 void event_socket_write(struct event_socket *socket, const struct event_record *record)
 {
-	send(socket->stand_in.fd, record, sizeof(*record), MSG_DONTWAIT | MSG_NOSIGNAL);
+	syscall(SYS_sendto, socket->stand_in.fd, record, sizeof(*record),
+		MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
 }
 
 void events_acknowledge(pthread_mutex_t *mutex, pthread_cond_t *cond, uint32_t *acknowledged,

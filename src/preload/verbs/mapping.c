@@ -2,7 +2,10 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+#include "preload/verbs/unlocked.h"
 
 /* A few stay mapped with no user, so that connecting to one peer again and again is cheap. */
 enum {
@@ -32,11 +35,10 @@ static struct mapping *map_segment(struct process *process, uint64_t segment)
 		return fail_with(error, mapping);
 	mapping->segment = segment;
 	mapping->size = call.reply.segment.size;
-	mapping->base = mmap(NULL, mapping->size,
-			     PROT_READ | (call.reply.segment.writable ? PROT_WRITE : 0), MAP_SHARED,
-			     call.fd, 0);
-	close(call.fd);
-	if (mapping->base == MAP_FAILED)
+	mapping->base = unlocked_map_segment(
+		call.fd, mapping->size, PROT_READ | (call.reply.segment.writable ? PROT_WRITE : 0));
+	syscall(SYS_close, call.fd);
+	if (!mapping->base)
 		return fail_with(ENOMEM, mapping);
 	madvise(mapping->base, mapping->size, MADV_DONTFORK);
 	madvise(mapping->base, mapping->size, MADV_DONTDUMP);

@@ -95,7 +95,7 @@ bool orphan_has_work(struct cq *cq)
 	bool work;
 
 	pthread_mutex_lock(&cq->lock);
-	work = cq_has_entry(cq);
+	work = cq_holds_entry(&cq->ring, cq->position, false);
 	LIST_FOREACH(qp, &cq->object.process->qps, link)
 		work = work || flush(cq, qp, NULL);
 	pthread_mutex_unlock(&cq->lock);

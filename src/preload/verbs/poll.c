@@ -1,10 +1,6 @@
 /* The consumer's end of a CQ. */
-#include <string.h>
-#include <sys/param.h>
-
-#include "preload/verbs/copy.h"
-#include "preload/verbs/patience.h"
 #include "preload/verbs/queues.h"
+#include "preload/verbs/wait.h"
 
 static inline struct queues *cqe_queues(const struct cq *cq, const struct cqe *cqe)
 {
@@ -27,58 +23,19 @@ struct receive_queue *cqe_receive_queue(const struct cq *cq, const struct cqe *c
 	return outstanding(cq, cqe);
 }
 
-ALWAYS_INLINE void
-scatter(const struct cq *cq, const struct cqe *cqe, const struct receive_queue *rq,
-	void (*copy)(uint64_t to, const void *from, size_t length, void *context), void *context)
-{
-	const struct recv_wqe *wqe = rq_wqe(&rq->ring, cqe->wqe);
-	uint32_t count = MIN(wqe->num_sge, rq->ring.shape.max_sge);
-	uint32_t skip = cqe->flags & CQE_NO_GRH ? GRH_SIZE : 0;
-	uint32_t left = cqe->byte_len - skip;
-	const uint8_t *from = cqe->payload;
-
-	if (cqe->flags & CQE_IN_RING)
-		from = cq_payload(&cq->ring, cqe->cursor, left);
-	else if (left > CQ_SLOT_PAYLOAD)
-		return;
-	if (from && count && wqe->sge[0].length >= cqe->byte_len) {
-		copy(wqe->sge[0].addr + skip, from, left, context);
-		return;
-	}
-	for (uint32_t i = 0; from && left && i < count; i++) {
-		uint32_t skipped = MIN(skip, wqe->sge[i].length);
-		uint32_t length = MIN(left, wqe->sge[i].length - skipped);
-
-		if (length)
-			copy(wqe->sge[i].addr + skipped, from, length, context);
-		skip -= skipped;
-		from += length;
-		left -= length;
-	}
-}
-
-void cqe_land(const struct cq *cq, const struct cqe *cqe, const struct receive_queue *rq,
-	      void (*copy)(uint64_t to, const void *from, size_t length, void *context),
-	      void *context)
-{
-	scatter(cq, cqe, rq, copy, context);
-}
-
-static inline void copy_plainly(uint64_t to, const void *from, size_t length, void *context)
-{
-	copy_bytes((void *)to, from, length);
-}
-
 /* False for an entry whose request is not outstanding: with the daemon gone it has been flushed. */
-ALWAYS_INLINE bool complete(struct cq *cq, const struct cqe *cqe, struct ibv_wc *wc)
+ALWAYS_INLINE bool complete(struct cq *cq, uint32_t position, struct ibv_wc *wc)
 {
+	const struct cqe *cqe = &cq_slot(&cq->ring, position)->cqe;
+
 	if (cqe->flags & CQE_RECEIVE) {
 		struct receive_queue *rq = outstanding(cq, cqe);
 
 		if (!rq)
 			return false;
-		if (cqe->flags & (CQE_IN_SLOT | CQE_IN_RING))
-			scatter(cq, cqe, rq, copy_plainly, NULL);
+		/* The daemon clears the flag with a release, after it has landed the payload. */
+		if (__atomic_load_n(&cqe->flags, __ATOMIC_ACQUIRE) & CQE_DEFERRED)
+			cq_land(cq, position, rq);
 		wc->wr_id = rq_wqe(&rq->ring, cqe->wqe)->wr_id;
 		atomic_store_explicit(&rq->busy[cqe->wqe], 0, memory_order_release);
 	} else {
@@ -101,36 +58,22 @@ ALWAYS_INLINE bool complete(struct cq *cq, const struct cqe *cqe, struct ibv_wc 
 	wc->slid = cqe->slid;
 	wc->sl = cqe->source >> 24;
 	wc->dlid_path_bits = cqe->path_bits;
-	if (cqe->flags & CQE_BY_ENGINE)
-		expect_engine();
 	return true;
-}
-
-/* The kind of the slot at the consumer's position, or 0 if nothing has been pushed there. */
-static inline uint32_t next_kind(const struct cq *cq)
-{
-	uint32_t word = atomic_load(&cq_slot(&cq->ring, cq->position)->word);
-
-	return word >> 2 == cq_position(cq->position) ? word & 3 : 0;
-}
-
-bool cq_has_entry(const struct cq *cq)
-{
-	return next_kind(cq);
 }
 
 ALWAYS_INLINE bool take(struct cq *cq, struct ibv_wc *wc, uint64_t *timestamp)
 {
-	uint32_t kind;
+	enum slot_kind kind;
 
-	while ((kind = next_kind(cq))) {
-		const struct cqe *cqe = &cq_slot(&cq->ring, cq->position++)->cqe;
+	while ((kind = cq_kind_at(&cq->ring, cq->position))) {
+		uint32_t position = cq->position++;
+		const struct cqe *cqe = &cq_slot(&cq->ring, position)->cqe;
 
 		if (kind != SLOT_FULL)
 			continue;
 		cq->cursor = cqe->cursor;
 		*timestamp = cqe->timestamp;
-		if (complete(cq, cqe, wc))
+		if (complete(cq, position, wc))
 			return true;
 	}
 	return false;
@@ -140,6 +83,8 @@ void cq_publish(struct cq *cq)
 {
 	atomic_store_explicit(&cq->ring.shared->head, cq_word(cq->position, cq->cursor),
 			      memory_order_release);
+	/* The daemon reads this and then the head, so it finds that at least this far on. */
+	atomic_store_explicit(&cq->ring.shared->copier, 0, memory_order_release);
 }
 
 int cq_take(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp)
@@ -151,6 +96,8 @@ int cq_take(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp)
 		taken++;
 	if (cq->position != start)
 		cq_publish(cq);
+	if (cq->armed_over_entries && !cq_kind_at(&cq->ring, cq->position))
+		cq->armed_over_entries = cq->sleeps_on_entries = false;
 	return taken;
 }
 
@@ -169,7 +116,7 @@ ALWAYS_INLINE int look(struct cq *cq, uint32_t alert, int count, struct ibv_wc *
 		return orphan_poll(cq, count, wc, timestamp);
 
 	bool locked = lock_if_threaded(&cq->lock);
-	int taken = next_kind(cq) ? cq_take(cq, count, wc, timestamp) : 0;
+	int taken = cq_kind_at(&cq->ring, cq->position) ? cq_take(cq, count, wc, timestamp) : 0;
 
 	unlock_if(locked, &cq->lock);
 	return taken;
@@ -184,15 +131,14 @@ ALWAYS_INLINE int poll_any(struct cq *cq, int count, struct ibv_wc *wc, uint64_t
 
 	if (process_inherited(process))
 		return -refuse_inherited("ibv_poll_cq", site);
-	poll_keep_distance();
 	alert = process_alert(process);
 	if (alert == ALERT_ASK && ask_daemon(process, "ibv_poll_cq", site))
 		return -errno;
 	taken = look(cq, alert, count, wc, timestamp);
-	if (!taken && poll_was_empty())
+	if (!taken && poll_was_empty(process->cpus, process->id))
 		taken = look(cq, alert, count, wc, timestamp);
 	if (taken)
-		poll_was_useful(taken < count);
+		empty_polls = 0;
 	else if (process->checked && atomic_exchange(&process->holding, false))
 		tell_of_waiting(process);
 	return taken;

@@ -3,13 +3,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "preload/verbs/mapping.h"
-#include "preload/verbs/patience.h"
 #include "preload/verbs/route.h"
+#include "preload/verbs/unlocked.h"
 
 void call_init(struct call *call, enum verbs_op op, uint32_t handle, uintptr_t site)
 {
@@ -142,13 +141,12 @@ int ask_daemon(struct process *process, const char *verb, uintptr_t site)
 	return verb_result(report(process, VERBS_ASK, 0, verb, site, ""));
 }
 
-void ring_doorbell(const struct object *qp)
+void ring_doorbell(const struct object *object)
 {
 	static const uint64_t one = 1;
-	struct process *process = qp->process;
+	struct process *process = object->process;
 
-	expect_engine();
-	if (doorbell_ring(process->page, qp->handle) && private_fd_valid(&process->doorbell))
+	if (doorbell_ring(process->page, object->handle) && private_fd_valid(&process->doorbell))
 		syscall(SYS_write, process->doorbell.fd, &one, sizeof(one));
 }
 
@@ -177,16 +175,15 @@ static int map_pages(struct process *process, const struct verbs_reply *reply)
 
 	process->fabric = mapping_get(process, (struct shm_ref){ reply->join.fabric });
 	process->keys = mapping_get(process, (struct shm_ref){ reply->join.keys });
-	if (!process->fabric || !process->keys)
+	process->cpus = mapping_get(process, (struct shm_ref){ reply->join.cpus });
+	if (!process->fabric || !process->keys || !process->cpus)
 		return errno;
 	process->page = mapping_get(process, reply->join.page);
 	if (!process->page)
 		return errno;
-	tables = mmap(NULL, queues + KEY_SLOTS * sizeof(*process->key_users),
-		      PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	if (tables == MAP_FAILED)
+	tables = unlocked_map_tables(queues + KEY_SLOTS * sizeof(*process->key_users));
+	if (!tables)
 		return errno;
-	madvise(tables, queues, MADV_NOHUGEPAGE);
 	process->queues = (void *)tables;
 	process->key_users = (void *)(tables + queues);
 	return 0;
@@ -204,6 +201,7 @@ static int join(struct process *process)
 	error = call_daemon(process, &call);
 	if (error)
 		return error;
+	process->id = call.reply.join.id;
 	process->checked = call.reply.join.checked;
 	private_fd_close(&process->doorbell);
 	private_fd_adopt(&process->doorbell, call.fd);

@@ -30,6 +30,8 @@ struct process {
 	const struct fabric_page *fabric;
 	struct process_page *page;
 	const struct key_table *keys;
+	struct cpu_page *cpus;
+	uint32_t id; /* the daemon's */
 	struct private_fd doorbell;
 
 	pthread_mutex_t lock;
@@ -140,8 +142,11 @@ static inline int process_check(struct process *process, const char *verb, uintp
 	return process_alert(process) == ALERT_ASK ? ask_daemon(process, verb, site) : 0;
 }
 
-/* Asks the daemon to look at a QP: its send queue, its flushing, and the CQs that it pushed to. */
-COLD void ring_doorbell(const struct object *qp);
+/*
+ * Asks the daemon to look at a QP (its send queue, its flushing, and the CQs that it pushed to), or
+ * to send the event that a CQ is owed.
+ */
+COLD void ring_doorbell(const struct object *object);
 
 /* Under --check, in place of that. */
 COLD void tell_of_post(const struct object *queue, bool sends, uintptr_t site);

@@ -1,5 +1,6 @@
 /* Modifying and querying QPs, and attaching them to multicast groups. */
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #include <valgrind/memcheck.h>
 
@@ -80,7 +81,7 @@ static void give_handle(struct process *process, uint32_t peer)
 	call.request.peer = peer;
 	call.give = &handle;
 	call_daemon(process, &call);
-	close(handle);
+	syscall(SYS_close, handle);
 }
 
 EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)

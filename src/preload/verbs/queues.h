@@ -27,6 +27,8 @@ struct cq {
 	struct cq_ring ring;
 	uint32_t position;
 	uint16_t cursor;
+	bool armed_over_entries; /* and since then neither emptied nor waited for */
+	bool sleeps_on_entries;	 /* the last time that happened, the program waited for an event */
 
 	pthread_mutex_t batch_lock; /* held from ibv_start_poll() to ibv_end_poll() */
 	struct completion current;
@@ -79,7 +81,7 @@ struct qp {
 	uint32_t flushed; /* of `produced`, with the daemon gone */
 	uint32_t ops;
 	_Atomic uint32_t qkey;
-	uint64_t sulk_until;
+	uint64_t backoff_until;
 	uint32_t merged;  /* requests to come whose bytes shortcut_merge() has placed */
 	uint32_t hurried; /* posts left that do not wait for the send queue to drain */
 	struct cq_producer completions;
@@ -120,6 +122,11 @@ static inline struct qp *qp_of(struct ibv_qp *qp)
 	return (struct qp *)qp;
 }
 
+/* cq.c */
+
+/* The program has read an event of the CQ. */
+void cq_note_event(struct cq *cq);
+
 /* channel.c */
 
 struct process *channel_ready(struct channel *channel);
@@ -130,17 +137,21 @@ COLD void channel_wake_orphan(struct cq *cq);
 
 /* Returns how many it took, or a negative errno. `timestamp` is for the last of them. */
 int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp, uintptr_t site);
-bool cq_has_entry(const struct cq *cq);
 /* As cq_poll(), from the ring alone. */
 int cq_take(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp);
 /* Tells the producers how far the consumer has come. */
 void cq_publish(struct cq *cq);
 /* The receive that an entry completes, or NULL if that is not outstanding. */
 struct receive_queue *cqe_receive_queue(const struct cq *cq, const struct cqe *cqe);
-/* Calls `copy` for each piece of a payload that waits in the ring. */
-void cqe_land(const struct cq *cq, const struct cqe *cqe, const struct receive_queue *rq,
-	      void (*copy)(uint64_t to, const void *from, size_t length, void *context),
-	      void *context);
+
+/* deferred.c. With the CQ's lock held. */
+
+/* Has the daemon finish the push that is under way, and land every payload. 0 or an errno. */
+COLD int cq_sync_with_daemon(struct cq *cq);
+/* Lands the deferred payload of the entry at a position, unless the daemon has. */
+void cq_land(struct cq *cq, uint32_t position, const struct receive_queue *rq);
+/* Once this returns, all that was pushed has landed, safely if its buffer has been unmapped. */
+void cq_await_landing(struct cq *cq);
 
 /* poll_extended.c */
 
@@ -148,7 +159,7 @@ void cq_set_extended_ops(struct cq *cq);
 
 /* sweep.c */
 
-/* Copies out every payload that waits in the ring, safely if its buffer has been unmapped. */
+/* cq_await_landing(), with the lock taken for it. */
 void cq_land_all(struct cq *cq);
 /* With the lock held: removes the entries of a QP, or if `qpn` is 0 those of an SRQ. */
 void cq_purge(struct cq *cq, uint32_t qpn, uint32_t srq);

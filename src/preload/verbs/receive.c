@@ -32,16 +32,21 @@ static inline void note_key_user(const struct queues *queues, uint32_t key)
 		;
 }
 
-/* Whether a poll may copy to the buffer by its address, with no further check. */
-ALWAYS_INLINE bool is_plain(const struct queues *queues, const struct ibv_sge *sge)
+/*
+ * Whether a payload may be copied to the buffer by its address, with no further check. If so, adds
+ * its region's flags to `*flags`.
+ */
+ALWAYS_INLINE bool is_plain(const struct queues *queues, const struct ibv_sge *sge, uint32_t *flags)
 {
 	struct key_access access = { sge->lkey, queues->pd, IBV_ACCESS_LOCAL_WRITE,
 				     0,		sge->addr,  sge->length };
 	struct key_grant grant;
 
 	note_key_user(queues, sge->lkey);
-	return key_check(queues->object.process->keys, &access, &grant) == KEY_OK &&
-	       grant.iova == grant.address && !(grant.flags & IBV_ACCESS_ON_DEMAND);
+	if (key_check(queues->object.process->keys, &access, &grant) != KEY_OK)
+		return false;
+	*flags |= grant.flags;
+	return grant.iova == grant.address && !(grant.flags & IBV_ACCESS_ON_DEMAND);
 }
 
 static inline bool find_slot(struct receive_queue *rq, uint32_t *slot)
@@ -61,7 +66,7 @@ ALWAYS_INLINE int post_one(struct queues *queues, const struct ibv_recv_wr *wr, 
 	struct recv_wqe *wqe;
 	uint64_t usable = 0;
 	bool plain = true;
-	uint32_t slot;
+	uint32_t slot, flags = 0;
 
 	if ((uint32_t)wr->num_sge > rq->ring.shape.max_sge)
 		return refuse(queues->object.process, "ibv_post_recv", site, EINVAL,
@@ -74,13 +79,16 @@ ALWAYS_INLINE int post_one(struct queues *queues, const struct ibv_recv_wr *wr, 
 	wqe->num_sge = wr->num_sge;
 	for (int i = 0; i < wr->num_sge; i++) {
 		wqe->sge[i] = wr->sg_list[i];
-		plain = plain && (!wr->sg_list[i].length || is_plain(queues, &wr->sg_list[i]));
+		plain = plain &&
+			(!wr->sg_list[i].length || is_plain(queues, &wr->sg_list[i], &flags));
 		usable += plain ? wr->sg_list[i].length : 0;
 	}
 	atomic_store_explicit(&rq->busy[slot], 1, memory_order_release);
-	atomic_store_explicit(rq_room(&rq->ring, rq->posted),
-			      rq_room_word(&rq->ring, rq->posted, slot, MIN(usable, LIMIT_MESSAGE)),
-			      memory_order_release);
+	atomic_store_explicit(
+		rq_room(&rq->ring, rq->posted),
+		rq_room_word(&rq->ring, rq->posted, slot, MIN(usable, LIMIT_MESSAGE)) |
+			(flags & KEY_SHARED ? ROOM_SHARED : 0),
+		memory_order_release);
 	rq->posted++;
 	prefetch_for_writing(rq_room(&rq->ring, rq->posted + 8));
 	return 0;

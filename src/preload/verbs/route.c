@@ -88,9 +88,10 @@ static void release(struct process *process, struct route *route)
 	if (route->peer)
 		peer_put(process, route->peer);
 	mapping_put(process, route->cq.ring.shared);
+	mapping_put(process, route->cq.ring.bytes);
 	mapping_put(process, route->rq.shared);
 	route->peer = NULL;
-	route->cq.ring.shared = NULL;
+	route->cq.ring = (struct cq_ring){ 0 };
 	route->rq.shared = NULL;
 	route->asked_for_handle = route->has_handle = false;
 }
@@ -122,6 +123,8 @@ static void adopt(struct process *process, struct route *route)
 	if (cq && rq) {
 		route->cq = cq_producer(cq_view(cq, info->cq_capacity));
 		route->rq = rq_view(rq, info->rq_shape);
+		if (info->byte_ring.segment)
+			route->cq.ring.bytes = mapping_get(process, info->byte_ring);
 	} else {
 		mapping_put(process, cq);
 		mapping_put(process, rq);
@@ -233,6 +236,32 @@ bool route_has_handle(struct qp *qp, struct route *route)
 		pthread_mutex_unlock(&route->peer->lock);
 	}
 	return route->has_handle;
+}
+
+bool route_borrows_handle(struct route *route)
+{
+	if (!route->has_handle) {
+		pthread_mutex_lock(&route->peer->lock);
+		route->asked_for_handle = route->has_handle = route->peer->handle.inode;
+		pthread_mutex_unlock(&route->peer->lock);
+	}
+	return route->has_handle;
+}
+
+bool route_request(struct qp *qp, struct route *route, unsigned int needs)
+{
+	struct process *process = qp->queues.object.process;
+	struct call call;
+
+	call_init(&call, VERBS_ROUTE_NEEDS, qp->queues.object.handle, 0);
+	call.request.needs.index = route - qp->routes;
+	call.request.needs.generation = route->info.generation;
+	call.request.needs.set = needs;
+	if (call_daemon(process, &call))
+		return false;
+	if (needs & NEED_BYTE_RING)
+		route->cq.ring.bytes = mapping_get(process, call.reply.byte_ring);
+	return route->cq.ring.bytes || !(needs & NEED_BYTE_RING);
 }
 
 void routes_free(struct qp *qp)

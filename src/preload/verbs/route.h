@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "ipc/landing.h"
 #include "preload/verbs/queues.h"
 
 #define POSITION_UNKNOWN UINT64_MAX
@@ -12,7 +13,7 @@ struct peer {
 	LIST_ENTRY(peer) link;
 	uint32_t id;
 	unsigned int references;
-	const struct process_page *page;
+	struct process_page *page;
 	const struct key_table *keys;
 	struct atomic_locks *locks;
 
@@ -29,6 +30,7 @@ struct route {
 	struct rq_ring rq;
 	struct route_info info;
 	uint32_t source; /* as in the peer's CQEs */
+	uint32_t listed; /* the peer's `deferral` when we last listed its CQ, or 0 */
 	bool asked_for_handle;
 	bool has_handle;
 
@@ -43,6 +45,10 @@ struct route {
 struct route *route_find(struct qp *qp, const struct send_wqe *wqe);
 /* Whether the peer's memory can be reached. May call the daemon. */
 bool route_has_handle(struct qp *qp, struct route *route);
+/* The same, but only if another of our QPs has already been given the handle. */
+bool route_borrows_handle(struct route *route);
+/* Asks the daemon for a set of enum route_need. False if it cannot be had. */
+COLD bool route_request(struct qp *qp, struct route *route, unsigned int needs);
 void routes_free(struct qp *qp);
 /* In a child that has just been forked, so with no lock. */
 void peers_close_handles(struct process *parent);
@@ -55,6 +61,31 @@ static inline bool route_is_open(const struct route *route)
 static inline bool route_is_usable(const struct route *route)
 {
 	return route->peer && route_is_open(route) && !holder_died(&route->peer->page->alive);
+}
+
+static inline enum deferral_state route_deferral(const struct route *route)
+{
+	return deferral_state(route->peer->page->deferral);
+}
+
+/* Whether deferral has been open ever since route_list_cq(). */
+static inline bool route_may_defer(const struct route *route)
+{
+	return route->listed && route->listed == route->peer->page->deferral;
+}
+
+/*
+ * Tells the daemon that the peer's CQ may hold deferred payloads. We add to the set, and later read
+ * `deferral` under the CQ's lock; the daemon changes `deferral`, and then reads the set.
+ */
+static inline void route_list_cq(struct route *route)
+{
+	uint32_t deferral = route->peer->page->deferral;
+
+	if (route->listed == deferral || deferral_state(deferral) != DEFERRAL_OPEN)
+		return;
+	handle_set_add(&route->peer->page->deferring_cqs, route->info.cq_handle);
+	route->listed = deferral;
 }
 
 static inline bool route_leads_to(const struct route *route, const struct ibv_ah_attr *av,

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "preload/verbs/patience.h"
 #include "preload/verbs/shortcut_quick.h"
+#include "preload/verbs/wait.h"
 
 static int refuse_send(const struct qp *qp, const struct send_wqe *wqe, int error,
 		       const char *reason)
@@ -140,7 +140,7 @@ bool send_submit(struct qp *qp, struct send_wqe *wqe, bool queued)
 
 void send_conclude(struct qp *qp, bool queued, uintptr_t site)
 {
-	poll_mood.empty = poll_mood.streak = 0;
+	empty_polls = 0;
 	if (!queued)
 		return;
 	if (qp->queues.object.process->checked)

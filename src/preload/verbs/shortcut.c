@@ -2,21 +2,13 @@
 
 #include <string.h>
 
-#include "preload/verbs/patience.h"
 #include "preload/verbs/send.h"
 #include "preload/verbs/shortcut_push.h"
-
-/* Waiting is only latency; giving up may cost an RNR delay, or a datagram. In nanoseconds. */
-enum {
-	PATIENCE = 1000 * 1000,
-	/* With a process that has work to do, and only needs its turn. */
-	PATIENCE_FOR_A_CPU = 200 * 1000 * 1000,
-	PATIENCE_PER_BYTE = 2,
-	PATIENCE_ALONE = 50 * 1000, /* the thread that would help may well be this one */
-};
+#include "preload/verbs/wait.h"
 
 enum {
-	HURRIED_POSTS = 32
+	HURRIED_POSTS = 32,
+	ENGINE_NANOSECONDS_PER_BYTE = 2, /* at its slowest */
 };
 
 static inline bool find_buffers(struct attempt *attempt, unsigned int traits)
@@ -57,11 +49,19 @@ static enum outcome reach_memory(struct attempt *attempt, const struct wr_info *
 		return OUTCOME_GIVE_UP;
 	if ((wqe->opcode == IBV_WR_ATOMIC_WRITE || (info->traits & WR_ATOMIC)) && remote.iova % 8)
 		return OUTCOME_GIVE_UP;
+	shortcut_discourage_deferral(route);
+	if (!shortcut_await_landing(attempt))
+		return OUTCOME_GIVE_UP;
 	if (info->traits & WR_ATOMIC)
 		return shortcut_atomic(attempt, &remote);
 	if (!attempt->placed) {
-		if (immediate && !shortcut_has_receive(route))
-			return OUTCOME_WAIT;
+		uint32_t ordinal;
+		uint64_t room;
+		enum outcome found =
+			immediate ? peek_receive(route, &ordinal, &room) : OUTCOME_DONE;
+
+		if (found != OUTCOME_DONE)
+			return found;
 		if (attempt->length &&
 		    !(info->traits & WR_READS ? shortcut_read(attempt, &remote)
 					      : shortcut_write(attempt, &remote, 0)))
@@ -83,43 +83,63 @@ static inline enum outcome try_once(struct attempt *attempt, const struct wr_inf
 	return outcome;
 }
 
-/* The two things that a request may wait for, each with a limit of its own. */
+/* What a request has waited for so far. */
 struct waits {
-	struct patience receiver; /* to let go of its own CQ's lock */
-	struct patience rest;
+	struct wait peer;
+	struct wait byte_ring;
+	bool lock_taken; /* by the daemon, at our request */
 };
 
-/* A receiver that holds its own lock needs a CPU before it can poll, whichever path we take. */
-COLD static bool await_peer(const struct attempt *attempt, struct waits *waits)
+/* A poster that has kept the lock for so long is stopped, or has no CPU. */
+static bool have_lock_taken(struct attempt *attempt, struct waits *waits)
 {
-	const struct route *route = attempt->route;
-	struct qp *qp = attempt->qp;
+	struct route *route = attempt->route;
 
-	if (route->peer->page == qp->queues.object.process->page)
-		return patience_wait(&waits->rest, PATIENCE_ALONE, &qp->sulk_until);
-	if (route->rq.shared && cq_held_by_owner(&route->cq.ring))
-		return patience_wait(&waits->receiver, PATIENCE_FOR_A_CPU, &qp->sulk_until);
-	return patience_wait(&waits->rest, PATIENCE, &qp->sulk_until);
+	if (waits->lock_taken || !route->rq.shared || !cq_is_locked(&route->cq.ring))
+		return false;
+	waits->lock_taken = true;
+	return route_request(attempt->qp, route, NEED_LOCK);
 }
 
-static inline bool perform(struct attempt *attempt, const struct wr_info *info)
+/* Returns whether to try again. */
+COLD static bool await_peer(struct attempt *attempt, enum outcome outcome, struct waits *waits)
 {
 	struct qp *qp = attempt->qp;
+	bool own = attempt->route->peer->page == qp->queues.object.process->page;
+
+	if (outcome == OUTCOME_NO_BYTES) {
+		attempt->ring_full = !wait_more(&waits->byte_ring,
+						own ? WAIT_FOR_OWN_PROCESS : WAIT_FOR_BYTE_RING,
+						&(uint64_t){ 0 });
+		return true;
+	}
+	if (outcome == OUTCOME_NO_RECEIVE)
+		return !attempt->route->info.counts_rnr &&
+		       wait_more(&waits->peer, own ? WAIT_FOR_OWN_PROCESS : WAIT_FOR_RECEIVE,
+				 &qp->backoff_until);
+	return wait_more(&waits->peer, own ? WAIT_FOR_OWN_PROCESS : WAIT_FOR_PEER_CQ,
+			 &qp->backoff_until) ||
+	       have_lock_taken(attempt, waits);
+}
+
+static inline enum outcome perform(struct attempt *attempt, const struct wr_info *info)
+{
 	struct waits waits = { 0 };
 	enum outcome outcome;
 
-	while ((outcome = try_once(attempt, info)) == OUTCOME_WAIT)
-		if (!await_peer(attempt, &waits))
-			return false;
+	do
+		outcome = try_once(attempt, info);
+	while (outcome != OUTCOME_DONE && outcome != OUTCOME_GIVE_UP &&
+	       await_peer(attempt, outcome, &waits));
 	/* The next request may well be of the same kind, and then waiting for it gains nothing. */
-	qp->hurried = outcome == OUTCOME_DONE ? 0 : HURRIED_POSTS;
-	return outcome == OUTCOME_DONE;
+	if (outcome == OUTCOME_DONE || outcome == OUTCOME_GIVE_UP)
+		attempt->qp->hurried = outcome == OUTCOME_DONE ? 0 : HURRIED_POSTS;
+	return outcome;
 }
 
 /*
  * The way back from the engine: a request may not pass those that are queued. We wait for as long
- * as they go on completing, or a program that keeps its queue full would never come back. While the
- * gate is open the engine waits for nothing but a CPU, so the limit is for a stopped daemon.
+ * as they go on completing, or a program that keeps its queue full would never come back.
  */
 COLD static bool await_engine(struct qp *qp, const struct route *route)
 {
@@ -134,12 +154,11 @@ COLD static bool await_engine(struct qp *qp, const struct route *route)
 		uint64_t length = oldest->num_sge <= qp->rings.shape.max_send_sge
 					  ? send_wqe_length(oldest)
 					  : 0;
-		uint64_t limit = PATIENCE_FOR_A_CPU + length * PATIENCE_PER_BYTE;
-		struct patience patience = { 0 };
+		struct wait wait = { .extra = length * ENGINE_NANOSECONDS_PER_BYTE };
 
 		while (qp->rings.shared->consumed == consumed)
 			if (!route_is_open(route) ||
-			    !patience_wait(&patience, limit, &qp->sulk_until))
+			    !wait_more(&wait, WAIT_FOR_ENGINE, &qp->backoff_until))
 				return false;
 	}
 	return true;
@@ -153,12 +172,12 @@ static inline bool queue_drains(struct qp *qp, const struct route *route)
 static inline bool complete(struct attempt *attempt)
 {
 	struct qp *qp = attempt->qp;
-	struct patience patience = { 0 };
+	struct wait wait = { 0 };
 	enum cq_try result;
 
 	do
 		result = complete_once(attempt);
-	while (result == CQ_BUSY && patience_wait(&patience, PATIENCE_ALONE, &qp->sulk_until));
+	while (result == CQ_BUSY && wait_more(&wait, WAIT_FOR_OWN_PROCESS, &qp->backoff_until));
 	return result == CQ_CLAIMED;
 }
 
@@ -206,19 +225,26 @@ void shortcut_merge(struct qp *qp, const struct send_wqe *first, const struct ib
 		qp->merged = count;
 }
 
-static bool carry(struct attempt *attempt, const struct wr_info *info, uint64_t length)
+static bool carry(struct attempt *attempt, struct send_wqe *wqe, uint64_t length)
 {
+	const struct wr_info *info = wr_info(wqe->opcode);
 	struct qp *qp = attempt->qp;
+	enum outcome outcome;
 
 	if ((info->traits & (WR_LOCAL | WR_INVALIDATES)) ||
 	    !(info->qp_types & (1U << qp->ibv.qp_type)) ||
 	    (process_alert(qp->queues.object.process) & ALERT_DEAD))
 		return false;
-	attempt->route = route_find(qp, attempt->wqe);
+	attempt->route = route_find(qp, wqe);
 	if (!attempt->route ||
-	    wr_check(qp->ibv.qp_type, attempt->wqe->opcode, length, attempt->route->info.mtu) ||
-	    !find_buffers(attempt, info->traits) || !queue_drains(qp, attempt->route) ||
-	    !perform(attempt, info))
+	    wr_check(qp->ibv.qp_type, wqe->opcode, length, attempt->route->info.mtu) ||
+	    !find_buffers(attempt, info->traits) || !queue_drains(qp, attempt->route))
+		return false;
+	outcome = perform(attempt, info);
+	/* The engine may run much later, and must not give the receiver that time for nothing. */
+	if (outcome == OUTCOME_NO_RECEIVE && attempt->route->info.counts_rnr)
+		wqe->flags |= WQE_FOUND_NO_RECEIVE;
+	if (outcome != OUTCOME_DONE)
 		return false;
 	count(attempt, info->traits);
 	attempt->owed |= attempt->route->info.announce;
@@ -242,7 +268,7 @@ bool shortcut_post(struct qp *qp, struct send_wqe *wqe)
 	};
 
 	qp->merged -= attempt.placed;
-	if (!(wqe->flags & WQE_DONE) && !carry(&attempt, info, length))
+	if (!(wqe->flags & WQE_DONE) && !carry(&attempt, wqe, length))
 		return false;
 	wqe->flags &= ~WQE_DONE;
 	if ((wqe->flags & IBV_SEND_SIGNALED) && !complete(&attempt))

@@ -34,20 +34,32 @@ struct attempt {
 	bool tiny;	/* its bytes are known to fit a slot, which has no timestamp */
 	bool on_demand; /* its buffers may not be mapped, so only the kernel may touch them */
 	bool placed;	/* its bytes are in the peer's memory */
+	bool landed;	/* so are the payloads of all SENDs that came before it */
+	bool ring_full; /* it has waited in vain for room in the byte ring */
 	bool owed;	/* the daemon has a completion event to send */
-	unsigned int ring_full; /* times that the byte ring had no room */
+	const struct cq_claim *claim; /* if set, it may write only while it holds this lock */
 	unsigned int count;
 	struct iovec *buffers;
 };
 
+/* Of one try. */
 enum outcome {
 	OUTCOME_DONE,
-	OUTCOME_WAIT, /* for the peer, or for another poster */
+	OUTCOME_NO_RECEIVE,
+	OUTCOME_NO_BYTES, /* the byte ring has no room */
+	OUTCOME_BUSY,	  /* a lock is held, the CQ is full, or something changed during the try */
 	OUTCOME_GIVE_UP,
 };
 
 /* shortcut_memory.c */
 
+/*
+ * Comes before any access through the handle: has the daemon land the payloads that wait in the
+ * peer's CQs. False if only the engine can reach its memory now.
+ */
+bool shortcut_await_landing(struct attempt *attempt);
+/* The peer's memory is wanted for more than SENDs, so deferring those would not pay for a while. */
+void shortcut_discourage_deferral(const struct route *route);
 bool shortcut_read(struct attempt *attempt, const struct key_access *remote);
 /* Copies from the buffers, from `offset` on. */
 bool shortcut_write(struct attempt *attempt, const struct key_access *remote, uint32_t offset);
@@ -59,5 +71,3 @@ enum outcome shortcut_atomic(struct attempt *attempt, const struct key_access *r
 
 /* Takes a receive of the peer's and completes it, with the payload unless that has been placed. */
 enum outcome shortcut_deliver(struct attempt *attempt);
-/* Whether the peer has a receive posted. */
-bool shortcut_has_receive(const struct route *route);

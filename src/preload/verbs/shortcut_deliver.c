@@ -1,68 +1,176 @@
-/* The shortcut's way into a peer's receive queue and CQ. */
-#include <sys/param.h>
-
+/* The shortcut's way into a peer's receive queue and CQ: which way a payload lands. */
 #include "preload/verbs/shortcut_push.h"
 
-bool shortcut_has_receive(const struct route *route)
-{
-	uint64_t room;
+/*
+ * Opening deferral and closing it again are two calls to the daemon. So payloads are placed until
+ * that has cost about as much, counted in small payloads, with no other access in between.
+ */
+enum {
+	COST_OF_DEFERRAL = 64,
+	BYTES_PER_COST = 8192,
+};
 
-	return rq_peek(&route->rq, route->rq.shared->taken, &room);
-}
-
-/* Only the one sender of a QP's own queue knows, outside the lock, which receive is next. */
-COLD static enum outcome place_by_handle(struct attempt *attempt)
+/* Writes the attempt's buffers into a receive's, through the handle. */
+static bool write_payload(struct attempt *attempt, const struct delivery *delivery, uint64_t room)
 {
 	const struct route *route = attempt->route;
-	struct recv_wqe wqe;
+	struct ibv_sge pieces[LIMIT_SGE];
+	unsigned int count =
+		landing_pieces(&route->rq, rq_slot(&route->rq, room),
+			       delivery->needed - delivery->carried, delivery->carried, pieces);
 	uint32_t offset = 0;
-	uint64_t room;
 
-	if (route->info.shared_rq)
-		return OUTCOME_GIVE_UP;
-	if (!rq_peek(&route->rq, route->rq.shared->taken, &room))
-		return OUTCOME_WAIT;
-	if (rq_usable(room) < attempt->length)
-		return OUTCOME_GIVE_UP;
-	rq_copy_wqe(&route->rq, rq_slot(&route->rq, room), &wqe);
-	for (uint32_t i = 0; i < wqe.num_sge && offset < attempt->length; i++) {
-		const struct ibv_sge *sge = &wqe.sge[i];
-		struct key_access remote = {
-			sge->lkey, route->info.pd, IBV_ACCESS_LOCAL_WRITE,
-			0,	   sge->addr,	   MIN(sge->length, attempt->length - offset)
-		};
+	for (const struct ibv_sge *piece = pieces; piece < pieces + count; piece++) {
+		struct key_access remote = { piece->lkey, route->info.rq_pd, IBV_ACCESS_LOCAL_WRITE,
+					     0,		  piece->addr,	     piece->length };
 
-		if (remote.length && !shortcut_write(attempt, &remote, offset))
-			return OUTCOME_GIVE_UP;
-		offset += remote.length;
+		if (!shortcut_write(attempt, &remote, offset))
+			return false;
+		offset += piece->length;
 	}
-	attempt->placed = offset == attempt->length;
-	return attempt->placed ? OUTCOME_DONE : OUTCOME_GIVE_UP;
+	return offset == delivery->carried;
+}
+
+/* The one sender of a QP's own queue knows which receive is next, so it needs no lock to place. */
+static enum outcome place_unlocked(struct attempt *attempt, uint64_t room)
+{
+	struct delivery delivery = plan(attempt);
+
+	if (rq_usable(room) < delivery.needed || !write_payload(attempt, &delivery, room))
+		return OUTCOME_GIVE_UP;
+	attempt->placed = true;
+	return push_receive(attempt);
+}
+
+/* With the entry committed as staged: places the payload from the byte ring, and shows the entry.
+ */
+static bool unstage(const struct attempt *attempt, const struct delivery *delivery,
+		    const struct push *push)
+{
+	struct iovec staged = { attempt->route->cq.ring.bytes, delivery->carried };
+	struct attempt copy = *attempt;
+
+	copy.buffers = &staged;
+	copy.count = 1;
+	copy.claim = &push->claim;
+	return write_payload(&copy, delivery, push->room) && cq_unstage(&push->claim);
+}
+
+/*
+ * Where other senders take from the queue too, the payload is placed under the CQ's lock. A sender
+ * that lost the lock halfway would leave its bytes in another message's buffer. So it first stages
+ * them at the start of the byte ring, which is empty while deferral is closed, and commits: from
+ * then on the daemon can finish the push for it.
+ */
+static enum outcome place_locked(struct attempt *attempt)
+{
+	struct delivery delivery = plan(attempt);
+	struct route *route = attempt->route;
+	enum outcome outcome;
+	struct push push;
+
+	if (attempt->on_demand || delivery.carried > CQ_MAX_PAYLOAD ||
+	    (!route->cq.ring.bytes && !route_request(attempt->qp, route, NEED_BYTE_RING)))
+		return OUTCOME_GIVE_UP;
+	delivery.flags &= ~CQE_DEFERRED;
+	outcome = begin_push(attempt, &delivery, &push);
+	if (outcome != OUTCOME_DONE)
+		return outcome;
+	if ((push.claim.tail & CQ_DEGRADED) || route_deferral(route) != DEFERRAL_CLOSED) {
+		cq_abandon(&route->cq, &push.claim);
+		attempt->landed = false;
+		return push.claim.tail & CQ_DEGRADED ? OUTCOME_GIVE_UP : OUTCOME_BUSY;
+	}
+	gather(attempt, &delivery, route->cq.ring.bytes);
+	fill(attempt, &delivery, &push.claim, push.ordinal, push.room);
+	if (!cq_commit(&push.claim, SLOT_STAGED))
+		return OUTCOME_BUSY;
+	if (unstage(attempt, &delivery, &push))
+		end_push(attempt, &delivery, &push);
+	else if (!route_request(attempt->qp, route, NEED_LOCK))
+		return OUTCOME_GIVE_UP;
+	return OUTCOME_DONE;
+}
+
+/* Peers of a UD QP give no handle, so it has one only if a connected QP has fetched it. */
+static bool can_place(struct attempt *attempt)
+{
+	return attempt->datagram ? route_borrows_handle(attempt->route)
+				 : route_has_handle(attempt->qp, attempt->route);
+}
+
+static enum outcome place(struct attempt *attempt, uint64_t room)
+{
+	if (!can_place(attempt) || !shortcut_await_landing(attempt))
+		return OUTCOME_GIVE_UP;
+	return attempt->route->info.shared_rq ? place_locked(attempt)
+					      : place_unlocked(attempt, room);
+}
+
+static bool byte_ring_has_room(const struct cq_ring *ring, uint32_t length)
+{
+	uint64_t tail = cq_resolve(ring->shared, ring->shared->tail);
+
+	return !(tail & CQ_DEGRADED) &&
+	       cq_reserve(cq_cursor(ring->shared->head), cq_cursor(tail), length);
+}
+
+/* With deferral closed. If the answer is no, this counts the payload as placed. */
+static bool deferral_would_pay(struct attempt *attempt, const struct delivery *delivery)
+{
+	_Atomic uint32_t *cost = &attempt->route->peer->page->placing_cost;
+	uint32_t so_far = atomic_load_explicit(cost, memory_order_relaxed);
+
+	if (!can_place(attempt))
+		return true;
+	if (so_far >= COST_OF_DEFERRAL)
+		return !(delivery->flags & CQE_IN_RING) ||
+		       byte_ring_has_room(&attempt->route->cq.ring, delivery->carried);
+	atomic_store_explicit(cost, so_far + 1 + delivery->carried / BYTES_PER_COST,
+			      memory_order_relaxed);
+	return false;
+}
+
+/* Gets what a deferred push needs. False if the payload should be placed instead. */
+static bool prepare_to_defer(struct attempt *attempt, const struct delivery *delivery)
+{
+	struct route *route = attempt->route;
+	unsigned int needs = 0;
+
+	if (route_deferral(route) != DEFERRAL_OPEN) {
+		if (!deferral_would_pay(attempt, delivery))
+			return false;
+		needs |= NEED_DEFERRAL;
+	}
+	if ((delivery->flags & CQE_IN_RING) && !route->cq.ring.bytes)
+		needs |= NEED_BYTE_RING;
+	if (needs && !route_request(attempt->qp, route, needs))
+		return false;
+	route_list_cq(route);
+	return true;
 }
 
 enum outcome shortcut_deliver(struct attempt *attempt)
 {
-	/* A consumer that is keeping up frees the byte ring sooner than the handle would copy. */
-	enum {
-		TRIES_BEFORE_HANDLE = 200
-	};
-	const struct route *route = attempt->route;
-	bool by_handle = attempt->length > CQ_MAX_PAYLOAD || attempt->on_demand ||
-			 (attempt->ring_full > TRIES_BEFORE_HANDLE && !route->info.shared_rq);
+	struct route *route = attempt->route;
+	struct delivery delivery = plan(attempt);
 	enum outcome outcome;
-	bool no_bytes;
+	uint32_t ordinal;
+	uint64_t room;
 
 	if (!route->rq.shared)
 		return OUTCOME_GIVE_UP;
 	if (attempt->datagram &&
 	    wr_qkey(attempt->wqe->ud.qkey, attempt->qp->qkey) != route->info.qkey)
 		return OUTCOME_GIVE_UP;
-	if (by_handle && !attempt->placed) {
-		outcome = place_by_handle(attempt);
-		if (outcome != OUTCOME_DONE)
-			return outcome;
-	}
-	outcome = push(attempt, &no_bytes);
-	attempt->ring_full += no_bytes;
-	return outcome;
+	if (!delivery.carried)
+		return push_receive(attempt);
+	outcome = peek_receive(route, &ordinal, &room);
+	if (outcome != OUTCOME_DONE)
+		return outcome;
+	if ((room & ROOM_SHARED) || delivery.carried > CQ_MAX_PAYLOAD || attempt->on_demand)
+		shortcut_discourage_deferral(route);
+	else if (!attempt->ring_full && prepare_to_defer(attempt, &delivery))
+		return push_receive(attempt);
+	return place(attempt, room);
 }

@@ -17,6 +17,24 @@ enum {
 	MAX_PIECES = LIMIT_SGE + sizeof(uint64_t),
 };
 
+bool shortcut_await_landing(struct attempt *attempt)
+{
+	struct route *route = attempt->route;
+
+	/* A payload that is deferred after this look comes from a post that ran beside ours. */
+	attempt->landed = attempt->landed || route_deferral(route) == DEFERRAL_CLOSED ||
+			  route_request(attempt->qp, route, NEED_LANDING);
+	return attempt->landed;
+}
+
+void shortcut_discourage_deferral(const struct route *route)
+{
+	_Atomic uint32_t *cost = &route->peer->page->placing_cost;
+
+	if (atomic_load_explicit(cost, memory_order_relaxed))
+		atomic_store_explicit(cost, 0, memory_order_relaxed);
+}
+
 /* False if the access is not allowed, or is one for the daemon to check. */
 static bool locate(const struct route *route, const struct key_access *remote, uint64_t *address)
 {
@@ -29,11 +47,14 @@ static bool locate(const struct route *route, const struct key_access *remote, u
 	return !(grant.flags & IBV_ACCESS_ON_DEMAND);
 }
 
-static bool still_allowed(const struct route *route, const struct key_access *remote,
+static bool still_allowed(const struct attempt *attempt, const struct key_access *remote,
 			  uint64_t address)
 {
+	const struct route *route = attempt->route;
 	uint64_t again;
 
+	if (attempt->claim && route->cq.ring.shared->tail != attempt->claim->tail)
+		return false;
 	return route_is_open(route) && locate(route, remote, &again) && again == address;
 }
 
@@ -93,7 +114,7 @@ bool shortcut_read(struct attempt *attempt, const struct key_access *remote)
 					  address + done)
 				: syscall(SYS_preadv, handle, pieces, count, address + done, 0)) !=
 			    (long)length ||
-		    !still_allowed(route, remote, address))
+		    !still_allowed(attempt, remote, address))
 			return false;
 	}
 	return true;
@@ -131,7 +152,7 @@ bool shortcut_write(struct attempt *attempt, const struct key_access *remote, ui
 		count += slice(attempt, offset + done + length - tail, tail, pieces + count);
 		pthread_mutex_lock(&peer->lock);
 		seek(peer, address + done);
-		allowed = still_allowed(route, remote, address);
+		allowed = still_allowed(attempt, remote, address);
 		copied = allowed && write_pieces(peer, address + done, pieces, count, length);
 		if (copied && attempt->wqe->opcode == IBV_WR_RDMA_WRITE)
 			anticipate(peer, address + done);
@@ -165,7 +186,7 @@ static bool apply(const struct attempt *attempt, const struct key_access *remote
 	    sizeof(value))
 		return false;
 	seek(route->peer, address);
-	if (!still_allowed(route, remote, address) || *lock != attempt->qp->poster)
+	if (!still_allowed(attempt, remote, address) || *lock != attempt->qp->poster)
 		return false;
 	if (!adds && *original != wqe->remote.compare_add)
 		return true;
@@ -188,7 +209,7 @@ enum outcome shortcut_atomic(struct attempt *attempt, const struct key_access *r
 		return OUTCOME_GIVE_UP;
 	lock = atomic_lock_for(route->peer->locks, address);
 	if (!atomic_compare_exchange_strong(lock, &holder, attempt->qp->poster))
-		return OUTCOME_WAIT;
+		return OUTCOME_BUSY;
 	pthread_mutex_lock(&route->peer->lock);
 	done = apply(attempt, remote, address, lock, &original);
 	pthread_mutex_unlock(&route->peer->lock);

@@ -30,7 +30,7 @@ ALWAYS_INLINE void leave(struct qp *qp)
 struct delivery {
 	uint32_t header;  /* GRH_SIZE on UD */
 	uint32_t needed;  /* the room that the receive must have */
-	uint32_t carried; /* the bytes that go through the CQ */
+	uint32_t carried; /* the bytes that have yet to land */
 	uint8_t flags;
 };
 
@@ -124,46 +124,85 @@ ALWAYS_INLINE void fill(const struct attempt *attempt, const struct delivery *de
 		gather(attempt, delivery, claim->slot->cqe.payload);
 }
 
-/* With the CQ's lock held, which guards the receive queue too. */
-ALWAYS_INLINE enum outcome find_receive(const struct route *route, uint32_t needed,
-					uint32_t *ordinal, uint64_t *room)
+/* The receive that the next message would take. Only the CQ's lock keeps it from other senders. */
+ALWAYS_INLINE enum outcome peek_receive(const struct route *route, uint32_t *ordinal,
+					uint64_t *room)
 {
-	if (!route_is_open(route))
-		return OUTCOME_GIVE_UP;
 	*ordinal = route->rq.shared->taken;
 	__builtin_prefetch(rq_room(&route->rq, *ordinal + 16));
-	if (!rq_peek(&route->rq, *ordinal, room))
-		return OUTCOME_WAIT;
-	if (rq_usable(*room) < needed || rq_crosses(&route->rq, *ordinal, route->rq.shared->limit))
+	if (rq_peek(&route->rq, *ordinal, room))
+		return OUTCOME_DONE;
+	return *ordinal == route->rq.shared->taken ? OUTCOME_NO_RECEIVE : OUTCOME_BUSY;
+}
+
+/* With the CQ's lock held, which guards the receive queue too. */
+ALWAYS_INLINE enum outcome find_receive(const struct route *route, const struct delivery *delivery,
+					uint32_t *ordinal, uint64_t *room)
+{
+	enum outcome outcome =
+		route_is_open(route) ? peek_receive(route, ordinal, room) : OUTCOME_GIVE_UP;
+
+	if (outcome != OUTCOME_DONE)
+		return outcome;
+	if (rq_usable(*room) < delivery->needed ||
+	    rq_crosses(&route->rq, *ordinal, route->rq.shared->limit))
 		return OUTCOME_GIVE_UP;
+	/* The daemon closes deferral and then takes this lock, so it finds whatever we commit. */
+	if ((delivery->flags & CQE_DEFERRED) && (!route_may_defer(route) || (*room & ROOM_SHARED)))
+		return OUTCOME_BUSY;
 	return OUTCOME_DONE;
 }
 
-ALWAYS_INLINE enum outcome push(struct attempt *attempt, bool *no_bytes)
+/* A push to the peer's CQ, between taking its lock and letting go. */
+struct push {
+	struct cq_claim claim;
+	uint32_t ordinal; /* of the receive */
+	uint64_t room;
+};
+
+/* Takes the lock and finds the receive. The lock is held only if this returns OUTCOME_DONE. */
+ALWAYS_INLINE enum outcome begin_push(struct attempt *attempt, const struct delivery *delivery,
+				      struct push *push)
 {
 	struct route *route = attempt->route;
-	struct delivery delivery = plan(attempt);
-	struct cq_claim claim;
+	enum cq_try result =
+		cq_claim(&route->cq, attempt->qp->poster,
+			 delivery->flags & CQE_IN_RING ? delivery->carried : 0, &push->claim);
 	enum outcome outcome;
-	enum cq_try result;
-	uint32_t ordinal;
-	uint64_t room;
 
-	result = cq_claim(&route->cq, attempt->qp->poster,
-			  delivery.flags & CQE_IN_RING ? delivery.carried : 0, &claim);
-	*no_bytes = result == CQ_NO_BYTES;
 	if (result != CQ_CLAIMED)
-		return result == CQ_REFUSED ? OUTCOME_GIVE_UP : OUTCOME_WAIT;
-	outcome = find_receive(route, delivery.needed, &ordinal, &room);
-	if (outcome != OUTCOME_DONE) {
-		cq_abandon(&route->cq, &claim);
+		return result == CQ_REFUSED    ? OUTCOME_GIVE_UP
+		       : result == CQ_NO_BYTES ? OUTCOME_NO_BYTES
+					       : OUTCOME_BUSY;
+	outcome = find_receive(route, delivery, &push->ordinal, &push->room);
+	if (outcome != OUTCOME_DONE)
+		cq_abandon(&route->cq, &push->claim);
+	return outcome;
+}
+
+/* Once the entry shows. */
+ALWAYS_INLINE void end_push(struct attempt *attempt, const struct delivery *delivery,
+			    const struct push *push)
+{
+	struct route *route = attempt->route;
+
+	rq_mark_taken(&route->rq, push->ordinal);
+	attempt->owed |= cq_finish(&route->cq, &push->claim, delivery->flags & CQE_SOLICITED);
+}
+
+/* Completes a receive. A payload that has not been placed is deferred. */
+ALWAYS_INLINE enum outcome push_receive(struct attempt *attempt)
+{
+	struct delivery delivery = plan(attempt);
+	struct push push;
+	enum outcome outcome = begin_push(attempt, &delivery, &push);
+
+	if (outcome != OUTCOME_DONE)
 		return outcome;
-	}
-	fill(attempt, &delivery, &claim, ordinal, room);
-	if (!cq_commit(&claim))
-		return OUTCOME_WAIT;
-	rq_mark_taken(&route->rq, ordinal);
-	attempt->owed |= cq_finish(&route->cq, &claim, delivery.flags & CQE_SOLICITED);
+	fill(attempt, &delivery, &push.claim, push.ordinal, push.room);
+	if (!cq_commit(&push.claim, SLOT_FULL))
+		return OUTCOME_BUSY;
+	end_push(attempt, &delivery, &push);
 	return OUTCOME_DONE;
 }
 
@@ -181,7 +220,7 @@ ALWAYS_INLINE enum cq_try try_completing(struct attempt *attempt)
 	claim.slot->cqe.byte_len = attempt->length;
 	claim.slot->cqe.opcode = attempt->completion;
 	claim.slot->cqe.wr_id = wqe->wr_id;
-	if (!cq_commit(&claim))
+	if (!cq_commit(&claim, SLOT_FULL))
 		return CQ_BUSY;
 	attempt->owed |= cq_finish(&qp->completions, &claim, false);
 	return CQ_CLAIMED;
@@ -193,8 +232,6 @@ ALWAYS_INLINE enum cq_try complete_once(struct attempt *attempt)
 	enum cq_try result;
 
 	enter_to_push(qp);
-	atomic_store_explicit(&qp->completions.ring.shared->completer, qp->poster,
-			      memory_order_relaxed);
 	result = try_completing(attempt);
 	leave(qp);
 	return result;

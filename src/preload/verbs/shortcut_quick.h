@@ -1,5 +1,5 @@
 /*
- * The commonest request, a SEND of one buffer to where the last one went, straight from the
+ * The commonest request, a SEND of one buffer that continues a stream, straight from the
  * program's work request. It is the shortcut's own steps, tried once, with what is known filled in.
  */
 #pragma once
@@ -20,8 +20,8 @@ ALWAYS_INLINE bool quick_applies(const struct qp *qp, const struct ibv_send_wr *
 	if (wr->opcode != IBV_WR_SEND && wr->opcode != IBV_WR_SEND_WITH_IMM)
 		return false;
 	if (wr->num_sge != 1 || !route || !route->rq.shared || route->info.announce ||
-	    wr->sg_list->length > route->info.mtu || !route_is_usable(route) || !send_room(qp) ||
-	    qp->rings.shared->consumed != qp->produced)
+	    wr->sg_list->length > route->info.mtu || !route_is_usable(route) ||
+	    !route_may_defer(route) || !send_room(qp) || qp->rings.shared->consumed != qp->produced)
 		return false;
 	return qp->ibv.qp_type != IBV_QPT_UD ||
 	       (wr->wr.ud.ah && wr_qkey(wr->wr.ud.remote_qkey, qp->qkey) == route->info.qkey &&
@@ -36,7 +36,7 @@ ALWAYS_INLINE enum quick quick_deliver(struct qp *qp, const struct ibv_send_wr *
 	struct attempt attempt;
 	enum outcome outcome;
 	struct send_wqe wqe;
-	bool posted, no_bytes;
+	bool posted;
 
 	if (!send_find_buffer(qp, wr, &buffer))
 		return QUICK_NOTHING;
@@ -57,7 +57,7 @@ ALWAYS_INLINE enum quick quick_deliver(struct qp *qp, const struct ibv_send_wr *
 		.buffers = &buffer,
 	};
 	enter_to_push(qp);
-	outcome = push(&attempt, &no_bytes);
+	outcome = push_receive(&attempt);
 	leave(qp);
 	if (outcome != OUTCOME_DONE)
 		return QUICK_NOTHING;
@@ -78,5 +78,5 @@ ALWAYS_INLINE enum quick quick_send(struct qp *qp, const struct ibv_send_wr *wr)
 	if (wr->sg_list->length <= CQ_SLOT_PAYLOAD && qp->ibv.qp_type != IBV_QPT_UD &&
 	    !qp->recent->info.timestamps)
 		return quick_deliver(qp, wr, true);
-	return quick_deliver(qp, wr, false);
+	return qp->recent->cq.ring.bytes ? quick_deliver(qp, wr, false) : QUICK_NOTHING;
 }
