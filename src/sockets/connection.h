@@ -30,6 +30,7 @@ struct connection {
 	struct rdma_cm_id *listener;
 	struct rdma_cm_id *id;
 	struct link *link;
+	struct slots *slots; /* made with the link, and outlives it */
 
 	bool connecting;    /* connect() has yet to return */
 	bool monitored;	    /* the service thread watches the anchor */

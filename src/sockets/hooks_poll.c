@@ -368,8 +368,10 @@ EXPORT int epoll_create1(int flags)
 EXPORT int epoll_ctl(int epoll, int operation, int fd, struct epoll_event *event)
 {
 	struct call call;
+	/* Another file that has taken a socket's number must be added before anything else. */
+	enum kind kind = operation == EPOLL_CTL_ADD ? checked_kind(fd) : hooked_kind(fd);
 
-	if (checked_kind(fd) != KIND_UNCONNECTED && !is_ours(fd))
+	if (kind != KIND_UNCONNECTED && !is_ours(fd))
 		return NEXT(epoll_ctl)(epoll, operation, fd, event);
 	call_begin(&call);
 	return call_return(&call, epoll_control(epoll, operation, fd, event));

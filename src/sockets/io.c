@@ -29,7 +29,7 @@ static ssize_t receive_from_slots(struct connection *connection, struct cursor *
 	if (flags & MSG_TRUNC)
 		cursor_skip(to, length);
 	else
-		inbox_peek(stream, to);
+		inbox_peek(stream, connection->slots ?: &stream->mirror, to);
 	if (flags & MSG_PEEK)
 		return length;
 	slot_set emptied = inbox_consume(stream, length);

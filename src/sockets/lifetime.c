@@ -91,6 +91,7 @@ static void destroy(struct connection *connection)
 	    descriptors[connection->fd].connection == connection)
 		private_close(connection->fd);
 	stream_unmap(connection->stream);
+	slots_destroy(connection->slots);
 	LIST_REMOVE(connection, entry);
 	free(connection);
 }
@@ -440,7 +441,7 @@ void connections_before_fork(void)
 		if (!connection->stream || connection->closing)
 			continue;
 		connection_lock(connection);
-		connection->stream->holders++;
+		stream_share(connection->stream, connection->slots);
 		connection_unlock(connection);
 	}
 }
@@ -453,6 +454,7 @@ void connections_after_fork(void)
 	LIST_FOREACH(connection, &connections, entry) {
 		free(connection->link);
 		connection->link = NULL;
+		connection->slots = NULL;
 		connection->id = connection->listener = NULL;
 		connection->owner = connection->monitored = connection->connecting = false;
 		connection->suspicion = 0;

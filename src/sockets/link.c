@@ -29,7 +29,7 @@ static struct link *link_of(const struct ibv_wc *completion)
 
 static int post_receives(struct link *link, slot_set slots)
 {
-	struct stream *stream = link->connection->stream;
+	struct slots *memory = link->connection->slots;
 	struct ibv_recv_wr requests[SLOTS], *bad;
 	struct ibv_sge buffers[SLOTS];
 	int count = 0;
@@ -37,8 +37,8 @@ static int post_receives(struct link *link, slot_set slots)
 	for (; slots; slots &= slots - 1, count++) {
 		unsigned slot = __builtin_ctzll(slots);
 
-		buffers[count] = (struct ibv_sge){ (uintptr_t)stream->slots[slot], SLOT_BYTES,
-						   link->mr->lkey };
+		buffers[count] = (struct ibv_sge){ (uintptr_t)memory->bytes[slot], SLOT_BYTES,
+						   link->slots_mr->lkey };
 		requests[count] = (struct ibv_recv_wr){ (uintptr_t)link + slot,
 							&requests[count + 1], &buffers[count], 1 };
 	}
@@ -93,9 +93,27 @@ static int create_qp(struct link *link)
 	return move_qp(link, IBV_QPS_INIT);
 }
 
+static int register_memory(struct link *link)
+{
+	struct connection *connection = link->connection;
+	struct ibv_pd *pd = link->queue->device->pd;
+
+	connection->slots = connection->slots ?: slots_create();
+	if (!connection->slots)
+		return -errno;
+	link->ring_mr = ibv_reg_mr(pd, connection->stream, offsetof(struct stream, mirror), 0);
+	if (!link->ring_mr)
+		return -errno;
+	/* Under ibv_fork_init() registering hides memory from children, but they need the stream.
+	 */
+	madvise(connection->stream, sizeof(struct stream), MADV_DOFORK);
+	link->slots_mr =
+		ibv_reg_mr(pd, connection->slots, sizeof(struct slots), IBV_ACCESS_LOCAL_WRITE);
+	return link->slots_mr ? 0 : -errno;
+}
+
 int link_create(struct connection *connection)
 {
-	struct stream *stream = connection->stream;
 	struct link *link = aligned_alloc(_Alignof(struct link), sizeof(*link));
 
 	if (!link)
@@ -107,16 +125,7 @@ int link_create(struct connection *connection)
 	link->queue = queue_join(connection->id->verbs->device);
 	if (!link->queue)
 		return -ENOMEM;
-	link->mr = ibv_reg_mr(link->queue->device->pd, stream, offsetof(struct stream, spill),
-			      IBV_ACCESS_LOCAL_WRITE);
-	if (!link->mr)
-		return -errno;
-	/*
-	 * Under ibv_fork_init() registering hides memory from children, which shared pages never
-	 * need.
-	 */
-	madvise(stream, sizeof(*stream), MADV_DOFORK);
-	return create_qp(link) ?: post_receives(link, ~(slot_set)0 >> (64 - SLOTS));
+	return register_memory(link) ?: create_qp(link) ?: post_receives(link, ~(slot_set)0 >> (64 - SLOTS));
 }
 
 int link_connect(struct link *link)
@@ -183,8 +192,10 @@ void link_destroy(struct link *link)
 		liveness_remove(connection->id);
 	if (link->qp)
 		ibv_destroy_qp(link->qp);
-	if (link->mr)
-		ibv_dereg_mr(link->mr);
+	if (link->ring_mr)
+		ibv_dereg_mr(link->ring_mr);
+	if (link->slots_mr)
+		ibv_dereg_mr(link->slots_mr);
 	if (link->queue)
 		queue_leave(link->queue);
 	free(link);
@@ -226,7 +237,8 @@ static void add_message(struct link *link, struct batch *batch, struct iovec pay
 	struct ibv_send_wr *request = &batch->requests[batch->count];
 	struct ibv_sge *buffer = &batch->buffers[batch->count++];
 
-	*buffer = (struct ibv_sge){ (uintptr_t)payload.iov_base, payload.iov_len, link->mr->lkey };
+	*buffer = (struct ibv_sge){ (uintptr_t)payload.iov_base, payload.iov_len,
+				    link->ring_mr->lkey };
 	request->wr_id = (uintptr_t)link + ID_SEND;
 	request->next = request + 1;
 	request->sg_list = buffer;
@@ -359,15 +371,15 @@ static int take_message(struct link *link, const struct ibv_wc *completion)
 	int events = 0;
 
 	if (!(completion->wc_flags & IBV_WC_WITH_IMM) ||
-	    !is_legal(link, header, stream->slots[slot], completion->byte_len)) {
+	    !is_legal(link, header, connection->slots->bytes[slot], completion->byte_len)) {
 		break_locked(link, EPROTO, 0);
 		return 0;
 	}
 	if (link->awaits_proof) {
-		take_proof(link, stream->slots[slot]);
+		take_proof(link, connection->slots->bytes[slot]);
 		header = 0;
 	} else if (completion->byte_len) {
-		free_now = inbox_add(stream, slot, completion->byte_len);
+		free_now = inbox_add(stream, connection->slots, slot, completion->byte_len);
 		events = POLLIN;
 		stream->in.trusts_copies = false;
 		connection->silence_deadline = 0;

@@ -19,7 +19,8 @@ struct link {
 	_Alignas(128) struct connection *connection;
 	struct queue *queue;
 	struct ibv_qp *qp;
-	struct ibv_mr *mr;
+	struct ibv_mr *ring_mr;
+	struct ibv_mr *slots_mr;
 	unsigned max_inline;
 	bool watched;
 	bool broken;

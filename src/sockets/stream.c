@@ -31,6 +31,37 @@ void stream_unmap(struct stream *stream)
 		munmap(stream, sizeof(*stream));
 }
 
+void stream_share(struct stream *stream, const struct slots *slots)
+{
+	const struct inbox *in = &stream->in;
+
+	for (unsigned i = 0; i < in->count && !stream->forked; i++) {
+		unsigned slot = in->held[(in->first + i) % SLOTS].slot;
+
+		memcpy(stream->mirror.bytes[slot], slots->bytes[slot], SLOT_BYTES);
+	}
+	stream->forked = true;
+	stream->holders++;
+}
+
+struct slots *slots_create(void)
+{
+	struct slots *slots = mmap(NULL, sizeof(*slots), PROT_READ | PROT_WRITE,
+				   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (slots == MAP_FAILED)
+		return NULL;
+	/* Or a write after a fork could move them from under the adapter. */
+	madvise(slots, sizeof(*slots), MADV_DONTFORK);
+	return slots;
+}
+
+void slots_destroy(struct slots *slots)
+{
+	if (slots)
+		munmap(slots, sizeof(*slots));
+}
+
 static void gather_into(char *buffer, size_t size, uint64_t position, struct cursor *from,
 			size_t length)
 {
@@ -95,7 +126,7 @@ struct iovec outbox_run(struct stream *stream, uint64_t position)
 	return (struct iovec){ stream->spill + at, MIN(out->written - position, SPILL_BYTES - at) };
 }
 
-slot_set inbox_add(struct stream *stream, unsigned slot, size_t length)
+slot_set inbox_add(struct stream *stream, struct slots *slots, unsigned slot, size_t length)
 {
 	struct inbox *in = &stream->in;
 	unsigned last = (in->first + in->count + SLOTS - 1) % SLOTS;
@@ -109,18 +140,23 @@ slot_set inbox_add(struct stream *stream, unsigned slot, size_t length)
 		in->offset = in->consumed - (in->received - length);
 	/* Otherwise a few tiny messages would close the window on a reader that waits for more. */
 	if (in->count && in->held[last].length + length <= SLOT_BYTES) {
-		memcpy(stream->slots[in->held[last].slot] + in->held[last].length,
-		       stream->slots[slot], length);
+		unsigned into = in->held[last].slot, at = in->held[last].length;
+
+		memcpy(slots->bytes[into] + at, slots->bytes[slot], length);
+		if (stream->forked)
+			memcpy(stream->mirror.bytes[into] + at, slots->bytes[slot], length);
 		in->held[last].length += length;
 		return (slot_set)1 << slot;
 	}
+	if (stream->forked)
+		memcpy(stream->mirror.bytes[slot], slots->bytes[slot], length);
 	in->held[next].slot = slot;
 	in->held[next].length = length;
 	in->count++;
 	return 0;
 }
 
-size_t inbox_peek(const struct stream *stream, struct cursor *to)
+size_t inbox_peek(const struct stream *stream, const struct slots *slots, struct cursor *to)
 {
 	const struct inbox *in = &stream->in;
 	size_t offset = in->offset, done = 0;
@@ -129,7 +165,7 @@ size_t inbox_peek(const struct stream *stream, struct cursor *to)
 		unsigned at = (in->first + i) % SLOTS;
 		size_t length = MIN(to->left, in->held[at].length - offset);
 
-		cursor_scatter(to, stream->slots[in->held[at].slot] + offset, length);
+		cursor_scatter(to, slots->bytes[in->held[at].slot] + offset, length);
 		done += length;
 	}
 	return done;

@@ -95,10 +95,19 @@ struct inbox {
 	size_t offset; /* in the first held slot */
 };
 
+/*
+ * Where messages land. The owner's are private memory, which weft fills far faster than memory that
+ * outlives a process.
+ */
+struct slots {
+	char bytes[SLOTS][SLOT_BYTES];
+};
+
 struct stream {
 	pthread_mutex_t lock;
 	enum phase phase;
-	unsigned holders;  /* processes; too high after one of them is killed, which is harmless */
+	unsigned holders; /* processes; too high after one of them is killed, which is harmless */
+	bool forked;
 	bool leaving;	   /* somebody wants the connection on TCP */
 	bool needs_kernel; /* and is about to use it in a way that we cannot follow */
 	bool bequeathed;   /* see heir.h */
@@ -115,8 +124,8 @@ struct stream {
 	struct outbox out;
 	struct inbox in;
 	_Alignas(4096) char ring[RING_BYTES];
-	char slots[SLOTS][SLOT_BYTES];
 	/* These are not registered. */
+	struct slots mirror; /* of the owner's slots, for the other holders; only if `forked` */
 	char spill[SPILL_BYTES];
 	char copies[SPILL_BYTES];
 };
@@ -126,6 +135,13 @@ typedef uint64_t slot_set;
 
 struct stream *stream_create(enum phase phase);
 void stream_unmap(struct stream *stream);
+/* Counts the child of a fork that is about to happen. `slots` is NULL unless this process has some.
+ */
+void stream_share(struct stream *stream, const struct slots *slots);
+
+/* A forked child does not get these. */
+struct slots *slots_create(void);
+void slots_destroy(struct slots *slots);
 
 /* How much more may be written, if no more than `capacity` is to be unread. */
 static inline size_t outbox_room(const struct stream *stream, size_t capacity)
@@ -141,9 +157,9 @@ void outbox_release(struct stream *stream, uint64_t position);
 struct iovec outbox_run(struct stream *stream, uint64_t position);
 
 /* Takes a slot that has been filled. Returns it at once if it need not be held. */
-slot_set inbox_add(struct stream *stream, unsigned slot, size_t length);
+slot_set inbox_add(struct stream *stream, struct slots *slots, unsigned slot, size_t length);
 /* Copies without consuming. */
-size_t inbox_peek(const struct stream *stream, struct cursor *to);
+size_t inbox_peek(const struct stream *stream, const struct slots *slots, struct cursor *to);
 /* Returns the slots that this empties. */
 slot_set inbox_consume(struct stream *stream, size_t length);
 size_t inbox_length(const struct stream *stream);

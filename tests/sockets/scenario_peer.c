@@ -254,6 +254,35 @@ SCENARIO(a_program_starts_beside_a_killed_peer, ENDS_ON_TCP)
 	SEE(reap(child));
 }
 
+static void answer_twice_and_die(int fd)
+{
+	greet(fd);
+	put(fd, "before the fork, ");
+	greet(fd);
+	put(fd, " and after");
+	raise(SIGKILL);
+}
+
+SCENARIO(a_child_reads_what_a_killed_peer_left, ENDS_ON_TCP)
+{
+	pid_t client, child;
+	int fd = with_greeted_client(answer_twice_and_die, &client), go[2];
+
+	await_unread(fd, 18);
+	CHECK(!pipe(go));
+	child = fork();
+	if (!child) {
+		CHECK(read(go[0], text, 1) == 1);
+		SEE_TEXT(recv(fd, text, 100, MSG_WAITALL));
+		exit(EXIT_SUCCESS);
+	}
+	put(fd, "x");
+	await(fd, POLLRDHUP);
+	put(go[1], "x");
+	CHECK(!reap(child));
+	SEE(reap(client));
+}
+
 static void write_and_return(int fd)
 {
 	greet(fd);
