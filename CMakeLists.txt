@@ -48,6 +48,7 @@ function(weft_library directory)
 	target_link_libraries(weft_${directory} PUBLIC ${ARGN})
 endfunction()
 
+weft_library(base PkgConfig::GLIB)
 weft_library(proto deflate)
 weft_library(ipc weft_proto)
 weft_library(transport weft_ipc)

@@ -14,14 +14,14 @@ MAX_LINES = 800
 HARDENED = "-O2 -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3"
 
 # Each directory of src/ may include itself and those before it.
-LAYERS = ["proto", "ipc", "transport", "cm", "subnet", "daemon", "cli"]
+LAYERS = ["base", "proto", "ipc", "transport", "cm", "subnet", "daemon", "cli"]
 MAY_INCLUDE = {name: LAYERS[: i + 1] for i, name in enumerate(LAYERS)} | {
-    "preload": ["proto", "ipc", "preload"],
+    "preload": ["base", "proto", "ipc", "preload"],
     "cli": [*LAYERS, "watch"],
     "watch": ["watch"],
     "sockets": ["watch", "sockets"],
 }
-MAY_USE_GLIB = ["cm", "subnet", "daemon", "cli"]
+MAY_USE_GLIB = ["base", "cm", "subnet", "daemon", "cli"]
 
 
 def list_files(names: list[str]) -> list[Path]:

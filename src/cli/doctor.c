@@ -65,7 +65,7 @@ static char *check_memory_handle(void)
 
 	close(memory);
 	return err ? g_strdup_printf("cannot use /proc/thread-self/mem (%s): %s", g_strerror(-err),
-				     advice_on_memory_handle(err))
+				     advice_on_mem_fd(err))
 		   : NULL;
 }
 

@@ -19,7 +19,7 @@ const char *advice_on_connecting(int err)
 	}
 }
 
-const char *advice_on_memory_handle(int err)
+const char *advice_on_mem_fd(int err)
 {
 	switch (-err) {
 	case ENOENT:

@@ -4,4 +4,4 @@
 /* For an error of message_connect(). */
 const char *advice_on_connecting(int err);
 /* For a failure to open, or to write through, /proc/thread-self/mem. */
-const char *advice_on_memory_handle(int err);
+const char *advice_on_mem_fd(int err);

@@ -22,7 +22,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "ipc/inline.h"
+#include "base/inline.h"
 #include "ipc/shm_ref.h"
 
 enum {

@@ -1,6 +1,7 @@
 /* How a poster pushes to a CQ: reserve, lock, fill the slot, commit, unlock. It only tries. */
 #pragma once
 
+#include "base/barriers.h"
 #include "ipc/cq.h"
 
 /* One poster's way into one ring. */
@@ -103,16 +104,6 @@ static inline bool cq_unstage(const struct cq_claim *claim)
 
 	return atomic_compare_exchange_strong(&claim->slot->word, &word,
 					      slot_word(claim->tail, SLOT_FULL));
-}
-
-/* Compilers give x86 a prefetch for reading unless they are told which processor it is. */
-ALWAYS_INLINE void prefetch_for_writing(const void *line)
-{
-#ifdef __x86_64__
-	__asm__("prefetchw %0" : : "m"(*(const char *)line));
-#else
-	__builtin_prefetch(line, 1);
-#endif
 }
 
 /* Asks for a slot that this producer will fill, if nobody else pushes meanwhile. */

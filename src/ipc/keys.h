@@ -8,7 +8,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "ipc/inline.h"
+#include "base/inline.h"
 
 /* A key is a slot's index above an 8-bit tag. */
 enum {
@@ -134,4 +134,35 @@ ALWAYS_INLINE enum key_verdict key_check(const struct key_table *table,
 static inline uint64_t key_translate(const struct key_grant *grant, uint64_t iova)
 {
 	return grant->address + (iova - grant->iova);
+}
+
+/* Checks an access and, if the verdict is KEY_OK, gives its address in the owner's memory. */
+ALWAYS_INLINE enum key_verdict key_resolve(const struct key_table *table,
+					   const struct key_access *access, struct key_grant *grant,
+					   uint64_t *address)
+{
+	enum key_verdict verdict = key_check(table, access, grant);
+
+	if (verdict == KEY_OK)
+		*address = key_translate(grant, access->iova);
+	return verdict;
+}
+
+/* Where an element of a work request's scatter or gather list lies. */
+struct local_buffer {
+	uint64_t address;
+	uint32_t flags; /* of its region */
+};
+
+/* key_resolve() for such an element. `rights` is 0 to read it, or IBV_ACCESS_LOCAL_WRITE. */
+ALWAYS_INLINE enum key_verdict key_resolve_local(const struct key_table *table, uint32_t pd,
+						 const struct ibv_sge *sge, uint32_t rights,
+						 struct local_buffer *buffer)
+{
+	struct key_access access = { sge->lkey, pd, rights, 0, sge->addr, sge->length };
+	struct key_grant grant;
+	enum key_verdict verdict = key_resolve(table, &access, &grant, &buffer->address);
+
+	buffer->flags = grant.flags;
+	return verdict;
 }

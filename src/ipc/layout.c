@@ -79,7 +79,7 @@ static uint32_t sq_stride(struct qp_shape shape)
 
 size_t qp_rq_offset(struct qp_shape shape)
 {
-	return sizeof(struct qp_shared) + roundup(shape.routes * sizeof(struct gate_shared), 128);
+	return sizeof(struct qp_shared) + roundup(shape.gates * sizeof(struct gate_shared), 128);
 }
 
 size_t qp_size(struct qp_shape shape)

@@ -20,7 +20,7 @@ enum {
 	LIMIT_MCAST_GROUPS = 1024,
 	LIMIT_MCAST_QPS = 256,
 	LIMIT_DEVICE_MEMORY = 1 << 20,
-	LIMIT_HANDLES = 1 << 20, /* objects of all kinds in one process */
+	LIMIT_OBJECTS = 1 << 20, /* objects of all kinds in one process */
 	LOCAL_CA_ACK_DELAY = 15,
 	COMPLETION_VECTORS = 4,
 };

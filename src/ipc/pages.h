@@ -7,26 +7,8 @@
 #include <stdbool.h>
 #include <time.h>
 
+#include "base/barriers.h"
 #include "ipc/limits.h"
-
-/* On x86 a locked instruction does it for less than the mfence that compilers choose. */
-static inline void full_fence(void)
-{
-#ifdef __x86_64__
-	__asm__ volatile("lock; orl $0, -4(%%rsp)" ::: "memory", "cc");
-#else
-	__sync_synchronize();
-#endif
-}
-
-static inline void cpu_relax(void)
-{
-#if defined(__x86_64__)
-	__builtin_ia32_pause();
-#elif defined(__aarch64__)
-	__asm__ volatile("yield");
-#endif
-}
 
 /* Read-only to programs. */
 struct fabric_page {
@@ -62,7 +44,7 @@ enum {
 
 /*
  * A host's locks for atomics, each 0 or its holder's poster id. The daemon takes one by writing
- * its own id and poisoning the holder's memory handle.
+ * its own id and poisoning the holder's mem_fd.
  */
 struct atomic_locks {
 	struct {
@@ -77,43 +59,43 @@ static inline _Atomic uint32_t *atomic_lock_for(struct atomic_locks *locks, uint
 }
 
 /* No process has memory at this position, so a read or write that starts there fails. */
-#define HANDLE_POISON (INT64_C(1) << 62)
+#define MEM_FD_POISON (INT64_C(1) << 62)
 
 enum process_alert {
 	ALERT_DEAD = 1 << 0, /* the daemon serves this process no longer */
 	ALERT_ASK = 1 << 1,  /* a fault may fail any call: ask before posting and polling too */
 };
 
-/* A set of a process's objects: a bit for each handle, and a bit for each word of those. */
-struct handle_set {
-	_Atomic uint64_t summary[LIMIT_HANDLES / 64 / 64];
-	_Atomic uint64_t words[LIMIT_HANDLES / 64];
+/* A set of a process's objects: a bit for each id, and a bit for each word of those. */
+struct object_set {
+	_Atomic uint64_t summary[LIMIT_OBJECTS / 64 / 64];
+	_Atomic uint64_t words[LIMIT_OBJECTS / 64];
 };
 
 /* Any process may add; only the daemon takes out. This is a full fence. */
-static inline void handle_set_add(struct handle_set *set, uint32_t handle)
+static inline void object_set_add(struct object_set *set, uint32_t id)
 {
-	uint32_t word = handle / 64;
+	uint32_t word = id / 64;
 
-	atomic_fetch_or(&set->words[word], UINT64_C(1) << handle % 64);
+	atomic_fetch_or(&set->words[word], UINT64_C(1) << id % 64);
 	atomic_fetch_or(&set->summary[word / 64], UINT64_C(1) << word % 64);
 }
 
-static inline uint64_t handle_set_word(_Atomic uint64_t *word, bool take)
+static inline uint64_t object_set_word(_Atomic uint64_t *word, bool take)
 {
 	return take && *word ? atomic_exchange(word, 0) : *word;
 }
 
-/* Calls `visit` for each handle in the set that may be below `limit`; with `take`, empties it. */
-static inline void handle_set_visit(struct handle_set *set, uint32_t limit, bool take,
-				    void (*visit)(void *context, uint32_t handle), void *context)
+/* Calls `visit` for each id in the set that may be below `limit`; with `take`, empties it. */
+static inline void object_set_visit(struct object_set *set, uint32_t limit, bool take,
+				    void (*visit)(void *context, uint32_t id), void *context)
 {
 	for (uint32_t i = 0; i * 64 * 64 < limit; i++)
-		for (uint64_t words = handle_set_word(&set->summary[i], take); words;
+		for (uint64_t words = object_set_word(&set->summary[i], take); words;
 		     words &= words - 1) {
 			uint32_t word = i * 64 + __builtin_ctzll(words);
 
-			for (uint64_t bits = handle_set_word(&set->words[word], take); bits;
+			for (uint64_t bits = object_set_word(&set->words[word], take); bits;
 			     bits &= bits - 1)
 				visit(context, word * 64 + __builtin_ctzll(bits));
 		}
@@ -134,20 +116,20 @@ struct process_page {
 
 	/* The doorbell: the QPs and CQs that the daemon should look at. */
 	_Alignas(128) _Atomic uint32_t rung; /* the daemon will look without being woken */
-	struct handle_set bells;
+	struct object_set bells;
 
 	/* The CQs that were armed while they held entries, and are owed an event if those stay. */
 	_Alignas(128) _Atomic uint32_t
 		watching_arms; /* the daemon will look without the doorbell */
-	struct handle_set armed_cqs;
+	struct object_set armed_cqs;
 
-	struct handle_set deferring_cqs; /* those that may hold a deferred payload */
+	struct object_set deferring_cqs; /* those that may hold a deferred payload */
 };
 
 /* Returns whether the daemon must be woken. */
-static inline bool doorbell_ring(struct process_page *page, uint32_t handle)
+static inline bool doorbell_ring(struct process_page *page, uint32_t id)
 {
-	handle_set_add(&page->bells, handle);
+	object_set_add(&page->bells, id);
 	return !atomic_exchange(&page->rung, 1);
 }
 

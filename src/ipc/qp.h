@@ -4,12 +4,12 @@
  */
 #pragma once
 
-#include "ipc/inline.h"
+#include "base/inline.h"
 #include "ipc/rq.h"
 
-/* A UD QP keeps this many destinations at hand; a connected QP has one route. */
+/* A UD QP keeps this many destinations at hand; a connected QP has one. */
 enum {
-	UD_ROUTES = 256
+	UD_GATES = 256
 };
 
 struct tally {
@@ -45,7 +45,7 @@ struct qp_shared {
 };
 
 struct qp_shape {
-	uint32_t routes;
+	uint32_t gates;
 	uint32_t send_slots; /* a power of two, or 0 */
 	uint32_t max_send_sge;
 	uint32_t max_inline;

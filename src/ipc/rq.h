@@ -9,7 +9,7 @@
 
 #include <stdatomic.h>
 
-#include "ipc/inline.h"
+#include "base/inline.h"
 #include "ipc/wqe.h"
 
 struct rq_shared {

@@ -33,28 +33,29 @@ enum verbs_op {
 	VERBS_QUERY_QP,
 	VERBS_ATTACH_MCAST,
 	VERBS_DETACH_MCAST,
-	VERBS_ROUTE,
-	VERBS_ROUTE_NEEDS,
-	VERBS_GIVE_HANDLE, /* the request brings a memory handle for `peer` to use */
-	VERBS_GET_HANDLE,  /* the reply brings the one that `peer` gave */
+	VERBS_DESTINATION,
+	VERBS_DESTINATION_NEEDS,
+	VERBS_GIVE_MEM_FD, /* the request brings a memory handle for `peer` to use */
+	VERBS_GET_MEM_FD,  /* the reply brings the one that `peer` gave */
 	VERBS_GIVE_MAPS,   /* the request brings the process's /proc/PID/maps */
 	VERBS_ASK,	   /* with ALERT_ASK: may this call go ahead? */
 	VERBS_REPORT,	   /* a line for the event log */
 	VERBS_POSTED,	   /* under --check, in place of the doorbell */
 	VERBS_IDLE,	   /* under --check: the program is waiting for what it has posted */
 	VERBS_SCAN,	   /* under --check: before a region is marked */
+	VERBS_BARRIER,	   /* answered once the daemon has nothing left to do but wait for timers */
 	VERBS_OPS,
 };
 
 enum {
-	NO_HANDLE = 0,
+	NO_OBJECT = 0,
 	PORT_GIDS = 2,
 	PORT_PKEYS = 32,
 	CALL_NAME_SIZE = 32,
 };
 
 /* What a poster may ask for on a route. ipc/landing.h explains the last three. */
-enum route_need {
+enum destination_need {
 	NEED_LOCK = 1 << 0, /* take the peer's CQ's lock from whoever has it, finishing its push */
 	NEED_BYTE_RING = 1 << 1,
 	NEED_DEFERRAL = 1 << 2, /* open it */
@@ -68,9 +69,9 @@ enum report_kind {
 
 struct verbs_request {
 	uint32_t op;
-	uint32_t handle; /* of the object acted on, or in which one is made */
-	uint64_t site;	 /* where the program called the verb */
-	uint64_t cookie; /* a new object's, to come back in its events */
+	uint32_t object_id; /* of the object acted on, or in which one is made */
+	uint64_t site;	    /* where the program called the verb */
+	uint64_t cookie;    /* a new object's, to come back in its events */
 	union {
 		uint32_t observers[MAX_OBSERVERS];
 		bool sends; /* VERBS_POSTED */
@@ -132,11 +133,11 @@ struct verbs_request {
 			uint32_t index;
 			uint32_t qpn; /* UD only, as is the address */
 			struct ibv_ah_attr av;
-		} route;
+		} destination;
 		struct {
 			uint32_t index;
 			uint32_t generation;
-			uint32_t set; /* of enum route_need */
+			uint32_t set; /* of enum destination_need */
 		} needs;
 		struct {
 			uint32_t kind;
@@ -147,7 +148,7 @@ struct verbs_request {
 };
 
 /* What a poster needs to reach one destination. It holds while the gate has this generation. */
-struct route_info {
+struct destination_info {
 	uint32_t generation;
 	uint32_t peer; /* the process */
 	struct shm_ref peer_page;
@@ -159,7 +160,7 @@ struct route_info {
 	uint32_t access; /* the QP's flags, less what the shortcut may not do */
 	uint32_t mtu;	 /* in bytes */
 	/* The daemon has closed its copy of our memory handle on the peer: we must close ours. */
-	bool handle_withdrawn;
+	bool mem_fd_withdrawn;
 	bool counts_rnr; /* RC with fewer than 7 RNR retries: a late receive can be an error */
 
 	/* If `rq_shape` has no slots, whatever needs a receive goes through the engine. */
@@ -168,7 +169,7 @@ struct route_info {
 	struct shm_ref rq;
 	struct rq_shape rq_shape;
 	uint32_t cq_capacity;
-	uint32_t cq_handle;
+	uint32_t cq_id;
 	uint32_t queue;
 	uint32_t rq_pd; /* an SRQ has its own */
 	bool shared_rq; /* other senders take from it too */
@@ -179,16 +180,18 @@ struct route_info {
 };
 
 struct verbs_reply {
-	uint32_t handle; /* of a new object */
+	uint32_t object_id; /* of a new object */
 	union {
 		struct {
 			struct shm_ref page;
 			uint64_t fabric;
-			uint64_t keys;
 			uint64_t cpus;
 			uint32_t id;
 			bool checked;
 		} join;
+		struct {
+			uint64_t keys; /* the segment of the device's struct key_table */
+		} open;
 		struct {
 			uint64_t size;
 			bool writable;
@@ -227,9 +230,9 @@ struct verbs_reply {
 			uint32_t poster;
 			uint32_t state;
 		} qp;
-		uint32_t wants_handle; /* VERBS_MODIFY_QP: a peer that has none yet, or 0 */
+		uint32_t wants_mem_fd; /* VERBS_MODIFY_QP: a peer that has none yet, or 0 */
 		struct ibv_qp_attr attr;
-		struct route_info route;
+		struct destination_info destination;
 		struct shm_ref byte_ring;
 	};
 };

@@ -9,7 +9,7 @@
 
 enum {
 	/* Beside enum ibv_send_flags: the poster did the work, and only the completion is owed. */
-	WQE_DONE = 1 << 7,
+	WQE_COMPLETION_ONLY = 1 << 7,
 	/* The poster found no receive, and that was the request's first try. */
 	WQE_FOUND_NO_RECEIVE = 1 << 6,
 	GRH_SIZE = 40,

@@ -123,7 +123,7 @@ static int make_request(struct message *request, char *reason, size_t size)
 	message_init(request, MSG_ATTACH, host_name, strlen(host_name) + 1);
 	if (memory < 0) {
 		snprintf(reason, size, "cannot open /proc/thread-self/mem (%s): %s",
-			 strerror(-memory), advice_on_memory_handle(memory));
+			 strerror(-memory), advice_on_mem_fd(memory));
 		return memory;
 	}
 	message_add_fd(request, memory);

@@ -45,7 +45,7 @@ static void look_at_cq(void *context, uint32_t handle)
 		cq_deliver(cq);
 	}
 	if (cq->arming.ticks)
-		handle_set_add(&look->client->page->armed_cqs, handle);
+		object_set_add(&look->client->page->armed_cqs, handle);
 }
 
 /* The library adds to the set and then reads `watching_arms`; we go in the opposite order. */
@@ -55,7 +55,7 @@ static void on_tick(struct timer *timer)
 	struct process_page *page = look.client->page;
 
 	page->watching_arms = false;
-	handle_set_visit(&page->armed_cqs, look.client->objects->len, true, look_at_cq, &look);
+	object_set_visit(&page->armed_cqs, look.client->objects->len, true, look_at_cq, &look);
 	if (!look.any)
 		return;
 	page->watching_arms = true;

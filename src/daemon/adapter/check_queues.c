@@ -42,19 +42,16 @@ static uint32_t digest(const struct qp *qp, const struct send_wqe *wqe)
 	if (!(wr_info(wqe->opcode)->traits & (WR_SENDS | WR_WRITES)))
 		return 0;
 	for (const struct ibv_sge *sge = wqe->sge; sge < wqe->sge + wqe->num_sge; sge++) {
-		struct key_access access = {
-			sge->lkey, qp->pd->number, 0, 0, sge->addr, sge->length
-		};
-		struct key_grant grant;
+		struct local_buffer buffer;
 
-		if (sge->length && key_check(adapter_keys(qp->adapter), &access, &grant) != KEY_OK)
+		if (sge->length && key_resolve_local(adapter_keys(qp->adapter), qp->pd->number, sge,
+						     0, &buffer) != KEY_OK)
 			return 0;
 		for (uint64_t done = 0; done < sge->length; done += sizeof(bytes)) {
 			size_t length = MIN(sizeof(bytes), sge->length - done);
 
-			if (client_read_memory(qp->object.owner->client,
-					       key_translate(&grant, sge->addr + done), bytes,
-					       length))
+			if (client_read_memory(qp->object.owner->client, buffer.address + done,
+					       bytes, length))
 				return 0;
 			crc = libdeflate_crc32(crc, bytes, length);
 		}

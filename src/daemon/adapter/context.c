@@ -41,6 +41,7 @@ int verb_open(struct verb *verb)
 	if (!context)
 		return -ENOMEM;
 	context->events = socket;
+	verb->reply.open.keys = verb->owner->adapter->keys->id;
 	return 0;
 }
 

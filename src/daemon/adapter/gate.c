@@ -18,7 +18,7 @@ static bool is_open(const struct gate *gate)
 static struct gate *gate_at(struct qp *qp, uint32_t index)
 {
 	if (!qp->gates)
-		qp->gates = g_new0(struct gate *, qp->rings.shape.routes);
+		qp->gates = g_new0(struct gate *, qp->rings.shape.gates);
 	if (!qp->gates[index]) {
 		struct gate *gate = g_new0(struct gate, 1);
 
@@ -32,7 +32,7 @@ static struct gate *gate_at(struct qp *qp, uint32_t index)
 
 static void each_outgoing(struct qp *qp, void (*visit)(struct gate *gate))
 {
-	for (uint32_t i = 0; qp->gates && i < qp->rings.shape.routes; i++)
+	for (uint32_t i = 0; qp->gates && i < qp->rings.shape.gates; i++)
 		if (qp->gates[i])
 			visit(qp->gates[i]);
 }
@@ -173,7 +173,7 @@ void gates_unpair(struct qp *qp)
 
 void gates_free(struct qp *qp)
 {
-	for (uint32_t i = 0; qp->gates && i < qp->rings.shape.routes; i++)
+	for (uint32_t i = 0; qp->gates && i < qp->rings.shape.gates; i++)
 		g_free(qp->gates[i]);
 	g_clear_pointer(&qp->gates, g_free);
 }
@@ -233,7 +233,7 @@ void gate_review(struct qp *qp)
 	struct address address;
 	struct qp *peer;
 
-	if (qp->rings.shape.routes != 1)
+	if (qp->rings.shape.gates != 1)
 		return;
 	peer = qp_state(qp) == IBV_QPS_RTS ? network_peer(qp) : NULL;
 	if (peer && way_is_clear(qp, peer) && in_step(qp, peer)) {
@@ -259,7 +259,7 @@ static void review_datagram_gate(struct gate *gate, const struct ibv_ah_attr *av
 		open_gate(gate, to, &address);
 }
 
-static void describe_receives(const struct qp *to, struct route_info *info)
+static void describe_receives(const struct qp *to, struct destination_info *info)
 {
 	const struct srq *srq = to->srq;
 
@@ -268,7 +268,7 @@ static void describe_receives(const struct qp *to, struct route_info *info)
 	info->cq = to->recv_cq->block->ref;
 	info->byte_ring =
 		to->recv_cq->byte_ring ? to->recv_cq->byte_ring->ref : (struct shm_ref){ 0 };
-	info->cq_handle = to->recv_cq->object.handle;
+	info->cq_id = to->recv_cq->object.handle;
 	info->cq_capacity = to->recv_cq->ring.capacity;
 	info->timestamps = to->recv_cq->timestamps;
 	info->queue = srq ? srq->object.handle : to->object.handle;
@@ -279,14 +279,14 @@ static void describe_receives(const struct qp *to, struct route_info *info)
 	info->shared_rq = srq || to->transport.type == IBV_QPT_UD;
 }
 
-static void describe(const struct gate *gate, struct route_info *info)
+static void describe(const struct gate *gate, struct destination_info *info)
 {
 	const struct qp *to = gate->to;
 	const struct ibv_qp_attr *attr = &to->transport.attr;
 
 	info->peer = to->object.owner->client->id;
 	info->peer_page = to->object.owner->page_block->ref;
-	info->handle_withdrawn = handle_withdrawn(to->object.owner, gate->from->object.owner);
+	info->mem_fd_withdrawn = handle_withdrawn(to->object.owner, gate->from->object.owner);
 	info->keys = to->adapter->keys->id;
 	info->locks = to->adapter->locks->id;
 	info->pd = to->pd->number;
@@ -310,17 +310,18 @@ int verb_route(struct verb *verb)
 	struct qp *qp = (struct qp *)verb->object;
 	struct gate *gate;
 
-	if (verb->request.route.index >= qp->rings.shape.routes)
+	if (verb->request.destination.index >= qp->rings.shape.gates)
 		return -EINVAL;
-	gate = gate_at(qp, verb->request.route.index);
+	gate = gate_at(qp, verb->request.destination.index);
 	engine_settle();
 	if (qp->transport.type == IBV_QPT_UD)
-		review_datagram_gate(gate, &verb->request.route.av, verb->request.route.qpn);
+		review_datagram_gate(gate, &verb->request.destination.av,
+				     verb->request.destination.qpn);
 	else
 		gate_review(qp);
-	gate->shared->generation = verb->reply.route.generation = gate->generation;
+	gate->shared->generation = verb->reply.destination.generation = gate->generation;
 	if (is_open(gate))
-		describe(gate, &verb->reply.route);
+		describe(gate, &verb->reply.destination);
 	return 0;
 }
 
@@ -330,7 +331,7 @@ int verb_route_needs(struct verb *verb)
 	uint32_t needs = verb->request.needs.set;
 	struct gate *gate;
 
-	if (verb->request.needs.index >= qp->rings.shape.routes)
+	if (verb->request.needs.index >= qp->rings.shape.gates)
 		return -EINVAL;
 	gate = gate_at(qp, verb->request.needs.index);
 	engine_settle();

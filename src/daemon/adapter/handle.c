@@ -47,7 +47,7 @@ static void poison(void *poster, void *value, void *context)
 	const struct handle *handle = value;
 
 	if (handle && handle->fetched && handle->fd >= 0)
-		lseek(handle->fd, HANDLE_POISON, SEEK_SET);
+		lseek(handle->fd, MEM_FD_POISON, SEEK_SET);
 }
 
 void handle_poison(struct adapter_client *target, struct adapter_client *poster)

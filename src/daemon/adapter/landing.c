@@ -175,7 +175,7 @@ bool deferral_close(struct adapter_client *client)
 	if (is_open(client)) {
 		set_state(client, DEFERRAL_CLOSING);
 		timer_stop(&client->deferral.tick);
-		handle_set_visit(&client->page->deferring_cqs, client->objects->len, true, land_cq,
+		object_set_visit(&client->page->deferring_cqs, client->objects->len, true, land_cq,
 				 client);
 		client->page->placing_cost = 0;
 		if (!client->deferral.shadows)
@@ -219,7 +219,7 @@ static void on_tick(struct timer *timer)
 	struct adapter_client *client = container_of(timer, struct adapter_client, deferral.tick);
 	struct survey survey = { client };
 
-	handle_set_visit(&client->page->deferring_cqs, client->objects->len, false, survey_cq,
+	object_set_visit(&client->page->deferring_cqs, client->objects->len, false, survey_cq,
 			 &survey);
 	client->deferral.quiet_ticks = survey.pushed ? 0 : client->deferral.quiet_ticks + 1;
 	if (survey.waiting || client->deferral.quiet_ticks == QUIET_TICKS)

@@ -78,10 +78,10 @@ static int locate(struct qp *qp, const struct memory_ref *ref, uint64_t *address
 	last->why = NULL;
 	last->access = (struct key_access){ ref->key,	   pd ? pd->number : 0, ref->access,
 					    qp_number(qp), ref->address,	ref->length };
-	last->verdict = key_check(adapter_keys(qp->adapter), &last->access, &last->grant);
+	last->verdict =
+		key_resolve(adapter_keys(qp->adapter), &last->access, &last->grant, address);
 	if (last->verdict != KEY_OK)
 		return -EACCES;
-	*address = key_translate(&last->grant, ref->address);
 	deferral_close(qp_owner(qp));
 	check_access(qp, ref->key, *address, ref->length);
 	if ((last->grant.flags & IBV_ACCESS_ON_DEMAND) &&

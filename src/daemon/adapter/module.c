@@ -61,16 +61,17 @@ static const struct operation {
 	[VERBS_QUERY_QP] = { "ibv_query_qp", verb_query_qp, ANY_QP },
 	[VERBS_ATTACH_MCAST] = { "ibv_attach_mcast", verb_attach_mcast, QP },
 	[VERBS_DETACH_MCAST] = { "ibv_detach_mcast", verb_detach_mcast, QP },
-	[VERBS_ROUTE] = { NULL, verb_route, QP },
-	[VERBS_ROUTE_NEEDS] = { NULL, verb_route_needs, QP },
-	[VERBS_GIVE_HANDLE] = { NULL, verb_give_handle },
-	[VERBS_GET_HANDLE] = { NULL, verb_get_handle },
+	[VERBS_DESTINATION] = { NULL, verb_route, QP },
+	[VERBS_DESTINATION_NEEDS] = { NULL, verb_route_needs, QP },
+	[VERBS_GIVE_MEM_FD] = { NULL, verb_give_handle },
+	[VERBS_GET_MEM_FD] = { NULL, verb_get_handle },
 	[VERBS_GIVE_MAPS] = { NULL, verb_give_maps },
 	[VERBS_ASK] = { NULL, verb_pass },
 	[VERBS_REPORT] = { NULL, verb_report },
 	[VERBS_POSTED] = { NULL, verb_posted, QP | SRQ },
 	[VERBS_IDLE] = { NULL, verb_pass },
 	[VERBS_SCAN] = { NULL, verb_scan },
+	[VERBS_BARRIER] = { NULL, verb_pass },
 };
 
 static const char *name_of(struct verb *verb)
@@ -105,7 +106,7 @@ static int perform(struct verb *verb)
 	int error;
 
 	if (operation->kinds) {
-		verb->object = object_at(verb->owner, verb->request.handle);
+		verb->object = object_at(verb->owner, verb->request.object_id);
 		if (!verb->object || !(operation->kinds & (1U << verb->object->kind)))
 			return -EINVAL;
 		if (verb->object->context->failed && operation->name && op != VERBS_DETACH_MCAST)

@@ -77,9 +77,9 @@ void *object_new(struct verb *verb, enum object_kind kind, size_t size)
 			    kinds[kind].name);
 		return NULL;
 	}
-	if (!owner->spare_handles->len && owner->objects->len == LIMIT_HANDLES) {
+	if (!owner->spare_handles->len && owner->objects->len == LIMIT_OBJECTS) {
 		verb_refuse(verb, ENOMEM, "the process is at its limit of %u objects",
-			    LIMIT_HANDLES - 1);
+			    LIMIT_OBJECTS - 1);
 		return NULL;
 	}
 	object = g_malloc0(size);
@@ -96,7 +96,7 @@ void *object_new(struct verb *verb, enum object_kind kind, size_t size)
 	owner->objects->pdata[object->handle] = object;
 	owner->adapter->counts[kind]++;
 	g_queue_push_tail_link(list_of(object), &object->link);
-	verb->reply.handle = object->handle;
+	verb->reply.object_id = object->handle;
 	return object;
 }
 

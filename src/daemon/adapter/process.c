@@ -60,7 +60,7 @@ static void answer(void *client, uint32_t handle)
 
 void process_answer_doorbell(struct adapter_client *client)
 {
-	handle_set_visit(&client->page->bells, client->objects->len, true, answer, client);
+	object_set_visit(&client->page->bells, client->objects->len, true, answer, client);
 	if (client->page->watching_arms)
 		arming_watch(client);
 }
@@ -189,7 +189,6 @@ int verb_join(struct verb *verb)
 	verb->reply.join.fabric = fabric_page->id;
 	verb->reply.join.cpus = cpu_page->id;
 	verb->reply.join.id = client->id;
-	verb->reply.join.keys = client->host->adapter->keys->id;
 	verb->fd = client->adapter->doorbell.fd;
 	return 0;
 }

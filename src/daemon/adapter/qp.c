@@ -60,7 +60,7 @@ static int find_shape(struct verb *verb, struct qp_shape *shape)
 	if (!receives)
 		cap.max_recv_wr = cap.max_recv_sge = 0;
 	*shape = (struct qp_shape){
-		.routes = type == IBV_QPT_UD ? UD_ROUTES : type != IBV_QPT_XRC_SEND,
+		.gates = type == IBV_QPT_UD ? UD_GATES : type != IBV_QPT_XRC_SEND,
 		.send_slots = queue_depth(MIN(cap.max_send_wr, LIMIT_QP_WR)),
 		.max_send_sge = MAX(cap.max_send_sge, 1),
 		.max_inline = MAX(cap.max_inline_data, LEAST_INLINE),
@@ -68,7 +68,7 @@ static int find_shape(struct verb *verb, struct qp_shape *shape)
 			receives ? MAX(cap.max_recv_sge, 1) : 0 },
 	};
 	if (fabric.options.no_shortcut)
-		shape->routes = 0;
+		shape->gates = 0;
 	return check_capabilities(verb, &cap);
 }
 

@@ -133,9 +133,9 @@ int verb_modify_qp(struct verb *verb)
 	if (peer)
 		engine_touch(peer);
 	engine_settle();
-	if (peer && qp->rings.shape.routes && peer->rings.shape.routes &&
+	if (peer && qp->rings.shape.gates && peer->rings.shape.gates &&
 	    handle_wanted(verb->owner, peer->object.owner))
-		verb->reply.wants_handle = peer->object.owner->client->id;
+		verb->reply.wants_mem_fd = peer->object.owner->client->id;
 	return 0;
 }
 

@@ -6,7 +6,7 @@
 static json_t *describe_qp(struct qp *qp)
 {
 	const struct qp *peer = network_peer(qp);
-	const struct gate *gate = qp->rings.shape.routes == 1 && qp->gates ? qp->gates[0] : NULL;
+	const struct gate *gate = qp->rings.shape.gates == 1 && qp->gates ? qp->gates[0] : NULL;
 	json_t *object;
 
 	gates_harvest(qp);

@@ -6,7 +6,7 @@
 #include "daemon/adapter/memory.h"
 #include "daemon/adapter/network.h"
 #include "daemon/counters.h"
-#include "proto/grh.h"
+#include "ipc/cqe.h"
 
 HW_COUNTER(engine_messages);
 
@@ -55,19 +55,16 @@ const struct send_wqe *work_send_wqe(struct transport *transport, uint32_t n)
 static void retire(struct qp *qp, const struct send_wqe *wqe, enum ibv_wc_status status,
 		   enum transport_cause cause)
 {
+	struct cqe_request request = { qp->object.handle, wqe->ordinal, qp_number(qp), status,
+				       cause };
+	struct cqe cqe = { 0 };
+
 	qp->retired++;
 	if (!status && !(wqe->flags & IBV_SEND_SIGNALED))
 		return;
-	cq_push(qp->send_cq, (struct cqe){
-				     .queue = qp->object.handle,
-				     .ordinal = wqe->ordinal,
-				     .qpn = qp_number(qp),
-				     .byte_len = status ? 0 : send_wqe_length(wqe),
-				     .opcode = wr_info(wqe->opcode)->completion,
-				     .status = status,
-				     .vendor_err = status ? cause : 0,
-				     .wr_id = wqe->wr_id,
-			     });
+	cqe_build_send(&cqe, &request, wqe->wr_id, wr_info(wqe->opcode)->completion,
+		       send_wqe_length(wqe));
+	cq_push(qp->send_cq, cqe);
 }
 
 void work_retire_send(struct transport *transport, enum ibv_wc_status status,
@@ -104,7 +101,7 @@ void work_refresh(struct qp *qp)
 	}
 	qp->visible = produced;
 	first = was_empty ? work_send_wqe(&qp->transport, 0) : NULL;
-	if (first && (first->flags & WQE_DONE))
+	if (first && (first->flags & WQE_COMPLETION_ONLY))
 		retire(qp, first, IBV_WC_SUCCESS, CAUSE_NONE);
 }
 
@@ -181,33 +178,31 @@ void work_complete_receive(struct transport *transport, const struct receive_com
 	const struct held_receive *held = qp->receive;
 	const struct packet *packet = completion->packet;
 	const struct srq *srq = qp->domain ? xrc_srq(qp, held->srqn) : NULL;
-	struct cqe cqe = {
-		.queue = held->queue,
-		.ordinal = held->ordinal,
-		.qpn = qp_number(qp),
-		.wqe = held->slot,
-		.opcode = IBV_WC_RECV,
-		.status = completion->status,
-		.flags = CQE_RECEIVE,
-	};
+	struct cqe_request request = { held->queue, held->ordinal, qp_number(qp),
+				       completion->status, completion->cause };
+	struct cqe_message message = { 0 };
+	struct cqe cqe = { 0 };
 
 	placement_finish(qp);
 	if (completion->status) {
 		explain_receive_error(qp, &held->wqe, completion);
-		cqe.vendor_err = completion->cause;
 	} else {
 		bool datagram = transport->type == IBV_QPT_UD;
 
-		cqe.byte_len = completion->length;
-		cqe.imm = completion->imm;
-		cqe.source = (datagram ? packet->source_qp : transport->attr.dest_qp_num) |
-			     grh_completion_sl(&packet->address) << 24;
-		cqe.slid = packet->address.slid;
-		cqe.path_bits = packet->address.dlid & ((1U << qp_port(qp)->lmc) - 1);
-		cqe.opcode = completion->opcode;
-		cqe.wc_flags = completion->flags;
-		cqe.flags |= completion->solicited ? CQE_SOLICITED : 0;
+		message = (struct cqe_message){
+			.opcode = completion->opcode,
+			.length = completion->length,
+			.imm = completion->imm,
+			.source = cqe_source(datagram ? packet->source_qp
+						      : transport->attr.dest_qp_num,
+					     &packet->address),
+			.slid = packet->address.slid,
+			.path_bits = packet->address.dlid & ((1U << qp_port(qp)->lmc) - 1),
+			.wc_flags = completion->flags,
+			.flags = completion->solicited ? CQE_SOLICITED : 0,
+		};
 	}
+	cqe_build_receive(&cqe, &request, held->slot, &message);
 	/* An XRC SRQ may have been destroyed in the middle of the message. */
 	if (srq || !qp->domain)
 		cq_push(srq ? srq->cq : qp->recv_cq, cqe);

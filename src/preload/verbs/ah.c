@@ -32,7 +32,7 @@ static struct ibv_ah *create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *att
 	if (!ah)
 		return NULL;
 	copy_address(&ah->attr, attr);
-	call_init(&call, VERBS_CREATE_AH, pd_of(pd)->object.handle, site);
+	call_init(&call, VERBS_CREATE_AH, pd_of(pd)->object.id, site);
 	copy_address(&call.request.ah, attr);
 	error = call_create(process, &call, &ah->object);
 	if (error)

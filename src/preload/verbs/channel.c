@@ -13,7 +13,7 @@ EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *ibv)
 
 	if (!channel)
 		return NULL;
-	call_init(&call, VERBS_CREATE_CHANNEL, context->object.handle, CALL_SITE);
+	call_init(&call, VERBS_CREATE_CHANNEL, context->object.id, CALL_SITE);
 	error = call_create(process, &call, &channel->object);
 	if (error)
 		return fail_with(error, channel);
@@ -31,7 +31,7 @@ struct process *channel_ready(struct channel *channel)
 
 	if (!process || channel->object.process == process)
 		return process;
-	call_init(&call, VERBS_CREATE_CHANNEL, context->object.handle, 0);
+	call_init(&call, VERBS_CREATE_CHANNEL, context->object.id, 0);
 	pthread_mutex_lock(&process->lock);
 	if (channel->object.process != process) {
 		error = call_create(process, &call, &channel->object);

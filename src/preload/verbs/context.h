@@ -2,9 +2,11 @@
 #pragma once
 
 #include "preload/verbs/event_socket.h"
+#include "preload/verbs/keys.h"
 
 struct context {
 	struct object object;
+	struct keys keys;
 	struct event_socket async;
 	bool told_fatal;
 	void *stock; /* a context of the stock library, whose table of missing verbs we borrow */
@@ -20,7 +22,8 @@ struct pd {
 	struct ibv_pd ibv;
 	struct object object;
 	uint32_t number;
-	struct pd *base; /* of a parent domain */
+	struct keys keys; /* of the context in which it was made; a parent domain has its base's */
+	struct pd *base;  /* of a parent domain */
 	struct td *td;
 };
 

@@ -20,7 +20,7 @@ static _Thread_local struct {
 	unsigned int rounds;
 	uint64_t bytes, time; /* of this round */
 	uint64_t cost[2]; /* the time of ROUND_BYTES in each way's last round, by `past_cache` */
-} contest;
+} timing;
 
 static void copy_past_cache(uint8_t *to, const uint8_t *from, size_t length)
 {
@@ -35,30 +35,30 @@ static void copy_past_cache(uint8_t *to, const uint8_t *from, size_t length)
 			_mm_stream_si128((__m128i *)to + i,
 					 _mm_loadu_si128((const __m128i *)from + i));
 	}
-	_mm_sfence();
+	streaming_store_fence();
 #endif
 	memcpy(to, from, length);
 }
 
 static void end_round(void)
 {
-	bool trial = ++contest.rounds % ROUNDS_PER_TRIAL == FIRST_TRIAL;
+	bool trial = ++timing.rounds % ROUNDS_PER_TRIAL == FIRST_TRIAL;
 
-	contest.cost[contest.past_cache] = contest.time * ROUND_BYTES / contest.bytes;
-	contest.past_cache = (contest.cost[true] * RECEIVER_FACTOR < contest.cost[false]) != trial;
-	contest.bytes = contest.time = 0;
+	timing.cost[timing.past_cache] = timing.time * ROUND_BYTES / timing.bytes;
+	timing.past_cache = (timing.cost[true] * RECEIVER_FACTOR < timing.cost[false]) != trial;
+	timing.bytes = timing.time = 0;
 }
 
 void copy_long_for_peer(void *to, const void *from, size_t length)
 {
 	uint64_t start = nanoseconds(CLOCK_MONOTONIC);
 
-	if (contest.past_cache)
+	if (timing.past_cache)
 		copy_past_cache(to, from, length);
 	else
 		memcpy(to, from, length);
-	contest.time += nanoseconds(CLOCK_MONOTONIC) - start;
-	contest.bytes += length;
-	if (contest.bytes >= ROUND_BYTES)
+	timing.time += nanoseconds(CLOCK_MONOTONIC) - start;
+	timing.bytes += length;
+	if (timing.bytes >= ROUND_BYTES)
 		end_round();
 }

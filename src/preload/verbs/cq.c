@@ -23,14 +23,14 @@ static int describe(struct call *call, const struct ibv_cq_init_attr_ex *attr)
 	if (attr->channel) {
 		if (!channel_ready(channel_of(attr->channel)))
 			return errno;
-		call->request.cq.channel = channel_of(attr->channel)->object.handle;
+		call->request.cq.channel = channel_of(attr->channel)->object.id;
 	}
 	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) {
 		if (!attr->parent_domain || !pd_of(attr->parent_domain)->base)
 			return EINVAL;
 		if (!pd_ready(pd_of(attr->parent_domain), "ibv_create_cq", call->request.site))
 			return errno;
-		call->request.cq.parent_domain = pd_of(attr->parent_domain)->object.handle;
+		call->request.cq.parent_domain = pd_of(attr->parent_domain)->object.id;
 	}
 	call->request.cq.entries = attr->cqe;
 	call->request.cq.timestamps = attr->wc_flags & TIMESTAMPS;
@@ -82,7 +82,7 @@ static struct ibv_cq_ex *create_cq(struct ibv_context *ibv, const struct ibv_cq_
 	pthread_mutex_init(&cq->lock, NULL);
 	pthread_mutex_init(&cq->batch_lock, NULL);
 	cq_set_extended_ops(cq);
-	call_init(&call, VERBS_CREATE_CQ, context->object.handle, site);
+	call_init(&call, VERBS_CREATE_CQ, context->object.id, site);
 	call.request.cookie = (uintptr_t)cq;
 	error = describe(&call, attr);
 	if (!error)
@@ -139,7 +139,7 @@ EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int entries)
 
 	if (OBJECT_CHECK(&cq->object, ibv, "ibv_resize_cq", CALL_SITE))
 		return errno;
-	call_init(&call, VERBS_RESIZE_CQ, cq->object.handle, CALL_SITE);
+	call_init(&call, VERBS_RESIZE_CQ, cq->object.id, CALL_SITE);
 	call.request.entries = entries;
 	pthread_mutex_lock(&process->lock);
 	pthread_mutex_lock(&cq->lock);
@@ -166,7 +166,7 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 
 	if (OBJECT_CHECK(&cq->object, ibv, "ibv_destroy_cq", CALL_SITE))
 		return errno;
-	call_init(&call, VERBS_DESTROY, cq->object.handle, CALL_SITE);
+	call_init(&call, VERBS_DESTROY, cq->object.id, CALL_SITE);
 	call.request.destroy.async_events =
 		events_acknowledged(&ibv->mutex, &ibv->async_events_completed);
 	call.request.destroy.completion_events =
@@ -197,7 +197,7 @@ static bool ask_daemon_to_watch(struct cq *cq)
 {
 	struct process_page *page = cq->object.process->page;
 
-	handle_set_add(&page->armed_cqs, cq->object.handle);
+	object_set_add(&page->armed_cqs, cq->object.id);
 	return !atomic_exchange(&page->watching_arms, true);
 }
 

@@ -11,21 +11,21 @@ int cq_sync_with_daemon(struct cq *cq)
 {
 	struct call call;
 
-	call_init(&call, VERBS_SYNC_CQ, cq->object.handle, 0);
+	call_init(&call, VERBS_SYNC_CQ, cq->object.id, 0);
 	return call_daemon(cq->object.process, &call);
 }
 
-/* Through `handle`, one on our own memory, or if that is negative by plain stores. */
+/* Through `mem_fd`, one on our own memory, or if that is negative by plain stores. */
 static void scatter(const struct cqe *cqe, const struct receive_queue *rq, const uint8_t *from,
-		    int handle)
+		    int mem_fd)
 {
 	struct ibv_sge pieces[LIMIT_SGE];
 	unsigned int count =
 		landing_pieces(&rq->ring, cqe->wqe, cqe_skip(cqe), cqe_payload_length(cqe), pieces);
 
 	for (const struct ibv_sge *piece = pieces; piece < pieces + count; from += piece++->length)
-		if (handle >= 0)
-			syscall(SYS_pwrite64, handle, from, piece->length, piece->addr);
+		if (mem_fd >= 0)
+			syscall(SYS_pwrite64, mem_fd, from, piece->length, piece->addr);
 		else
 			memcpy((void *)piece->addr, from, piece->length);
 }
@@ -83,7 +83,7 @@ void cq_land(struct cq *cq, uint32_t position, const struct receive_queue *rq)
 /* With the daemon gone. */
 static void land_alone(struct cq *cq)
 {
-	int handle = session_open_memory();
+	int mem_fd = session_open_memory();
 
 	for (uint32_t i = 0; i <= cq->ring.mask; i++) {
 		struct cqe *cqe = cq_entry(&cq->ring, cq->position + i);
@@ -92,11 +92,11 @@ static void land_alone(struct cq *cq)
 		if (!rq || !(cqe->flags & CQE_DEFERRED))
 			continue;
 		if (reach_payload(cq, cqe) && cqe_payload(&cq->ring, cqe))
-			scatter(cqe, rq, cqe_payload(&cq->ring, cqe), handle);
+			scatter(cqe, rq, cqe_payload(&cq->ring, cqe), mem_fd);
 		cqe->flags &= ~CQE_DEFERRED;
 	}
-	if (handle >= 0)
-		syscall(SYS_close, handle);
+	if (mem_fd >= 0)
+		syscall(SYS_close, mem_fd);
 }
 
 void cq_await_landing(struct cq *cq)

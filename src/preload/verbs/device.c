@@ -176,29 +176,55 @@ static void init_context(struct context *context, struct ibv_device *device, int
 	dl_iterate_phdr(borrow_missing_verbs, context);
 }
 
+/*
+ * With the process's lock held: makes the context in the daemon, and maps its device's keys.
+ * Returns 0 and the socket for async events, or an errno and leaves the context as it was.
+ */
+static int open_context(struct process *process, struct context *context, uintptr_t site,
+			int *async_fd)
+{
+	struct object made;
+	struct call call;
+	int error;
+
+	call_init(&call, VERBS_OPEN, NO_OBJECT, site);
+	error = call_create(process, &call, &made);
+	if (error)
+		return error;
+	error = keys_map(process, call.reply.open.keys, &context->keys);
+	if (error) {
+		object_destroy(&made, 0);
+		close(call.fd);
+		return error;
+	}
+	context->object.id = made.id;
+	context->object.process = process;
+	*async_fd = call.fd;
+	return 0;
+}
+
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 {
 	struct process *process = process_get();
 	struct context *context = process ? calloc(1, sizeof(*context)) : NULL;
-	struct call call;
-	int error;
+	int async_fd, error;
 
 	if (!context)
 		return NULL;
-	call_init(&call, VERBS_OPEN, NO_HANDLE, CALL_SITE);
-	error = call_create(process, &call, &context->object);
+	pthread_mutex_lock(&process->lock);
+	error = open_context(process, context, CALL_SITE, &async_fd);
+	pthread_mutex_unlock(&process->lock);
 	if (error)
 		return fail_with(error, context);
 	own_memory_prepare(process);
-	init_context(context, ibv, call.fd);
+	init_context(context, ibv, async_fd);
 	return &context->verbs.context;
 }
 
 struct process *context_ready(struct context *context)
 {
 	struct process *process = context->object.process;
-	struct call call;
-	int error = 0;
+	int async_fd, error = 0;
 
 	if (!process_inherited(process))
 		return process;
@@ -206,12 +232,11 @@ struct process *context_ready(struct context *context)
 	if (!process)
 		return NULL;
 	own_memory_prepare(process);
-	call_init(&call, VERBS_OPEN, NO_HANDLE, 0);
 	pthread_mutex_lock(&process->lock);
 	if (context->object.process != process) {
-		error = call_create(process, &call, &context->object);
+		error = open_context(process, context, 0, &async_fd);
 		if (!error)
-			event_socket_replace(&context->async, call.fd);
+			event_socket_replace(&context->async, async_fd);
 	}
 	pthread_mutex_unlock(&process->lock);
 	return error ? fail_with(error, NULL) : process;

@@ -60,7 +60,7 @@ static struct ibv_dm *alloc_dm(struct ibv_context *ibv, struct ibv_alloc_dm_attr
 	dm = calloc(1, sizeof(*dm) + attr->length);
 	if (!dm)
 		return NULL;
-	call_init(&call, VERBS_ALLOC_DM, context->object.handle, CALL_SITE);
+	call_init(&call, VERBS_ALLOC_DM, context->object.id, CALL_SITE);
 	call.request.dm_length = attr->length;
 	error = call_create(process, &call, &dm->object);
 	if (error)
@@ -99,7 +99,7 @@ static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *ibv, uint64_t 
 	if (!(access & IBV_ACCESS_ZERO_BASED) || (access & IBV_ACCESS_ON_DEMAND) ||
 	    !covers(dm, offset, length))
 		return fail_with(EINVAL, NULL);
-	return mr_register(pd_of(pd), grant, dm->object.handle, CALL_SITE);
+	return mr_register(pd_of(pd), grant, dm->object.id, CALL_SITE);
 }
 
 void set_device_memory_ops(struct verbs_context *verbs)

@@ -14,10 +14,10 @@ static int make_pd(struct pd *pd, uintptr_t site)
 
 	if (!process)
 		return errno;
-	call_init(&call, VERBS_ALLOC_PD,
-		  pd->base ? pd->base->object.handle : context->object.handle, site);
+	call_init(&call, VERBS_ALLOC_PD, pd->base ? pd->base->object.id : context->object.id, site);
 	pthread_mutex_lock(&process->lock);
 	if (pd->object.process != process) {
+		pd->keys = pd->base ? pd->base->keys : context->keys;
 		error = call_create(process, &call, &pd->object);
 		pd->number = call.reply.pd;
 	}
@@ -132,7 +132,7 @@ static struct ibv_xrcd *open_xrcd(struct ibv_context *ibv, struct ibv_xrcd_init_
 	xrcd = calloc(1, sizeof(*xrcd));
 	if (!xrcd)
 		return NULL;
-	call_init(&call, VERBS_OPEN_XRCD, context->object.handle, CALL_SITE);
+	call_init(&call, VERBS_OPEN_XRCD, context->object.id, CALL_SITE);
 	call.request.xrcd.oflags = attr->oflags;
 	call.give = attr->fd != -1 ? &attr->fd : NULL;
 	error = call_create(process, &call, &xrcd->object);

@@ -28,7 +28,7 @@ static struct mapping *map_segment(struct process *process, uint64_t segment)
 
 	if (!mapping)
 		return NULL;
-	call_init(&call, VERBS_MAP_SEGMENT, NO_HANDLE, 0);
+	call_init(&call, VERBS_MAP_SEGMENT, NO_OBJECT, 0);
 	call.request.segment = segment;
 	error = call_daemon(process, &call);
 	if (error)

@@ -68,7 +68,7 @@ static bool mark_pages(struct process *process, const struct key_grant *grant)
 	    marks >= MAX_MARKS)
 		return false;
 	marks++;
-	call_init(&call, VERBS_SCAN, NO_HANDLE, 0);
+	call_init(&call, VERBS_SCAN, NO_OBJECT, 0);
 	if (call_daemon(process, &call))
 		return false;
 	/* A second mark, which the program's own advice on its access pattern leaves alone. */
@@ -89,6 +89,7 @@ static void fill(struct mr *mr, struct ibv_pd *pd, const struct key_grant *grant
 {
 	mr->grant = *grant;
 	mr->grant.key = key;
+	mr->keys = pd_of(pd)->keys;
 	mr->ibv = (struct ibv_mr){
 		.context = pd->context,
 		.pd = pd,
@@ -109,7 +110,7 @@ struct ibv_mr *mr_register(struct pd *pd, struct key_grant grant, uint32_t dm, u
 
 	if (!mr)
 		return NULL;
-	call_init(&call, VERBS_REG_MR, pd->object.handle, site);
+	call_init(&call, VERBS_REG_MR, pd->object.id, site);
 	describe(process, &call, &grant);
 	call.request.mr.dm = dm;
 	error = check_memory(process, &call, &grant);
@@ -117,7 +118,7 @@ struct ibv_mr *mr_register(struct pd *pd, struct key_grant grant, uint32_t dm, u
 		error = call_create(process, &call, &mr->object);
 	if (error)
 		return fail_with(error, mr);
-	mr->on_device = dm != NO_HANDLE;
+	mr->on_device = dm != NO_OBJECT;
 	fill(mr, &pd->ibv, &grant, call.reply.key);
 	return &mr->ibv;
 }
@@ -132,7 +133,7 @@ struct ibv_mr *mr_register_memory(struct ibv_pd *pd, void *address, size_t lengt
 		.address = (uintptr_t)address,
 	};
 
-	return mr_register(pd_of(pd), grant, NO_HANDLE, site);
+	return mr_register(pd_of(pd), grant, NO_OBJECT, site);
 }
 
 EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
@@ -186,13 +187,13 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 	}
 	if (flags & IBV_REREG_MR_CHANGE_ACCESS)
 		grant.flags = access;
-	call_init(&call, VERBS_REREG_MR, mr->object.handle, CALL_SITE);
+	call_init(&call, VERBS_REREG_MR, mr->object.id, CALL_SITE);
 	describe(process, &call, &grant);
-	call.request.mr.pd = pd_of(pd)->object.handle;
+	call.request.mr.pd = pd_of(pd)->object.id;
 	error = check_memory(process, &call, &grant);
 	if (verb_result(error ? error : call_daemon(process, &call)))
 		return IBV_REREG_MR_ERR_CMD;
-	revoke_receives(process, grant.key);
+	revoke_receives(process, &mr->keys, grant.key);
 	fill(mr, pd, &grant, call.reply.key);
 	return 0;
 }
@@ -206,7 +207,7 @@ EXPORT int ibv_dereg_mr(struct ibv_mr *ibv)
 		error = object_destroy(&mr->object, CALL_SITE);
 	if (error)
 		return verb_result(error);
-	revoke_receives(mr->object.process, mr->grant.key);
+	revoke_receives(mr->object.process, &mr->keys, mr->grant.key);
 	free(mr);
 	return 0;
 }
@@ -215,11 +216,10 @@ static int prefetch(const struct pd *pd, enum ibv_advise_mr_advice advice,
 		    const struct ibv_sge *sge)
 {
 	bool write = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
-	struct key_access access = { sge->lkey, pd->number, write ? IBV_ACCESS_LOCAL_WRITE : 0,
-				     0,		sge->addr,  sge->length };
-	struct key_grant grant;
+	struct local_buffer buffer;
 
-	switch (key_check(pd->object.process->keys, &access, &grant)) {
+	switch (key_resolve_local(pd->keys.table, pd->number, sge,
+				  write ? IBV_ACCESS_LOCAL_WRITE : 0, &buffer)) {
 	case KEY_OK:
 		break;
 	case KEY_UNKNOWN:
@@ -229,12 +229,11 @@ static int prefetch(const struct pd *pd, enum ibv_advise_mr_advice advice,
 	default:
 		return EPERM;
 	}
-	if (!(grant.flags & IBV_ACCESS_ON_DEMAND))
+	if (!(buffer.flags & IBV_ACCESS_ON_DEMAND))
 		return EINVAL;
 	if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
 		return 0;
-	if (own_memory_examine(key_translate(&grant, sge->addr), sge->length, write, true) ==
-	    RANGE_DENIED)
+	if (own_memory_examine(buffer.address, sge->length, write, true) == RANGE_DENIED)
 		return EFAULT;
 	return 0;
 }
@@ -264,7 +263,7 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 
 	if (!mw)
 		return NULL;
-	call_init(&call, VERBS_ALLOC_MW, pd_of(pd)->object.handle, CALL_SITE);
+	call_init(&call, VERBS_ALLOC_MW, pd_of(pd)->object.id, CALL_SITE);
 	call.request.mw_type = type;
 	error = call_create(process, &call, &mw->object);
 	if (error)

@@ -7,11 +7,13 @@ struct mr {
 	struct ibv_mr ibv;
 	struct object object;
 	struct key_grant grant; /* the range and the rights, for re-registration */
+	struct keys keys;	/* the PD's */
 	bool on_device;
 };
 
 /*
- * Registers `grant`'s range with its flags. `dm` is the handle of device memory, if it lies there.
+ * Registers `grant`'s range with its flags. `dm` is the object id of device memory, if it lies
+ * there.
  */
 struct ibv_mr *mr_register(struct pd *pd, struct key_grant grant, uint32_t dm, uintptr_t site);
 /* As ibv_reg_mr_iova2(). */

@@ -30,7 +30,8 @@ static bool flush_send(struct qp *qp, struct ibv_wc *wc)
 	if (wqe && wc) {
 		*wc = (struct ibv_wc){
 			.wr_id = wqe->wr_id,
-			.status = wqe->flags & WQE_DONE ? IBV_WC_SUCCESS : IBV_WC_WR_FLUSH_ERR,
+			.status = wqe->flags & WQE_COMPLETION_ONLY ? IBV_WC_SUCCESS
+								   : IBV_WC_WR_FLUSH_ERR,
 			.opcode = wr_info(wqe->opcode)->completion,
 			.byte_len = send_wqe_length(wqe),
 			.qp_num = qp->ibv.qp_num,

@@ -44,7 +44,7 @@ static void give_maps(struct process *process)
 
 	if (fd < 0)
 		return;
-	call_init(&call, VERBS_GIVE_MAPS, NO_HANDLE, 0);
+	call_init(&call, VERBS_GIVE_MAPS, NO_OBJECT, 0);
 	call.give = &fd;
 	call_daemon(process, &call);
 	syscall(SYS_close, fd);

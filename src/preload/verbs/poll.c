@@ -4,7 +4,7 @@
 
 static inline struct queues *cqe_queues(const struct cq *cq, const struct cqe *cqe)
 {
-	return atomic_load_explicit(&cq->object.process->queues[cqe->queue % LIMIT_HANDLES],
+	return atomic_load_explicit(&cq->object.process->queues[cqe->queue % LIMIT_OBJECTS],
 				    memory_order_acquire);
 }
 
@@ -105,7 +105,7 @@ COLD static void tell_of_waiting(struct process *process)
 {
 	struct call call;
 
-	call_init(&call, VERBS_IDLE, NO_HANDLE, 0);
+	call_init(&call, VERBS_IDLE, NO_OBJECT, 0);
 	call_daemon(process, &call);
 }
 

@@ -6,15 +6,15 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "preload/verbs/destination.h"
 #include "preload/verbs/mapping.h"
-#include "preload/verbs/route.h"
 #include "preload/verbs/unlocked.h"
 
-void call_init(struct call *call, enum verbs_op op, uint32_t handle, uintptr_t site)
+void call_init(struct call *call, enum verbs_op op, uint32_t object_id, uintptr_t site)
 {
 	memset(call, 0, sizeof(*call));
 	call->request.op = op;
-	call->request.handle = handle;
+	call->request.object_id = object_id;
 	call->request.site = site;
 	call->fd = -1;
 }
@@ -52,11 +52,11 @@ int call_create(struct process *process, struct call *call, struct object *objec
 {
 	int error = call_daemon(process, call);
 
-	if (error == EMFILE && call->reply.handle)
-		object_destroy(&(struct object){ process, call->reply.handle }, 0);
+	if (error == EMFILE && call->reply.object_id)
+		object_destroy(&(struct object){ process, call->reply.object_id }, 0);
 	if (error)
 		return error;
-	object->handle = call->reply.handle;
+	object->id = call->reply.object_id;
 	object->process = process;
 	return 0;
 }
@@ -76,7 +76,7 @@ int object_destroy(const struct object *object, uintptr_t site)
 {
 	struct call call;
 
-	call_init(&call, VERBS_DESTROY, object->handle, site);
+	call_init(&call, VERBS_DESTROY, object->id, site);
 	return call_destroy(object, &call);
 }
 
@@ -85,7 +85,7 @@ static int report(struct process *process, enum verbs_op op, enum report_kind ki
 {
 	struct call call;
 
-	call_init(&call, op, NO_HANDLE, site);
+	call_init(&call, op, NO_OBJECT, site);
 	call.request.report.kind = kind;
 	snprintf(call.request.report.call, sizeof(call.request.report.call), "%s", verb);
 	snprintf(call.request.report.reason, sizeof(call.request.report.reason), "%s", reason);
@@ -110,8 +110,8 @@ int refuse(struct process *process, const char *verb, uintptr_t site, int error,
 uint32_t object_publish(struct object *object, const struct ibv_context *context)
 {
 	object->given.context = context;
-	object->given.handle = object->handle;
-	return object->handle;
+	object->given.handle = object->id;
+	return object->id;
 }
 
 int object_check_intact(const struct object *object, const struct ibv_context *context,
@@ -146,7 +146,7 @@ void ring_doorbell(const struct object *object)
 	static const uint64_t one = 1;
 	struct process *process = object->process;
 
-	if (doorbell_ring(process->page, object->handle) && private_fd_valid(&process->doorbell))
+	if (doorbell_ring(process->page, object->id) && private_fd_valid(&process->doorbell))
 		syscall(SYS_write, process->doorbell.fd, &one, sizeof(one));
 }
 
@@ -154,7 +154,7 @@ void tell_of_post(const struct object *queue, bool sends, uintptr_t site)
 {
 	struct call call;
 
-	call_init(&call, VERBS_POSTED, queue->handle, site);
+	call_init(&call, VERBS_POSTED, queue->id, site);
 	call.request.sends = sends;
 	call_daemon(queue->process, &call);
 	if (sends)
@@ -170,23 +170,15 @@ void *fail_with(int error, void *memory)
 
 static int map_pages(struct process *process, const struct verbs_reply *reply)
 {
-	size_t queues = LIMIT_HANDLES * sizeof(*process->queues);
-	uint8_t *tables;
-
 	process->fabric = mapping_get(process, (struct shm_ref){ reply->join.fabric });
-	process->keys = mapping_get(process, (struct shm_ref){ reply->join.keys });
 	process->cpus = mapping_get(process, (struct shm_ref){ reply->join.cpus });
-	if (!process->fabric || !process->keys || !process->cpus)
+	if (!process->fabric || !process->cpus)
 		return errno;
 	process->page = mapping_get(process, reply->join.page);
 	if (!process->page)
 		return errno;
-	tables = unlocked_map_tables(queues + KEY_SLOTS * sizeof(*process->key_users));
-	if (!tables)
-		return errno;
-	process->queues = (void *)tables;
-	process->key_users = (void *)(tables + queues);
-	return 0;
+	process->queues = unlocked_map_tables(LIMIT_OBJECTS * sizeof(*process->queues));
+	return process->queues ? 0 : errno;
 }
 
 static int join(struct process *process)
@@ -195,7 +187,7 @@ static int join(struct process *process)
 	struct call call;
 	int error;
 
-	call_init(&call, VERBS_JOIN, NO_HANDLE, 0);
+	call_init(&call, VERBS_JOIN, NO_OBJECT, 0);
 	for (int i = 0; observers && i < MAX_OBSERVERS; i++)
 		call.request.observers[i] = strtoul(observers, &observers, 10);
 	error = call_daemon(process, &call);
@@ -239,7 +231,7 @@ static void close_parents_descriptors(void)
 	if (!newest)
 		return;
 	private_fd_close(&newest->doorbell);
-	peers_close_handles(newest);
+	peers_close_mem_fds(newest);
 }
 
 __attribute__((constructor)) static void prepare_for_forks(void)

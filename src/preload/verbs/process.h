@@ -2,7 +2,7 @@
  * This process as the adapter knows it, and the calls that go to the daemon.
  *
  * Locks are taken in this order: the process's, a CQ's, a QP's send and then its receive queue's,
- * then a memory handle's, then peers_lock.
+ * then a peer's, then peers_lock.
  */
 #pragma once
 
@@ -10,17 +10,11 @@
 #include <sys/queue.h>
 #include <sys/single_threaded.h>
 
+#include "base/container_of.h"
 #include "ipc/keys.h"
 #include "ipc/pages.h"
 #include "ipc/verbs.h"
 #include "preload/session.h"
-
-#ifndef container_of
-#define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
-#endif
-
-/* Keeps a function out of the data path. */
-#define COLD __attribute__((cold, noinline))
 
 /* In a verb: where the program called it. */
 #define CALL_SITE ((uintptr_t)__builtin_return_address(0))
@@ -29,7 +23,6 @@ struct process {
 	struct session *session;
 	const struct fabric_page *fabric;
 	struct process_page *page;
-	const struct key_table *keys;
 	struct cpu_page *cpus;
 	uint32_t id; /* the daemon's */
 	struct private_fd doorbell;
@@ -41,24 +34,21 @@ struct process {
 	LIST_HEAD(, qp) qps;
 	LIST_HEAD(, cq) cqs;
 	LIST_HEAD(, srq) srqs;
-	/* By handle, for completions. Mostly untouched pages, as is the next. */
+	LIST_HEAD(, mapped_keys) mapped_keys;
+	/* By object id, for completions. Mostly untouched pages. */
 	struct queues *_Atomic *queues;
-	/* By key index: the queue whose receives have used the key, or MANY_QUEUES. */
-	_Atomic uint32_t *key_users;
 
 	pthread_mutex_t peers_lock;
 	TAILQ_HEAD(, mapping) mappings;
 	unsigned int idle_mappings;
 	LIST_HEAD(, peer) peers;
-	unsigned int handle_count;
+	unsigned int mem_fd_count;
 };
 
-#define MANY_QUEUES UINT32_MAX
-
-/* Anything that the daemon knows by a handle. */
+/* Anything that the daemon knows by an object id. */
 struct object {
 	struct process *process;
-	uint32_t handle;
+	uint32_t id;
 	/* What the program was given in the public members of these names. */
 	struct {
 		const struct ibv_context *context;
@@ -103,10 +93,10 @@ static inline void unlock_if(bool locked, pthread_mutex_t *mutex)
 }
 
 /* Zeroes the call, padding too, and sets what every request has. */
-void call_init(struct call *call, enum verbs_op op, uint32_t handle, uintptr_t site);
+void call_init(struct call *call, enum verbs_op op, uint32_t object_id, uintptr_t site);
 /* Returns 0 or a positive errno, as verbs do: EIO if the daemon has gone. */
 COLD int call_daemon(struct process *process, struct call *call);
-/* Makes an object. Its handle is in `object` if this returns 0. */
+/* Makes an object. Its id is in `object` if this returns 0. */
 int call_create(struct process *process, struct call *call, struct object *object);
 /* Destroys one. That succeeds with no daemon; then the reply repeats the request's counts. */
 int call_destroy(const struct object *object, struct call *call);

@@ -1,8 +1,8 @@
 /* Making and destroying QPs. */
 #include <stdlib.h>
 
+#include "preload/verbs/destination.h"
 #include "preload/verbs/mapping.h"
-#include "preload/verbs/route.h"
 #include "preload/verbs/send.h"
 
 enum {
@@ -27,7 +27,7 @@ static struct qp *new_qp(struct ibv_context *context, enum ibv_qp_type type, voi
 
 static void free_qp(struct qp *qp)
 {
-	routes_free(qp);
+	destinations_free(qp);
 	mapping_put(qp->queues.object.process, qp->rings.shared);
 	receive_queue_free(&qp->queues.rq);
 	free(qp->batch.wqes);
@@ -87,12 +87,12 @@ static struct ibv_qp *make_qp(struct process *process, struct qp *qp, struct cal
 	return &qp->ibv;
 }
 
-/* Sets `*handle` for the request, if there is a CQ. Returns 0 or an errno. */
-static int name_cq(const struct call *call, struct ibv_cq *cq, uint32_t *handle)
+/* Sets `*id` for the request, if there is a CQ. Returns 0 or an errno. */
+static int name_cq(const struct call *call, struct ibv_cq *cq, uint32_t *id)
 {
 	if (!cq)
 		return 0;
-	*handle = cq_of(cq)->object.handle;
+	*id = cq_of(cq)->object.id;
 	return OBJECT_CHECK(&cq_of(cq)->object, cq, "ibv_create_qp", call->request.site);
 }
 
@@ -100,7 +100,7 @@ static int name_srq(struct call *call, struct ibv_srq *srq)
 {
 	if (!srq)
 		return 0;
-	call->request.qp.srq = srq_of(srq)->queues.object.handle;
+	call->request.qp.srq = srq_of(srq)->queues.object.id;
 	return OBJECT_CHECK(&srq_of(srq)->queues.object, srq, "ibv_create_qp", call->request.site);
 }
 
@@ -111,7 +111,7 @@ static int describe_xrc_receiver(struct qp *qp, struct call *call,
 		return EINVAL;
 	if (xrcd_check(attr->xrcd, "ibv_create_qp", call->request.site))
 		return errno;
-	call->request.handle = xrcd_of(attr->xrcd)->object.handle;
+	call->request.object_id = xrcd_of(attr->xrcd)->object.id;
 	/* The QP needs no PD, but librdmacm reads this one back and goes on using it. */
 	qp->ibv.pd = attr->comp_mask & IBV_QP_INIT_ATTR_PD ? attr->pd : NULL;
 	return 0;
@@ -131,8 +131,9 @@ static int describe_queues(struct qp *qp, struct call *call, const struct ibv_qp
 	qp->ibv.recv_cq = receives ? attr->recv_cq : NULL;
 	qp->ibv.srq = receives ? attr->srq : NULL;
 	qp->queues.pd = pd_of(attr->pd)->number;
+	qp->queues.keys = pd_of(attr->pd)->keys;
 	qp->signal_all = attr->sq_sig_all;
-	call->request.handle = pd_of(attr->pd)->object.handle;
+	call->request.object_id = pd_of(attr->pd)->object.id;
 	call->request.qp.cap = attr->cap;
 	if (name_cq(call, qp->ibv.send_cq, &call->request.qp.send_cq) ||
 	    name_cq(call, qp->ibv.recv_cq, &call->request.qp.recv_cq))
@@ -170,7 +171,7 @@ static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_
 
 	if (!qp)
 		return NULL;
-	call_init(&call, VERBS_CREATE_QP, NO_HANDLE, site);
+	call_init(&call, VERBS_CREATE_QP, NO_OBJECT, site);
 	error = describe(qp, &call, attr);
 	if (error)
 		return fail_with(error, qp);
@@ -217,7 +218,7 @@ static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_at
 	if (!qp)
 		return NULL;
 	xrcd = &xrcd_of(attr->xrcd)->object;
-	call_init(&call, VERBS_OPEN_QP, xrcd->handle, CALL_SITE);
+	call_init(&call, VERBS_OPEN_QP, xrcd->id, CALL_SITE);
 	call.request.qp.qpn = attr->qp_num;
 	return make_qp(xrcd->process, qp, &call);
 }
@@ -238,7 +239,7 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
 
 	if (OBJECT_CHECK(&qp->queues.object, ibv, "ibv_destroy_qp", CALL_SITE))
 		return errno;
-	call_init(&call, VERBS_DESTROY, qp->queues.object.handle, CALL_SITE);
+	call_init(&call, VERBS_DESTROY, qp->queues.object.id, CALL_SITE);
 	call.request.destroy.async_events =
 		events_acknowledged(&ibv->mutex, &ibv->events_completed);
 	pthread_mutex_lock(&process->lock);
@@ -269,7 +270,7 @@ void context_forget_queues(struct context *context)
 	pthread_mutex_lock(&process->lock);
 	LIST_FOREACH(qp, &process->qps, link)
 		if (qp->queues.object.given.context == ibv) {
-			routes_free(qp);
+			destinations_free(qp);
 			unlist(qp);
 		}
 	LIST_FOREACH(srq, &process->srqs, link)

@@ -4,7 +4,7 @@
 #include <unistd.h>
 #include <valgrind/memcheck.h>
 
-#include "preload/verbs/route.h"
+#include "preload/verbs/destination.h"
 
 struct ibv_qp_cap qp_capabilities(const struct qp *qp)
 {
@@ -44,12 +44,12 @@ void qp_purge(struct qp *qp)
 	struct receive_queue *rq = &qp->queues.rq;
 
 	if (qp->ibv.send_cq)
-		cq_purge(cq_of(qp->ibv.send_cq), qp->ibv.qp_num, NO_HANDLE);
+		cq_purge(cq_of(qp->ibv.send_cq), qp->ibv.qp_num, NO_OBJECT);
 	if (qp->ibv.recv_cq && qp->ibv.recv_cq != qp->ibv.send_cq)
-		cq_purge(cq_of(qp->ibv.recv_cq), qp->ibv.qp_num, NO_HANDLE);
+		cq_purge(cq_of(qp->ibv.recv_cq), qp->ibv.qp_num, NO_OBJECT);
 	memset((void *)rq->busy, 0, rq->depth);
 	qp->queues.retired = qp->posted;
-	routes_free(qp);
+	destinations_free(qp);
 }
 
 static int reset(struct qp *qp, struct call *call)
@@ -70,18 +70,18 @@ static int reset(struct qp *qp, struct call *call)
 /*
  * Only we may open our memory where the kernel restricts ptrace. Failing that, the engine serves.
  */
-static void give_handle(struct process *process, uint32_t peer)
+static void give_mem_fd(struct process *process, uint32_t peer)
 {
-	int handle = session_open_memory();
+	int mem_fd = session_open_memory();
 	struct call call;
 
-	if (handle < 0)
+	if (mem_fd < 0)
 		return;
-	call_init(&call, VERBS_GIVE_HANDLE, NO_HANDLE, 0);
+	call_init(&call, VERBS_GIVE_MEM_FD, NO_OBJECT, 0);
 	call.request.peer = peer;
-	call.give = &handle;
+	call.give = &mem_fd;
 	call_daemon(process, &call);
-	syscall(SYS_close, handle);
+	syscall(SYS_close, mem_fd);
 }
 
 EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
@@ -94,7 +94,7 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 
 	if (OBJECT_CHECK(&qp->queues.object, ibv, "ibv_modify_qp", CALL_SITE))
 		return errno;
-	call_init(&call, VERBS_MODIFY_QP, qp->queues.object.handle, CALL_SITE);
+	call_init(&call, VERBS_MODIFY_QP, qp->queues.object.id, CALL_SITE);
 	/* Programs need set only the fields of the mask. The last field is not in every header. */
 	memcpy(&call.request.modify.attr, attr, offsetof(struct ibv_qp_attr, rate_limit));
 	(void)VALGRIND_MAKE_MEM_DEFINED(&call.request.modify.attr, sizeof(*attr));
@@ -106,8 +106,8 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 		ibv->state = state;
 	if (mask & IBV_QP_QKEY)
 		qp->qkey = attr->qkey;
-	if (call.reply.wants_handle)
-		give_handle(process, call.reply.wants_handle);
+	if (call.reply.wants_mem_fd)
+		give_mem_fd(process, call.reply.wants_mem_fd);
 	if (state == IBV_QPS_ERR && ibv->recv_cq)
 		cq_land_all(cq_of(ibv->recv_cq));
 	return 0;
@@ -122,7 +122,7 @@ EXPORT int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask,
 
 	if (OBJECT_CHECK(&qp->queues.object, ibv, "ibv_query_qp", CALL_SITE))
 		return errno;
-	call_init(&call, VERBS_QUERY_QP, qp->queues.object.handle, CALL_SITE);
+	call_init(&call, VERBS_QUERY_QP, qp->queues.object.id, CALL_SITE);
 	error = call_daemon(qp->queues.object.process, &call);
 	if (error)
 		return verb_result(error);
@@ -144,7 +144,7 @@ static int change_group(struct ibv_qp *qp, enum verbs_op op, const union ibv_gid
 	if (OBJECT_CHECK(object, qp,
 			 op == VERBS_ATTACH_MCAST ? "ibv_attach_mcast" : "ibv_detach_mcast", site))
 		return errno;
-	call_init(&call, op, object->handle, site);
+	call_init(&call, op, object->id, site);
 	memcpy(&call.request.mcast.gid, gid, sizeof(*gid));
 	call.request.mcast.lid = lid;
 	return verb_result(call_daemon(object->process, &call));

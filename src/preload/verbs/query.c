@@ -74,7 +74,7 @@ static int query(struct ibv_context *ibv, struct call *call)
 	struct context *context = context_of(ibv);
 	struct process *process = context_ready(context);
 
-	call->request.handle = context->object.handle;
+	call->request.object_id = context->object.id;
 	return process ? verb_result(call_daemon(process, call)) : errno;
 }
 
@@ -88,7 +88,7 @@ static int query_device_ex(struct ibv_context *ibv, const struct ibv_query_devic
 
 	if (input && input->comp_mask)
 		return verb_result(EINVAL);
-	call_init(&call, VERBS_QUERY_DEVICE, NO_HANDLE, CALL_SITE);
+	call_init(&call, VERBS_QUERY_DEVICE, NO_OBJECT, CALL_SITE);
 	error = query(ibv, &call);
 	if (error)
 		return error;
@@ -121,7 +121,7 @@ int port_fetch(struct ibv_context *context, unsigned int port, struct verbs_repl
 	struct call call;
 	int error;
 
-	call_init(&call, VERBS_QUERY_PORT, NO_HANDLE, 0);
+	call_init(&call, VERBS_QUERY_PORT, NO_OBJECT, 0);
 	call.request.port = port;
 	error = query(context, &call);
 	*reply = call.reply;

@@ -1,4 +1,4 @@
-/* CQs, QPs and SRQs. Each handle is that of the daemon's object. */
+/* CQs, QPs and SRQs. */
 #pragma once
 
 #include "ipc/cq_push.h"
@@ -46,10 +46,11 @@ struct receive_queue {
 	_Atomic uint8_t *busy; /* by slot, from its post until its completion is polled */
 };
 
-/* What a completion's handle leads to: a QP's queues, or an SRQ. */
+/* What a completion's object id leads to: a QP's queues, or an SRQ. */
 struct queues {
 	struct object object;
 	uint32_t pd;
+	struct keys keys; /* the PD's */
 	struct receive_queue rq;
 	struct cq *recv_cq; /* NULL for an SRQ, which may complete into several */
 	/* Send requests up to the last whose completion was polled. Only those free their slots. */
@@ -85,8 +86,8 @@ struct qp {
 	uint32_t merged;  /* requests to come whose bytes shortcut_merge() has placed */
 	uint32_t hurried; /* posts left that do not wait for the send queue to drain */
 	struct cq_producer completions;
-	struct route *routes;
-	struct route *recent;
+	struct destination *destinations;
+	struct destination *recent;
 	struct batch {
 		uint8_t *wqes;
 		uint32_t count;
@@ -164,7 +165,7 @@ void cq_land_all(struct cq *cq);
 /* With the lock held: removes the entries of a QP, or if `qpn` is 0 those of an SRQ. */
 void cq_purge(struct cq *cq, uint32_t qpn, uint32_t srq);
 /* After a key has been revoked: no receive that names it gets a byte once this returns. */
-void revoke_receives(struct process *process, uint32_t key);
+void revoke_receives(struct process *process, const struct keys *keys, uint32_t key);
 
 /* orphan.c: with the daemon gone, the library flushes by itself. */
 
@@ -189,7 +190,7 @@ void receive_queue_free(struct receive_queue *rq);
 /* With the process's lock held: makes completions find the queues, or no longer. */
 static inline void queues_list(struct queues *queues, bool listed)
 {
-	struct queues *_Atomic *entry = &queues->object.process->queues[queues->object.handle];
+	struct queues *_Atomic *entry = &queues->object.process->queues[queues->object.id];
 
 	if (listed || *entry == queues)
 		*entry = listed ? queues : NULL;

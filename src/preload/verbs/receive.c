@@ -23,12 +23,11 @@ void receive_queue_free(struct receive_queue *rq)
 /* Comes before the key is checked, so that a deregistration finds every receive that passed. */
 static inline void note_key_user(const struct queues *queues, uint32_t key)
 {
-	_Atomic uint32_t *user = &queues->object.process->key_users[key_index(key)];
+	_Atomic uint32_t *user = &queues->keys.users[key_index(key)];
 	uint32_t known = atomic_load_explicit(user, memory_order_relaxed);
 
-	while (known != queues->object.handle && known != MANY_QUEUES &&
-	       !atomic_compare_exchange_weak(user, &known,
-					     known ? MANY_QUEUES : queues->object.handle))
+	while (known != queues->object.id && known != MANY_QUEUES &&
+	       !atomic_compare_exchange_weak(user, &known, known ? MANY_QUEUES : queues->object.id))
 		;
 }
 
@@ -38,15 +37,14 @@ static inline void note_key_user(const struct queues *queues, uint32_t key)
  */
 ALWAYS_INLINE bool is_plain(const struct queues *queues, const struct ibv_sge *sge, uint32_t *flags)
 {
-	struct key_access access = { sge->lkey, queues->pd, IBV_ACCESS_LOCAL_WRITE,
-				     0,		sge->addr,  sge->length };
-	struct key_grant grant;
+	struct local_buffer buffer;
 
 	note_key_user(queues, sge->lkey);
-	if (key_check(queues->object.process->keys, &access, &grant) != KEY_OK)
+	if (key_resolve_local(queues->keys.table, queues->pd, sge, IBV_ACCESS_LOCAL_WRITE,
+			      &buffer) != KEY_OK)
 		return false;
-	*flags |= grant.flags;
-	return grant.iova == grant.address && !(grant.flags & IBV_ACCESS_ON_DEMAND);
+	*flags |= buffer.flags;
+	return buffer.address == sge->addr && !(buffer.flags & IBV_ACCESS_ON_DEMAND);
 }
 
 static inline bool find_slot(struct receive_queue *rq, uint32_t *slot)

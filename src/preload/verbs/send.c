@@ -169,7 +169,7 @@ __attribute__((noinline)) static int post_list(struct qp *qp, struct ibv_send_wr
 	for (; wr && !(error = build(qp, &wqe, wr, site)); wr = wr->next, delivered = false) {
 		if (wr->next && !*queued && !qp->merged && continues(wr, wr->next))
 			shortcut_merge(qp, &wqe, wr, send_room(qp));
-		wqe.flags |= delivered ? WQE_DONE : 0;
+		wqe.flags |= delivered ? WQE_COMPLETION_ONLY : 0;
 		*queued = send_submit(qp, &wqe, *queued);
 	}
 	qp->merged = 0;

@@ -33,16 +33,15 @@ ALWAYS_INLINE bool send_find_buffer(const struct qp *qp, const struct ibv_send_w
 				    struct iovec *buffer)
 {
 	const struct ibv_sge *sge = wr->sg_list;
-	struct key_access access = { sge->lkey, qp->queues.pd, 0, 0, sge->addr, sge->length };
-	struct key_grant grant;
+	struct local_buffer local;
 
 	*buffer = (struct iovec){ (void *)sge->addr, sge->length };
 	if (wr->send_flags & IBV_SEND_INLINE)
 		return sge->length <= qp->rings.shape.max_inline;
-	if (key_check(qp->queues.object.process->keys, &access, &grant) != KEY_OK)
+	if (key_resolve_local(qp->queues.keys.table, qp->queues.pd, sge, 0, &local) != KEY_OK)
 		return false;
-	buffer->iov_base = (void *)key_translate(&grant, sge->addr);
-	return !(grant.flags & IBV_ACCESS_ON_DEMAND);
+	buffer->iov_base = (void *)local.address;
+	return !(local.flags & IBV_ACCESS_ON_DEMAND);
 }
 
 /* How many more requests the send queue takes. With the send lock held, as for the next. */

@@ -22,34 +22,33 @@ static inline bool find_buffers(struct attempt *attempt, unsigned int traits)
 			(struct iovec){ (void *)wqe->data, wqe->inline_length };
 	for (unsigned int i = 0; i < wqe->num_sge; i++) {
 		const struct ibv_sge *sge = &wqe->sge[i];
-		struct key_access access = { sge->lkey, queues->pd, rights,
-					     0,		sge->addr,  sge->length };
-		struct key_grant grant;
+		struct local_buffer local;
 
 		if (!sge->length)
 			continue;
-		if (key_check(queues->object.process->keys, &access, &grant) != KEY_OK)
+		if (key_resolve_local(queues->keys.table, queues->pd, sge, rights, &local) !=
+		    KEY_OK)
 			return false;
-		attempt->on_demand |= grant.flags & IBV_ACCESS_ON_DEMAND;
+		attempt->on_demand |= local.flags & IBV_ACCESS_ON_DEMAND;
 		attempt->buffers[attempt->count++] =
-			(struct iovec){ (void *)key_translate(&grant, sge->addr), sge->length };
+			(struct iovec){ (void *)local.address, sge->length };
 	}
 	return true;
 }
 
 static enum outcome reach_memory(struct attempt *attempt, const struct wr_info *info)
 {
-	const struct route *route = attempt->route;
+	const struct destination *destination = attempt->destination;
 	const struct send_wqe *wqe = attempt->wqe;
-	struct key_access remote = { wqe->remote.rkey, route->info.pd,	    info->access,
-				     route->info.qpn,  wqe->remote.address, attempt->length };
+	struct key_access remote = { wqe->remote.rkey,	    destination->info.pd, info->access,
+				     destination->info.qpn, wqe->remote.address,  attempt->length };
 	bool immediate = info->traits & WR_IMMEDIATE;
 
-	if (!(route->info.access & info->access) || (immediate && !route->rq.shared))
+	if (!(destination->info.access & info->access) || (immediate && !destination->rq.shared))
 		return OUTCOME_GIVE_UP;
 	if ((wqe->opcode == IBV_WR_ATOMIC_WRITE || (info->traits & WR_ATOMIC)) && remote.iova % 8)
 		return OUTCOME_GIVE_UP;
-	shortcut_discourage_deferral(route);
+	shortcut_discourage_deferral(destination);
 	if (!shortcut_await_landing(attempt))
 		return OUTCOME_GIVE_UP;
 	if (info->traits & WR_ATOMIC)
@@ -58,7 +57,7 @@ static enum outcome reach_memory(struct attempt *attempt, const struct wr_info *
 		uint32_t ordinal;
 		uint64_t room;
 		enum outcome found =
-			immediate ? peek_receive(route, &ordinal, &room) : OUTCOME_DONE;
+			immediate ? peek_receive(destination, &ordinal, &room) : OUTCOME_DONE;
 
 		if (found != OUTCOME_DONE)
 			return found;
@@ -76,7 +75,7 @@ static inline enum outcome try_once(struct attempt *attempt, const struct wr_inf
 	enum outcome outcome = OUTCOME_GIVE_UP;
 
 	enter(attempt->qp);
-	if (route_is_open(attempt->route))
+	if (destination_is_open(attempt->destination))
 		outcome = info->traits & WR_SENDS ? shortcut_deliver(attempt)
 						  : reach_memory(attempt, info);
 	leave(attempt->qp);
@@ -93,19 +92,19 @@ struct waits {
 /* A poster that has kept the lock for so long is stopped, or has no CPU. */
 static bool have_lock_taken(struct attempt *attempt, struct waits *waits)
 {
-	struct route *route = attempt->route;
+	struct destination *destination = attempt->destination;
 
-	if (waits->lock_taken || !route->rq.shared || !cq_is_locked(&route->cq.ring))
+	if (waits->lock_taken || !destination->rq.shared || !cq_is_locked(&destination->cq.ring))
 		return false;
 	waits->lock_taken = true;
-	return route_request(attempt->qp, route, NEED_LOCK);
+	return destination_request(attempt->qp, destination, NEED_LOCK);
 }
 
 /* Returns whether to try again. */
 COLD static bool await_peer(struct attempt *attempt, enum outcome outcome, struct waits *waits)
 {
 	struct qp *qp = attempt->qp;
-	bool own = attempt->route->peer->page == qp->queues.object.process->page;
+	bool own = attempt->destination->peer->page == qp->queues.object.process->page;
 
 	if (outcome == OUTCOME_NO_BYTES) {
 		attempt->ring_full = !wait_more(&waits->byte_ring,
@@ -114,7 +113,7 @@ COLD static bool await_peer(struct attempt *attempt, enum outcome outcome, struc
 		return true;
 	}
 	if (outcome == OUTCOME_NO_RECEIVE)
-		return !attempt->route->info.counts_rnr &&
+		return !attempt->destination->info.counts_rnr &&
 		       wait_more(&waits->peer, own ? WAIT_FOR_OWN_PROCESS : WAIT_FOR_RECEIVE,
 				 &qp->backoff_until);
 	return wait_more(&waits->peer, own ? WAIT_FOR_OWN_PROCESS : WAIT_FOR_PEER_CQ,
@@ -141,7 +140,7 @@ static inline enum outcome perform(struct attempt *attempt, const struct wr_info
  * The way back from the engine: a request may not pass those that are queued. We wait for as long
  * as they go on completing, or a program that keeps its queue full would never come back.
  */
-COLD static bool await_engine(struct qp *qp, const struct route *route)
+COLD static bool await_engine(struct qp *qp, const struct destination *destination)
 {
 	uint32_t consumed;
 
@@ -157,16 +156,16 @@ COLD static bool await_engine(struct qp *qp, const struct route *route)
 		struct wait wait = { .extra = length * ENGINE_NANOSECONDS_PER_BYTE };
 
 		while (qp->rings.shared->consumed == consumed)
-			if (!route_is_open(route) ||
+			if (!destination_is_open(destination) ||
 			    !wait_more(&wait, WAIT_FOR_ENGINE, &qp->backoff_until))
 				return false;
 	}
 	return true;
 }
 
-static inline bool queue_drains(struct qp *qp, const struct route *route)
+static inline bool queue_drains(struct qp *qp, const struct destination *destination)
 {
-	return qp->rings.shared->consumed == qp->produced || await_engine(qp, route);
+	return qp->rings.shared->consumed == qp->produced || await_engine(qp, destination);
 }
 
 static inline bool complete(struct attempt *attempt)
@@ -210,8 +209,8 @@ void shortcut_merge(struct qp *qp, const struct send_wqe *first, const struct ib
 	if (qp->ibv.qp_type == IBV_QPT_UD ||
 	    (process_alert(qp->queues.object.process) & ALERT_DEAD))
 		return;
-	attempt.route = route_find(qp, first);
-	if (!attempt.route || !shortcut_may_merge(attempt.route, first->remote.rkey) ||
+	attempt.destination = destination_find(qp, first);
+	if (!attempt.destination || !shortcut_may_merge(attempt.destination, first->remote.rkey) ||
 	    qp->rings.shared->consumed != qp->produced)
 		return;
 	memcpy(&merged, first, SEND_WQE_HEADER);
@@ -235,20 +234,20 @@ static bool carry(struct attempt *attempt, struct send_wqe *wqe, uint64_t length
 	    !(info->qp_types & (1U << qp->ibv.qp_type)) ||
 	    (process_alert(qp->queues.object.process) & ALERT_DEAD))
 		return false;
-	attempt->route = route_find(qp, wqe);
-	if (!attempt->route ||
-	    wr_check(qp->ibv.qp_type, wqe->opcode, length, attempt->route->info.mtu) ||
-	    !find_buffers(attempt, info->traits) || !queue_drains(qp, attempt->route))
+	attempt->destination = destination_find(qp, wqe);
+	if (!attempt->destination ||
+	    wr_check(qp->ibv.qp_type, wqe->opcode, length, attempt->destination->info.mtu) ||
+	    !find_buffers(attempt, info->traits) || !queue_drains(qp, attempt->destination))
 		return false;
 	outcome = perform(attempt, info);
 	/* The engine may run much later, and must not give the receiver that time for nothing. */
-	if (outcome == OUTCOME_NO_RECEIVE && attempt->route->info.counts_rnr)
+	if (outcome == OUTCOME_NO_RECEIVE && attempt->destination->info.counts_rnr)
 		wqe->flags |= WQE_FOUND_NO_RECEIVE;
 	if (outcome != OUTCOME_DONE)
 		return false;
 	count(attempt, info->traits);
-	attempt->owed |= attempt->route->info.announce;
-	attempt->route->info.announce = false;
+	attempt->owed |= attempt->destination->info.announce;
+	attempt->destination->info.announce = false;
 	return true;
 }
 
@@ -268,12 +267,12 @@ bool shortcut_post(struct qp *qp, struct send_wqe *wqe)
 	};
 
 	qp->merged -= attempt.placed;
-	if (!(wqe->flags & WQE_DONE) && !carry(&attempt, wqe, length))
+	if (!(wqe->flags & WQE_COMPLETION_ONLY) && !carry(&attempt, wqe, length))
 		return false;
-	wqe->flags &= ~WQE_DONE;
+	wqe->flags &= ~WQE_COMPLETION_ONLY;
 	if ((wqe->flags & IBV_SEND_SIGNALED) && !complete(&attempt))
-		wqe->flags |= WQE_DONE;
+		wqe->flags |= WQE_COMPLETION_ONLY;
 	if (attempt.owed)
 		ring_doorbell(&qp->queues.object);
-	return !(wqe->flags & WQE_DONE);
+	return !(wqe->flags & WQE_COMPLETION_ONLY);
 }

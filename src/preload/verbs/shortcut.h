@@ -7,11 +7,12 @@
 
 #include <sys/uio.h>
 
-#include "preload/verbs/route.h"
+#include "preload/verbs/destination.h"
 
 /*
- * With the send lock held. False if the request must be queued: untouched, or marked WQE_DONE if
- * only its completion could not be pushed. One that comes with that mark is only completed.
+ * With the send lock held. False if the request must be queued: untouched, or marked
+ * WQE_COMPLETION_ONLY if only its completion could not be pushed. One that comes with that mark is
+ * only completed.
  */
 bool shortcut_post(struct qp *qp, struct send_wqe *wqe);
 
@@ -26,7 +27,7 @@ void shortcut_merge(struct qp *qp, const struct send_wqe *first, const struct ib
 /* A request on its way, for the files that move its bytes. */
 struct attempt {
 	struct qp *qp;
-	struct route *route;
+	struct destination *destination;
 	const struct send_wqe *wqe;
 	uint32_t length;
 	uint8_t completion; /* enum ibv_wc_opcode */
@@ -54,17 +55,17 @@ enum outcome {
 /* shortcut_memory.c */
 
 /*
- * Comes before any access through the handle: has the daemon land the payloads that wait in the
+ * Comes before any access through the mem_fd: has the daemon land the payloads that wait in the
  * peer's CQs. False if only the engine can reach its memory now.
  */
 bool shortcut_await_landing(struct attempt *attempt);
 /* The peer's memory is wanted for more than SENDs, so deferring those would not pay for a while. */
-void shortcut_discourage_deferral(const struct route *route);
+void shortcut_discourage_deferral(const struct destination *destination);
 bool shortcut_read(struct attempt *attempt, const struct key_access *remote);
 /* Copies from the buffers, from `offset` on. */
 bool shortcut_write(struct attempt *attempt, const struct key_access *remote, uint32_t offset);
 /* Whether WRITEs to a region may land in any order. */
-bool shortcut_may_merge(const struct route *route, uint32_t rkey);
+bool shortcut_may_merge(const struct destination *destination, uint32_t rkey);
 enum outcome shortcut_atomic(struct attempt *attempt, const struct key_access *remote);
 
 /* shortcut_deliver.c */

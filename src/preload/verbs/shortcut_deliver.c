@@ -10,19 +10,23 @@ enum {
 	BYTES_PER_COST = 8192,
 };
 
-/* Writes the attempt's buffers into a receive's, through the handle. */
+/* Writes the attempt's buffers into a receive's, through the mem_fd. */
 static bool write_payload(struct attempt *attempt, const struct delivery *delivery, uint64_t room)
 {
-	const struct route *route = attempt->route;
+	const struct destination *destination = attempt->destination;
 	struct ibv_sge pieces[LIMIT_SGE];
 	unsigned int count =
-		landing_pieces(&route->rq, rq_slot(&route->rq, room),
+		landing_pieces(&destination->rq, rq_slot(&destination->rq, room),
 			       delivery->needed - delivery->carried, delivery->carried, pieces);
 	uint32_t offset = 0;
 
 	for (const struct ibv_sge *piece = pieces; piece < pieces + count; piece++) {
-		struct key_access remote = { piece->lkey, route->info.rq_pd, IBV_ACCESS_LOCAL_WRITE,
-					     0,		  piece->addr,	     piece->length };
+		struct key_access remote = { piece->lkey,
+					     destination->info.rq_pd,
+					     IBV_ACCESS_LOCAL_WRITE,
+					     0,
+					     piece->addr,
+					     piece->length };
 
 		if (!shortcut_write(attempt, &remote, offset))
 			return false;
@@ -47,7 +51,7 @@ static enum outcome place_unlocked(struct attempt *attempt, uint64_t room)
 static bool unstage(const struct attempt *attempt, const struct delivery *delivery,
 		    const struct push *push)
 {
-	struct iovec staged = { attempt->route->cq.ring.bytes, delivery->carried };
+	struct iovec staged = { attempt->destination->cq.ring.bytes, delivery->carried };
 	struct attempt copy = *attempt;
 
 	copy.buffers = &staged;
@@ -65,46 +69,48 @@ static bool unstage(const struct attempt *attempt, const struct delivery *delive
 static enum outcome place_locked(struct attempt *attempt)
 {
 	struct delivery delivery = plan(attempt);
-	struct route *route = attempt->route;
+	struct destination *destination = attempt->destination;
 	enum outcome outcome;
 	struct push push;
 
 	if (attempt->on_demand || delivery.carried > CQ_MAX_PAYLOAD ||
-	    (!route->cq.ring.bytes && !route_request(attempt->qp, route, NEED_BYTE_RING)))
+	    (!destination->cq.ring.bytes &&
+	     !destination_request(attempt->qp, destination, NEED_BYTE_RING)))
 		return OUTCOME_GIVE_UP;
 	delivery.flags &= ~CQE_DEFERRED;
 	outcome = begin_push(attempt, &delivery, &push);
 	if (outcome != OUTCOME_DONE)
 		return outcome;
-	if ((push.claim.tail & CQ_DEGRADED) || route_deferral(route) != DEFERRAL_CLOSED) {
-		cq_abandon(&route->cq, &push.claim);
+	if ((push.claim.tail & CQ_DEGRADED) ||
+	    destination_deferral(destination) != DEFERRAL_CLOSED) {
+		cq_abandon(&destination->cq, &push.claim);
 		attempt->landed = false;
 		return push.claim.tail & CQ_DEGRADED ? OUTCOME_GIVE_UP : OUTCOME_BUSY;
 	}
-	gather(attempt, &delivery, route->cq.ring.bytes);
+	gather(attempt, &delivery, destination->cq.ring.bytes);
 	fill(attempt, &delivery, &push.claim, push.ordinal, push.room);
 	if (!cq_commit(&push.claim, SLOT_STAGED))
 		return OUTCOME_BUSY;
 	if (unstage(attempt, &delivery, &push))
 		end_push(attempt, &delivery, &push);
-	else if (!route_request(attempt->qp, route, NEED_LOCK))
+	else if (!destination_request(attempt->qp, destination, NEED_LOCK))
 		return OUTCOME_GIVE_UP;
 	return OUTCOME_DONE;
 }
 
-/* Peers of a UD QP give no handle, so it has one only if a connected QP has fetched it. */
+/* Peers of a UD QP give no mem_fd, so it has one only if a connected QP has fetched it. */
 static bool can_place(struct attempt *attempt)
 {
-	return attempt->datagram ? route_borrows_handle(attempt->route)
-				 : route_has_handle(attempt->qp, attempt->route);
+	return attempt->datagram ? destination_borrows_mem_fd(attempt->destination)
+				 : destination_has_mem_fd(attempt->qp, attempt->destination);
 }
 
 static enum outcome place(struct attempt *attempt, uint64_t room)
 {
 	if (!can_place(attempt) || !shortcut_await_landing(attempt))
 		return OUTCOME_GIVE_UP;
-	return attempt->route->info.shared_rq ? place_locked(attempt)
-					      : place_unlocked(attempt, room);
+	return attempt->destination->info.shared_rq ? place_locked(attempt)
+						    : place_unlocked(attempt, room);
 }
 
 static bool byte_ring_has_room(const struct cq_ring *ring, uint32_t length)
@@ -118,14 +124,14 @@ static bool byte_ring_has_room(const struct cq_ring *ring, uint32_t length)
 /* With deferral closed. If the answer is no, this counts the payload as placed. */
 static bool deferral_would_pay(struct attempt *attempt, const struct delivery *delivery)
 {
-	_Atomic uint32_t *cost = &attempt->route->peer->page->placing_cost;
+	_Atomic uint32_t *cost = &attempt->destination->peer->page->placing_cost;
 	uint32_t so_far = atomic_load_explicit(cost, memory_order_relaxed);
 
 	if (!can_place(attempt))
 		return true;
 	if (so_far >= COST_OF_DEFERRAL)
 		return !(delivery->flags & CQE_IN_RING) ||
-		       byte_ring_has_room(&attempt->route->cq.ring, delivery->carried);
+		       byte_ring_has_room(&attempt->destination->cq.ring, delivery->carried);
 	atomic_store_explicit(cost, so_far + 1 + delivery->carried / BYTES_PER_COST,
 			      memory_order_relaxed);
 	return false;
@@ -134,42 +140,42 @@ static bool deferral_would_pay(struct attempt *attempt, const struct delivery *d
 /* Gets what a deferred push needs. False if the payload should be placed instead. */
 static bool prepare_to_defer(struct attempt *attempt, const struct delivery *delivery)
 {
-	struct route *route = attempt->route;
+	struct destination *destination = attempt->destination;
 	unsigned int needs = 0;
 
-	if (route_deferral(route) != DEFERRAL_OPEN) {
+	if (destination_deferral(destination) != DEFERRAL_OPEN) {
 		if (!deferral_would_pay(attempt, delivery))
 			return false;
 		needs |= NEED_DEFERRAL;
 	}
-	if ((delivery->flags & CQE_IN_RING) && !route->cq.ring.bytes)
+	if ((delivery->flags & CQE_IN_RING) && !destination->cq.ring.bytes)
 		needs |= NEED_BYTE_RING;
-	if (needs && !route_request(attempt->qp, route, needs))
+	if (needs && !destination_request(attempt->qp, destination, needs))
 		return false;
-	route_list_cq(route);
+	destination_list_cq(destination);
 	return true;
 }
 
 enum outcome shortcut_deliver(struct attempt *attempt)
 {
-	struct route *route = attempt->route;
+	struct destination *destination = attempt->destination;
 	struct delivery delivery = plan(attempt);
 	enum outcome outcome;
 	uint32_t ordinal;
 	uint64_t room;
 
-	if (!route->rq.shared)
+	if (!destination->rq.shared)
 		return OUTCOME_GIVE_UP;
 	if (attempt->datagram &&
-	    wr_qkey(attempt->wqe->ud.qkey, attempt->qp->qkey) != route->info.qkey)
+	    wr_qkey(attempt->wqe->ud.qkey, attempt->qp->qkey) != destination->info.qkey)
 		return OUTCOME_GIVE_UP;
 	if (!delivery.carried)
 		return push_receive(attempt);
-	outcome = peek_receive(route, &ordinal, &room);
+	outcome = peek_receive(destination, &ordinal, &room);
 	if (outcome != OUTCOME_DONE)
 		return outcome;
 	if ((room & ROOM_SHARED) || delivery.carried > CQ_MAX_PAYLOAD || attempt->on_demand)
-		shortcut_discourage_deferral(route);
+		shortcut_discourage_deferral(destination);
 	else if (!attempt->ring_full && prepare_to_defer(attempt, &delivery))
 		return push_receive(attempt);
 	return place(attempt, room);

@@ -1,5 +1,5 @@
 /*
- * The shortcut's way into a peer's memory: its handle. To write we seek, then check, then copy. The
+ * The shortcut's way into a peer's memory: its mem_fd. To write we seek, then check, then copy. The
  * daemon revokes and then moves the position, which waits out a copy in progress and fails a later
  * one, however long ago the seek was. A read changes nothing there, so it is checked afterwards.
  * The calls go by syscall(), as libc's are hooked and are cancellation points.
@@ -19,50 +19,51 @@ enum {
 
 bool shortcut_await_landing(struct attempt *attempt)
 {
-	struct route *route = attempt->route;
+	struct destination *destination = attempt->destination;
 
 	/* A payload that is deferred after this look comes from a post that ran beside ours. */
-	attempt->landed = attempt->landed || route_deferral(route) == DEFERRAL_CLOSED ||
-			  route_request(attempt->qp, route, NEED_LANDING);
+	attempt->landed = attempt->landed || destination_deferral(destination) == DEFERRAL_CLOSED ||
+			  destination_request(attempt->qp, destination, NEED_LANDING);
 	return attempt->landed;
 }
 
-void shortcut_discourage_deferral(const struct route *route)
+void shortcut_discourage_deferral(const struct destination *destination)
 {
-	_Atomic uint32_t *cost = &route->peer->page->placing_cost;
+	_Atomic uint32_t *cost = &destination->peer->page->placing_cost;
 
 	if (atomic_load_explicit(cost, memory_order_relaxed))
 		atomic_store_explicit(cost, 0, memory_order_relaxed);
 }
 
 /* False if the access is not allowed, or is one for the daemon to check. */
-static bool locate(const struct route *route, const struct key_access *remote, uint64_t *address)
+static bool locate(const struct destination *destination, const struct key_access *remote,
+		   uint64_t *address)
 {
 	struct key_grant grant;
 
-	if (key_check(route->peer->keys, remote, &grant) != KEY_OK)
+	if (key_resolve(destination->peer->keys, remote, &grant, address) != KEY_OK)
 		return false;
-	*address = key_translate(&grant, remote->iova);
-	/* The handle ignores protections, and nobody checked these pages at registration. */
+	/* The mem_fd ignores protections, and nobody checked these pages at registration. */
 	return !(grant.flags & IBV_ACCESS_ON_DEMAND);
 }
 
 static bool still_allowed(const struct attempt *attempt, const struct key_access *remote,
 			  uint64_t address)
 {
-	const struct route *route = attempt->route;
+	const struct destination *destination = attempt->destination;
 	uint64_t again;
 
-	if (attempt->claim && route->cq.ring.shared->tail != attempt->claim->tail)
+	if (attempt->claim && destination->cq.ring.shared->tail != attempt->claim->tail)
 		return false;
-	return route_is_open(route) && locate(route, remote, &again) && again == address;
+	return destination_is_open(destination) && locate(destination, remote, &again) &&
+	       again == address;
 }
 
 /* With the peer's lock held, as for the next. */
 static void seek(struct peer *peer, uint64_t position)
 {
 	if (peer->position != position)
-		peer->position = syscall(SYS_lseek, peer->handle.fd, position, SEEK_SET);
+		peer->position = syscall(SYS_lseek, peer->mem_fd.fd, position, SEEK_SET);
 }
 
 static bool write_pieces(struct peer *peer, uint64_t position, const struct iovec *pieces,
@@ -72,8 +73,8 @@ static bool write_pieces(struct peer *peer, uint64_t position, const struct iove
 
 	if (peer->position != position)
 		return false;
-	written = count == 1 ? syscall(SYS_write, peer->handle.fd, pieces->iov_base, length)
-			     : syscall(SYS_writev, peer->handle.fd, pieces, count);
+	written = count == 1 ? syscall(SYS_write, peer->mem_fd.fd, pieces->iov_base, length)
+			     : syscall(SYS_writev, peer->mem_fd.fd, pieces, count);
 	peer->position = written == (long)length ? position + length : POSITION_UNKNOWN;
 	return written == (long)length;
 }
@@ -99,20 +100,21 @@ static unsigned int slice(const struct attempt *attempt, size_t offset, size_t l
 
 bool shortcut_read(struct attempt *attempt, const struct key_access *remote)
 {
-	struct route *route = attempt->route;
+	struct destination *destination = attempt->destination;
 	uint64_t address;
 
-	if (!route_has_handle(attempt->qp, route) || !locate(route, remote, &address))
+	if (!destination_has_mem_fd(attempt->qp, destination) ||
+	    !locate(destination, remote, &address))
 		return false;
 	for (uint64_t done = 0; done < remote->length; done += MAX_COPY) {
 		struct iovec pieces[MAX_PIECES];
 		size_t length = MIN(remote->length - done, MAX_COPY);
 		unsigned int count = slice(attempt, done, length, pieces);
-		int handle = route->peer->handle.fd;
+		int mem_fd = destination->peer->mem_fd.fd;
 
-		if ((count == 1 ? syscall(SYS_pread64, handle, pieces->iov_base, length,
+		if ((count == 1 ? syscall(SYS_pread64, mem_fd, pieces->iov_base, length,
 					  address + done)
-				: syscall(SYS_preadv, handle, pieces, count, address + done, 0)) !=
+				: syscall(SYS_preadv, mem_fd, pieces, count, address + done, 0)) !=
 			    (long)length ||
 		    !still_allowed(attempt, remote, address))
 			return false;
@@ -130,13 +132,14 @@ static void anticipate(struct peer *peer, uint64_t position)
 
 bool shortcut_write(struct attempt *attempt, const struct key_access *remote, uint32_t offset)
 {
-	struct route *route = attempt->route;
-	struct peer *peer = route->peer;
+	struct destination *destination = attempt->destination;
+	struct peer *peer = destination->peer;
 	unsigned int failures = 0;
 	uint64_t done = 0;
 	uint64_t address;
 
-	if (!route_has_handle(attempt->qp, route) || !locate(route, remote, &address))
+	if (!destination_has_mem_fd(attempt->qp, destination) ||
+	    !locate(destination, remote, &address))
 		return false;
 	while (done < remote->length && failures < MAX_POISONINGS) {
 		struct iovec pieces[MAX_PIECES];
@@ -165,11 +168,11 @@ bool shortcut_write(struct attempt *attempt, const struct key_access *remote, ui
 	return done == remote->length;
 }
 
-bool shortcut_may_merge(const struct route *route, uint32_t rkey)
+bool shortcut_may_merge(const struct destination *destination, uint32_t rkey)
 {
 	struct key_grant grant;
 
-	return key_load(route->peer->keys, rkey, &grant) &&
+	return key_load(destination->peer->keys, rkey, &grant) &&
 	       (grant.flags & IBV_ACCESS_RELAXED_ORDERING);
 }
 
@@ -177,42 +180,42 @@ bool shortcut_may_merge(const struct route *route, uint32_t rkey)
 static bool apply(const struct attempt *attempt, const struct key_access *remote, uint64_t address,
 		  const _Atomic uint32_t *lock, uint64_t *original)
 {
-	const struct route *route = attempt->route;
+	const struct destination *destination = attempt->destination;
 	const struct send_wqe *wqe = attempt->wqe;
 	bool adds = wqe->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
 	uint64_t value;
 
-	if (syscall(SYS_pread64, route->peer->handle.fd, original, sizeof(value), address) !=
+	if (syscall(SYS_pread64, destination->peer->mem_fd.fd, original, sizeof(value), address) !=
 	    sizeof(value))
 		return false;
-	seek(route->peer, address);
+	seek(destination->peer, address);
 	if (!still_allowed(attempt, remote, address) || *lock != attempt->qp->poster)
 		return false;
 	if (!adds && *original != wqe->remote.compare_add)
 		return true;
 	value = adds ? *original + wqe->remote.compare_add : wqe->remote.swap;
-	return write_pieces(route->peer, address, &(struct iovec){ &value, sizeof(value) }, 1,
+	return write_pieces(destination->peer, address, &(struct iovec){ &value, sizeof(value) }, 1,
 			    sizeof(value));
 }
 
 enum outcome shortcut_atomic(struct attempt *attempt, const struct key_access *remote)
 {
-	struct route *route = attempt->route;
+	struct destination *destination = attempt->destination;
 	uint32_t holder = 0;
 	_Atomic uint32_t *lock;
 	uint64_t address, original;
 	const uint8_t *from = (const uint8_t *)&original;
 	bool done;
 
-	if (attempt->on_demand || !route_has_handle(attempt->qp, route) ||
-	    !locate(route, remote, &address) || address % 8)
+	if (attempt->on_demand || !destination_has_mem_fd(attempt->qp, destination) ||
+	    !locate(destination, remote, &address) || address % 8)
 		return OUTCOME_GIVE_UP;
-	lock = atomic_lock_for(route->peer->locks, address);
+	lock = atomic_lock_for(destination->peer->locks, address);
 	if (!atomic_compare_exchange_strong(lock, &holder, attempt->qp->poster))
 		return OUTCOME_BUSY;
-	pthread_mutex_lock(&route->peer->lock);
+	pthread_mutex_lock(&destination->peer->lock);
 	done = apply(attempt, remote, address, lock, &original);
-	pthread_mutex_unlock(&route->peer->lock);
+	pthread_mutex_unlock(&destination->peer->lock);
 	holder = attempt->qp->poster;
 	atomic_compare_exchange_strong(lock, &holder, 0);
 	if (!done)

@@ -1,6 +1,7 @@
 /* The shortcut's pushes to a peer's CQ and to its own. Inline, so that each caller gets its own. */
 #pragma once
 
+#include "ipc/cqe.h"
 #include "preload/verbs/copy.h"
 #include "preload/verbs/shortcut.h"
 #include "proto/grh.h"
@@ -36,9 +37,9 @@ struct delivery {
 
 ALWAYS_INLINE struct delivery plan(const struct attempt *attempt)
 {
-	const struct route_info *info = &attempt->route->info;
+	const struct destination_info *info = &attempt->destination->info;
 	const struct send_wqe *wqe = attempt->wqe;
-	struct delivery delivery = { .flags = CQE_RECEIVE };
+	struct delivery delivery = { 0 };
 
 	if (wqe->flags & IBV_SEND_SOLICITED)
 		delivery.flags |= CQE_SOLICITED;
@@ -68,7 +69,7 @@ ALWAYS_INLINE void gather(const struct attempt *attempt, const struct delivery *
 	const struct process *process = attempt->qp->queues.object.process;
 
 	if (delivery->header && !(delivery->flags & CQE_NO_GRH)) {
-		grh_for_receive(to, &attempt->route->info.address,
+		grh_for_receive(to, &attempt->destination->info.address,
 				process->session->host.link_layer == IBV_LINK_LAYER_ETHERNET,
 				attempt->length, attempt->wqe->opcode == IBV_WR_SEND_WITH_IMM);
 		to += GRH_SIZE;
@@ -79,28 +80,19 @@ ALWAYS_INLINE void gather(const struct attempt *attempt, const struct delivery *
 	}
 }
 
-/* Field by field: gcc would clear and copy a whole struct with `rep`, which is slow to start. */
-ALWAYS_INLINE void begin_cqe(const struct cq_claim *claim, uint32_t queue, uint32_t ordinal,
-			     uint32_t qpn, bool timestamp)
+/* The fields of an entry that ipc/cqe.h leaves to whoever pushes it. */
+ALWAYS_INLINE void stamp(const struct cq_claim *claim, bool timestamp)
 {
-	struct cqe *cqe = &claim->slot->cqe;
-
-	cqe->queue = queue;
-	cqe->ordinal = ordinal;
-	cqe->qpn = qpn;
-	cqe->imm = cqe->source = 0;
-	cqe->cursor = claim->cursor;
-	cqe->slid = 0;
-	cqe->path_bits = cqe->status = cqe->vendor_err = cqe->wc_flags = cqe->flags = 0;
+	claim->slot->cqe.cursor = claim->cursor;
 	if (timestamp)
-		cqe->timestamp = adapter_clock();
+		claim->slot->cqe.timestamp = adapter_clock();
 }
 
 ALWAYS_INLINE void fill(const struct attempt *attempt, const struct delivery *delivery,
 			const struct cq_claim *claim, uint32_t ordinal, uint64_t room)
 {
-	const struct route *route = attempt->route;
-	const struct route_info *info = &route->info;
+	const struct destination *destination = attempt->destination;
+	const struct destination_info *info = &destination->info;
 	const struct send_wqe *wqe = attempt->wqe;
 	bool grh = delivery->header && info->address.global;
 	struct cqe *cqe = &claim->slot->cqe;
@@ -108,47 +100,55 @@ ALWAYS_INLINE void fill(const struct attempt *attempt, const struct delivery *de
 	/* The consumer is reading the slot's line, so that is written last, and all at once. */
 	if (delivery->flags & CQE_IN_RING)
 		gather(attempt, delivery,
-		       cq_payload(&route->cq.ring, claim->cursor, delivery->carried));
-	begin_cqe(claim, info->queue, ordinal, info->qpn, !attempt->tiny && info->timestamps);
-	cqe->byte_len = delivery->header + attempt->length;
-	cqe->imm = wqe->imm;
-	cqe->source = route->source;
-	cqe->wqe = rq_slot(&route->rq, room);
-	cqe->slid = info->address.slid;
-	cqe->path_bits = info->path_bits;
-	cqe->opcode =
-		wqe->opcode == IBV_WR_RDMA_WRITE_WITH_IMM ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
-	cqe->wc_flags = (wqe->opcode == IBV_WR_SEND ? 0 : IBV_WC_WITH_IMM) | (grh ? IBV_WC_GRH : 0);
-	cqe->flags = delivery->flags;
+		       cq_payload(&destination->cq.ring, claim->cursor, delivery->carried));
+	stamp(claim, !attempt->tiny && info->timestamps);
+	cqe_build_receive(cqe, &(struct cqe_request){ info->queue, ordinal, info->qpn },
+			  rq_slot(&destination->rq, room),
+			  &(struct cqe_message){
+				  .opcode = wqe->opcode == IBV_WR_RDMA_WRITE_WITH_IMM
+						    ? IBV_WC_RECV_RDMA_WITH_IMM
+						    : IBV_WC_RECV,
+				  .length = delivery->header + attempt->length,
+				  .imm = wqe->imm,
+				  .source = destination->source,
+				  .slid = info->address.slid,
+				  .path_bits = info->path_bits,
+				  .wc_flags = (wqe->opcode == IBV_WR_SEND ? 0 : IBV_WC_WITH_IMM) |
+					      (grh ? IBV_WC_GRH : 0),
+				  .flags = delivery->flags,
+			  });
 	if (delivery->flags & CQE_IN_SLOT)
 		gather(attempt, delivery, claim->slot->cqe.payload);
 }
 
 /* The receive that the next message would take. Only the CQ's lock keeps it from other senders. */
-ALWAYS_INLINE enum outcome peek_receive(const struct route *route, uint32_t *ordinal,
+ALWAYS_INLINE enum outcome peek_receive(const struct destination *destination, uint32_t *ordinal,
 					uint64_t *room)
 {
-	*ordinal = route->rq.shared->taken;
-	__builtin_prefetch(rq_room(&route->rq, *ordinal + 16));
-	if (rq_peek(&route->rq, *ordinal, room))
+	*ordinal = destination->rq.shared->taken;
+	__builtin_prefetch(rq_room(&destination->rq, *ordinal + 16));
+	if (rq_peek(&destination->rq, *ordinal, room))
 		return OUTCOME_DONE;
-	return *ordinal == route->rq.shared->taken ? OUTCOME_NO_RECEIVE : OUTCOME_BUSY;
+	return *ordinal == destination->rq.shared->taken ? OUTCOME_NO_RECEIVE : OUTCOME_BUSY;
 }
 
 /* With the CQ's lock held, which guards the receive queue too. */
-ALWAYS_INLINE enum outcome find_receive(const struct route *route, const struct delivery *delivery,
-					uint32_t *ordinal, uint64_t *room)
+ALWAYS_INLINE enum outcome find_receive(const struct destination *destination,
+					const struct delivery *delivery, uint32_t *ordinal,
+					uint64_t *room)
 {
-	enum outcome outcome =
-		route_is_open(route) ? peek_receive(route, ordinal, room) : OUTCOME_GIVE_UP;
+	enum outcome outcome = destination_is_open(destination)
+				       ? peek_receive(destination, ordinal, room)
+				       : OUTCOME_GIVE_UP;
 
 	if (outcome != OUTCOME_DONE)
 		return outcome;
 	if (rq_usable(*room) < delivery->needed ||
-	    rq_crosses(&route->rq, *ordinal, route->rq.shared->limit))
+	    rq_crosses(&destination->rq, *ordinal, destination->rq.shared->limit))
 		return OUTCOME_GIVE_UP;
 	/* The daemon closes deferral and then takes this lock, so it finds whatever we commit. */
-	if ((delivery->flags & CQE_DEFERRED) && (!route_may_defer(route) || (*room & ROOM_SHARED)))
+	if ((delivery->flags & CQE_DEFERRED) &&
+	    (!destination_may_defer(destination) || (*room & ROOM_SHARED)))
 		return OUTCOME_BUSY;
 	return OUTCOME_DONE;
 }
@@ -164,9 +164,9 @@ struct push {
 ALWAYS_INLINE enum outcome begin_push(struct attempt *attempt, const struct delivery *delivery,
 				      struct push *push)
 {
-	struct route *route = attempt->route;
+	struct destination *destination = attempt->destination;
 	enum cq_try result =
-		cq_claim(&route->cq, attempt->qp->poster,
+		cq_claim(&destination->cq, attempt->qp->poster,
 			 delivery->flags & CQE_IN_RING ? delivery->carried : 0, &push->claim);
 	enum outcome outcome;
 
@@ -174,9 +174,9 @@ ALWAYS_INLINE enum outcome begin_push(struct attempt *attempt, const struct deli
 		return result == CQ_REFUSED    ? OUTCOME_GIVE_UP
 		       : result == CQ_NO_BYTES ? OUTCOME_NO_BYTES
 					       : OUTCOME_BUSY;
-	outcome = find_receive(route, delivery, &push->ordinal, &push->room);
+	outcome = find_receive(destination, delivery, &push->ordinal, &push->room);
 	if (outcome != OUTCOME_DONE)
-		cq_abandon(&route->cq, &push->claim);
+		cq_abandon(&destination->cq, &push->claim);
 	return outcome;
 }
 
@@ -184,10 +184,10 @@ ALWAYS_INLINE enum outcome begin_push(struct attempt *attempt, const struct deli
 ALWAYS_INLINE void end_push(struct attempt *attempt, const struct delivery *delivery,
 			    const struct push *push)
 {
-	struct route *route = attempt->route;
+	struct destination *destination = attempt->destination;
 
-	rq_mark_taken(&route->rq, push->ordinal);
-	attempt->owed |= cq_finish(&route->cq, &push->claim, delivery->flags & CQE_SOLICITED);
+	rq_mark_taken(&destination->rq, push->ordinal);
+	attempt->owed |= cq_finish(&destination->cq, &push->claim, delivery->flags & CQE_SOLICITED);
 }
 
 /* Completes a receive. A payload that has not been placed is deferred. */
@@ -215,11 +215,10 @@ ALWAYS_INLINE enum cq_try try_completing(struct attempt *attempt)
 
 	if (result != CQ_CLAIMED)
 		return result;
-	begin_cqe(&claim, qp->queues.object.handle, wqe->ordinal, qp->ibv.qp_num,
-		  cq_of(qp->ibv.send_cq)->timestamps);
-	claim.slot->cqe.byte_len = attempt->length;
-	claim.slot->cqe.opcode = attempt->completion;
-	claim.slot->cqe.wr_id = wqe->wr_id;
+	stamp(&claim, cq_of(qp->ibv.send_cq)->timestamps);
+	cqe_build_send(&claim.slot->cqe,
+		       &(struct cqe_request){ qp->queues.object.id, wqe->ordinal, qp->ibv.qp_num },
+		       wqe->wr_id, attempt->completion, attempt->length);
 	if (!cq_commit(&claim, SLOT_FULL))
 		return CQ_BUSY;
 	attempt->owed |= cq_finish(&qp->completions, &claim, false);
@@ -239,10 +238,10 @@ ALWAYS_INLINE enum cq_try complete_once(struct attempt *attempt)
 
 ALWAYS_INLINE void count(const struct attempt *attempt, unsigned int traits)
 {
-	struct gate_shared *gate = attempt->route->gate;
+	struct gate_shared *gate = attempt->destination->gate;
 	struct tally *tally = traits & (WR_READS | WR_ATOMIC) ? &gate->pulled : &gate->pushed;
 
-	tally_add(&tally->psns, psn_count(attempt->length, attempt->route->info.mtu));
+	tally_add(&tally->psns, psn_count(attempt->length, attempt->destination->info.mtu));
 	tally_add(&tally->messages, 1);
 	tally_add(&tally->bytes, attempt->length);
 }

@@ -15,18 +15,20 @@ enum quick {
 
 ALWAYS_INLINE bool quick_applies(const struct qp *qp, const struct ibv_send_wr *wr)
 {
-	const struct route *route = qp->recent;
+	const struct destination *destination = qp->recent;
 
 	if (wr->opcode != IBV_WR_SEND && wr->opcode != IBV_WR_SEND_WITH_IMM)
 		return false;
-	if (wr->num_sge != 1 || !route || !route->rq.shared || route->info.announce ||
-	    wr->sg_list->length > route->info.mtu || !route_is_usable(route) ||
-	    !route_may_defer(route) || !send_room(qp) || qp->rings.shared->consumed != qp->produced)
+	if (wr->num_sge != 1 || !destination || !destination->rq.shared ||
+	    destination->info.announce || wr->sg_list->length > destination->info.mtu ||
+	    !destination_is_usable(destination) || !destination_may_defer(destination) ||
+	    !send_room(qp) || qp->rings.shared->consumed != qp->produced)
 		return false;
 	return qp->ibv.qp_type != IBV_QPT_UD ||
-	       (wr->wr.ud.ah && wr_qkey(wr->wr.ud.remote_qkey, qp->qkey) == route->info.qkey &&
-		route_leads_to(route, &((const struct ah *)wr->wr.ud.ah)->attr,
-			       wr->wr.ud.remote_qpn));
+	       (wr->wr.ud.ah &&
+		wr_qkey(wr->wr.ud.remote_qkey, qp->qkey) == destination->info.qkey &&
+		destination_leads_to(destination, &((const struct ah *)wr->wr.ud.ah)->attr,
+				     wr->wr.ud.remote_qpn));
 }
 
 /* `tiny` is a constant. It promises a connected QP, and bytes that fit the slot. */
@@ -47,7 +49,7 @@ ALWAYS_INLINE enum quick quick_deliver(struct qp *qp, const struct ibv_send_wr *
 	wqe.ordinal = qp->posted;
 	attempt = (struct attempt){
 		.qp = qp,
-		.route = qp->recent,
+		.destination = qp->recent,
 		.wqe = &wqe,
 		.length = buffer.iov_len,
 		.completion = IBV_WC_SEND,

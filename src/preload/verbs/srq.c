@@ -22,8 +22,8 @@ static int describe(struct call *call, const struct ibv_srq_init_attr_ex *attr)
 	    OBJECT_CHECK(&cq_of(attr->cq)->object, attr->cq, "ibv_create_srq_ex",
 			 call->request.site))
 		return errno;
-	call->request.srq.xrcd = xrcd_of(attr->xrcd)->object.handle;
-	call->request.srq.cq = cq_of(attr->cq)->object.handle;
+	call->request.srq.xrcd = xrcd_of(attr->xrcd)->object.id;
+	call->request.srq.cq = cq_of(attr->cq)->object.id;
 	return 0;
 }
 
@@ -70,7 +70,8 @@ static struct ibv_srq *create_srq(struct ibv_srq_init_attr_ex *attr, uintptr_t s
 	pthread_mutex_init(&srq->ibv.mutex, NULL);
 	pthread_cond_init(&srq->ibv.cond, NULL);
 	srq->queues.pd = pd->number;
-	call_init(&call, VERBS_CREATE_SRQ, pd->object.handle, site);
+	srq->queues.keys = pd->keys;
+	call_init(&call, VERBS_CREATE_SRQ, pd->object.id, site);
 	call.request.cookie = (uintptr_t)srq;
 	error = describe(&call, attr);
 	srq->xrc_cq = call.request.srq.cq ? cq_of(attr->cq) : NULL;
@@ -107,7 +108,7 @@ EXPORT int ibv_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr, int ma
 
 	if (OBJECT_CHECK(&queues->object, ibv, "ibv_modify_srq", CALL_SITE))
 		return errno;
-	call_init(&call, VERBS_MODIFY_SRQ, queues->object.handle, CALL_SITE);
+	call_init(&call, VERBS_MODIFY_SRQ, queues->object.id, CALL_SITE);
 	call.request.srq.mask = mask;
 	call.request.srq.attr.max_wr = mask & IBV_SRQ_MAX_WR ? attr->max_wr : 0;
 	call.request.srq.attr.srq_limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : 0;
@@ -129,7 +130,7 @@ EXPORT int ibv_query_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr)
 
 	if (OBJECT_CHECK(object, ibv, "ibv_query_srq", CALL_SITE))
 		return errno;
-	call_init(&call, VERBS_QUERY_SRQ, object->handle, CALL_SITE);
+	call_init(&call, VERBS_QUERY_SRQ, object->id, CALL_SITE);
 	error = call_daemon(object->process, &call);
 	if (!error)
 		*attr = call.reply.srq.attr;
@@ -148,7 +149,7 @@ static void unlist(struct srq *srq)
 {
 	if (srq->xrc_cq) {
 		pthread_mutex_lock(&srq->xrc_cq->lock);
-		cq_purge(srq->xrc_cq, 0, srq->queues.object.handle);
+		cq_purge(srq->xrc_cq, 0, srq->queues.object.id);
 		pthread_mutex_unlock(&srq->xrc_cq->lock);
 		srq->xrc_cq->users--;
 	}
@@ -165,7 +166,7 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
 
 	if (OBJECT_CHECK(&srq->queues.object, ibv, "ibv_destroy_srq", CALL_SITE))
 		return errno;
-	call_init(&call, VERBS_DESTROY, srq->queues.object.handle, CALL_SITE);
+	call_init(&call, VERBS_DESTROY, srq->queues.object.id, CALL_SITE);
 	call.request.destroy.async_events =
 		events_acknowledged(&ibv->mutex, &ibv->events_completed);
 	pthread_mutex_lock(&process->lock);

@@ -86,15 +86,15 @@ static void withdraw_room(struct receive_queue *rq, uint32_t key)
 	pthread_mutex_unlock(&rq->lock);
 }
 
-void revoke_receives(struct process *process, uint32_t key)
+void revoke_receives(struct process *process, const struct keys *keys, uint32_t key)
 {
-	uint32_t user = atomic_exchange(&process->key_users[key_index(key)], NO_HANDLE);
+	uint32_t user = atomic_exchange(&keys->users[key_index(key)], NO_OBJECT);
 	struct queues *queues;
 	struct srq *srq;
 	struct qp *qp;
 	struct cq *cq;
 
-	if (user == NO_HANDLE)
+	if (user == NO_OBJECT)
 		return;
 	pthread_mutex_lock(&process->lock);
 	queues = user == MANY_QUEUES ? NULL : process->queues[user];

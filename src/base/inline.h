@@ -2,3 +2,6 @@
 
 /* For the steps of the data path, which a compiler would leave out of line for their size. */
 #define ALWAYS_INLINE __attribute__((always_inline)) static inline
+
+/* Keeps a function out of the data path. */
+#define COLD __attribute__((cold, noinline))
