@@ -1,5 +1,6 @@
 /* A peer that is killed, is stopped, or runs out of threads. */
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include "scenario.h"
@@ -84,6 +85,42 @@ SCENARIO(killed_writers_lose_nothing, ENDS_ON_TCP)
 		fd = (death.greets ? with_greeted_client : with_client)(write_and_die, &child);
 		SEE(reap(child));
 		SEE(receive_all(fd));
+	}
+}
+
+static _Atomic uint64_t *accepted;
+
+static void write_for_ever(int fd)
+{
+	greet(fd);
+	for (;;) {
+		send_pattern(fd, *accepted, *accepted + death.piece);
+		*accepted += death.piece;
+	}
+}
+
+SCENARIO(a_kill_at_any_moment_loses_nothing, ENDS_ON_TCP)
+{
+	accepted = mmap(NULL, sizeof(*accepted), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
+			-1, 0);
+	CHECK(accepted != MAP_FAILED);
+	for (uint64_t round = 0; round < 24; round++) {
+		pid_t child;
+		uint64_t at = 0;
+		int fd;
+
+		*accepted = 0;
+		death.piece = 7 << round % 8 * 2;
+		fd = with_greeted_client(write_for_ever, &child);
+		/* The reader stalls now and then, so the kill finds the writer in every state. */
+		for (uint64_t step = 0; step <= round % 3; step++) {
+			at = receive_pattern(fd, at, at + 30 * death.piece + round);
+			usleep(round * 400);
+		}
+		CHECK(!kill(child, SIGKILL));
+		at = receive_pattern(fd, at, UINT64_MAX);
+		CHECK(reap(child) == -SIGKILL && !close(fd));
+		SEE(at >= *accepted && at <= *accepted + death.piece);
 	}
 }
 
