@@ -159,7 +159,7 @@ bool connection_secure(struct connection *connection)
 	connection_advance(connection);
 	if (connection->stream->phase != PHASE_RDMA)
 		return true;
-	if (anchor_copy(connection))
+	if (connection->record_moment || anchor_copy(connection))
 		return false;
 	link_transmit(connection->link);
 	return true;
@@ -462,6 +462,16 @@ static void close_on_rdma(struct connection *connection)
 	}
 }
 
+/* The peer writes its last record after its sends have completed, so their bytes come first. */
+static void obey_record_in_turn(struct connection *connection)
+{
+	connection->record_moment = connection->record_moment ?: devices_moment();
+	if (!connection->link || devices_polled_since(connection->record_moment))
+		obey_record(connection);
+	else
+		service_wake_at(connection, now());
+}
+
 static void read_anchor(struct connection *connection)
 {
 	struct stream *stream = connection->stream;
@@ -474,7 +484,7 @@ static void read_anchor(struct connection *connection)
 
 	connection->stirred = false;
 	if (!error) {
-		obey_record(connection);
+		obey_record_in_turn(connection);
 	} else if (error == -EPROTO || error == -ETIMEDOUT) {
 		connection_fail(connection, -error);
 	} else if (error != -EAGAIN && !connection->anchor_lost) {
@@ -511,8 +521,11 @@ static void run_on_rdma(struct connection *connection)
 	if (!connection->owner && !stream->leaving)
 		return;
 	/* Look for a record before writing one, which would reset a peer that has closed. */
-	if (connection->stirred || stream->leaving || connection->closing)
+	if (connection->stirred || connection->record_moment || stream->leaving ||
+	    connection->closing)
 		read_anchor(connection);
+	if (connection->record_moment)
+		return;
 	if (stream->phase == PHASE_RDMA)
 		weigh_losses(connection);
 	if (stream->phase != PHASE_RDMA || (connection->suspicion && !connection->disconnected))

@@ -43,6 +43,8 @@ struct connection {
 	bool wants_backlog; /* it reads no more until more than the slots hold has come */
 	bool probed;	    /* since silence_deadline passed */
 
+	uint64_t record_moment; /* when the peer's last record was found, or 0 */
+
 	bool closing;
 	uint64_t hurried_since; /* from then on, the process waits for it to be closed */
 	bool provisional;	/* for an exec, which may fail */

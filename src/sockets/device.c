@@ -16,6 +16,7 @@ enum {
 static LIST_HEAD(, device) devices;
 static LIST_HEAD(, queue) queues;
 static unsigned links;
+static uint64_t polls_begun, polls_done;
 
 static void close_device(struct device *device)
 {
@@ -152,9 +153,21 @@ void devices_poll(void)
 {
 	struct queue *queue;
 
+	polls_begun++;
 	LIST_FOREACH(queue, &queues, entry)
 		if (queue->links)
 			poll_queue(queue);
+	polls_done = polls_begun;
+}
+
+uint64_t devices_moment(void)
+{
+	return polls_begun + 1;
+}
+
+bool devices_polled_since(uint64_t moment)
+{
+	return polls_done >= moment;
 }
 
 void devices_arm(void)

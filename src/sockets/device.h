@@ -37,7 +37,11 @@ void queue_leave(struct queue *queue);
 bool devices_have_links(void);
 /* Handles all completions that have arrived. No stream's lock may be held. */
 void devices_poll(void);
-/* The same, having first asked for the service thread to be woken by the next message. */
+/* Names this moment, for devices_polled_since(). Never 0. */
+uint64_t devices_moment(void);
+/* Whether every completion that had arrived by that moment has been handled. */
+bool devices_polled_since(uint64_t moment);
+/* devices_poll(), having first asked for the service thread to be woken by the next message. */
 void devices_arm(void);
 /* For the service thread, when this descriptor of a device is readable. */
 void devices_take_event(int fd);

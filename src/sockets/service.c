@@ -71,8 +71,6 @@ static void take_anchor_event(int fd, int events)
 	/* The event may be older than the end of our interest in it. */
 	if (!connection || !connection->monitored)
 		return;
-	/* The peer writes its record after its sends have completed, so these come first. */
-	devices_poll();
 	connection_lock(connection);
 	connection->stirred = true;
 	connection->anchor_ends |= (events & (EPOLLRDHUP | EPOLLHUP)) != 0;
