@@ -1,4 +1,5 @@
 /* The CM's ids, its timers, and the way of a MAD to its handler. */
+#include "base/container_of.h"
 #include "cm/private.h"
 
 static int compare_keys(const void *left, const void *right)
@@ -21,13 +22,12 @@ struct cm *cm_create(const struct cm_config *config)
 	cm->by_peer_id = g_tree_new(compare_keys);
 	cm->by_peer_qp = g_tree_new(compare_keys);
 	cm->by_sidr_request = g_tree_new(compare_keys);
-	cm->timers = g_sequence_new(NULL);
 	return cm;
 }
 
 void cm_destroy(struct cm *cm)
 {
-	g_sequence_free(cm->timers);
+	timer_queue_clear(&cm->timers);
 	g_tree_destroy(cm->by_sidr_request);
 	g_tree_destroy(cm->by_peer_qp);
 	g_tree_destroy(cm->by_peer_id);
@@ -117,16 +117,11 @@ static void forget(GTree *tree, const struct cm_peer_key *key, const struct cm_i
 		g_tree_remove(tree, key);
 }
 
-static void stop_timer(struct cm_id *id)
-{
-	g_clear_pointer(&id->timer, g_sequence_remove);
-}
-
 void cm_move(struct cm_id *id, enum cm_state state)
 {
 	struct cm *cm = id->cm;
 
-	stop_timer(id);
+	timer_queue_remove(&cm->timers, &id->timer);
 	if (state == CM_IDLE || state == CM_TIMEWAIT)
 		forget(cm->by_peer_qp, &id->peer_qp, id);
 	if (state == CM_IDLE)
@@ -135,19 +130,10 @@ void cm_move(struct cm_id *id, enum cm_state state)
 	id->state = state;
 }
 
-static int compare_deadlines(const void *left, const void *right, void *unused)
-{
-	const struct cm_id *a = left, *b = right;
-
-	return (a->deadline > b->deadline) - (a->deadline < b->deadline);
-}
-
 void cm_start_timer(struct cm_id *id, uint64_t wait, uint64_t now)
 {
-	stop_timer(id);
 	id->wait = wait;
-	id->deadline = now + wait;
-	id->timer = g_sequence_insert_sorted(id->cm->timers, id, compare_deadlines, NULL);
+	timer_queue_put(&id->cm->timers, &id->timer, now + wait);
 }
 
 void cm_enter_timewait(struct cm_id *id, uint64_t now)
@@ -286,26 +272,17 @@ static void expire(struct cm_id *id, uint64_t now)
 	}
 }
 
-static struct cm_id *next_to_expire(const struct cm *cm)
-{
-	if (g_sequence_is_empty(cm->timers))
-		return NULL;
-	return g_sequence_get(g_sequence_get_begin_iter(cm->timers));
-}
-
 void cm_run(struct cm *cm, uint64_t now)
 {
-	struct cm_id *id;
+	struct timer_entry *timer;
 
-	while ((id = next_to_expire(cm)) && id->deadline <= now)
-		expire(id, now);
+	while ((timer = timer_queue_take_due(&cm->timers, now)))
+		expire(container_of(timer, struct cm_id, timer), now);
 }
 
 uint64_t cm_deadline(const struct cm *cm)
 {
-	const struct cm_id *id = next_to_expire(cm);
-
-	return id ? id->deadline : CM_NEVER;
+	return timer_queue_deadline(&cm->timers);
 }
 
 const char *cm_state_name(enum cm_state state)

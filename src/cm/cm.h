@@ -11,6 +11,7 @@
 #include <rdma/ib_user_verbs.h>
 #include <rdma/rdma_cma.h>
 
+#include "base/timer_queue.h"
 #include "cm/message.h"
 
 #define CM_NEVER UINT64_MAX
@@ -93,8 +94,7 @@ struct cm_id {
 	uint64_t response_time; /* how long the peer's CM may take */
 	uint8_t max_retries, retries_left;
 	uint64_t wait;
-	uint64_t deadline;
-	GSequenceIter *timer;
+	struct timer_entry timer;
 	uint8_t unanswered[CM_MAD_SIZE];
 };
 

@@ -21,7 +21,7 @@ struct cm {
 	GTree *by_peer_id;
 	GTree *by_peer_qp;
 	GTree *by_sidr_request;
-	GSequence *timers;
+	struct timer_queue timers;
 	uint64_t random_blocks;
 	uint32_t random[8];
 	unsigned int random_left;

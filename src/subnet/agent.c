@@ -208,7 +208,7 @@ void agents_resume(struct subnet_port *port)
 
 		g_hash_table_iter_init(&sends, agent->sends);
 		while (g_hash_table_iter_next(&sends, NULL, (void **)&send))
-			if (!send->timer.place)
+			if (!timer_entry_is_queued(&send->timer.entry))
 				subnet_timer_start(agent_timers(agent), &send->timer, 0);
 	}
 }

@@ -278,7 +278,7 @@ static bool passes_m_key_check(struct subnet_port *port, const struct umad_smp *
 	if (smp->method == UMAD_METHOD_GET && settings->m_key_protection < M_KEY_REQUIRED)
 		return true;
 	settings->m_key_violations += settings->m_key_violations < UINT16_MAX;
-	if (settings->m_key_lease && !lease->place)
+	if (settings->m_key_lease && !timer_entry_is_queued(&lease->entry))
 		subnet_timer_start(&port->node->subnet->timers, lease,
 				   settings->m_key_lease * 1000);
 	return false;

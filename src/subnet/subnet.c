@@ -107,7 +107,6 @@ struct subnet *subnet_create(struct topology *topology, const struct subnet_conf
 	subnet->ports_by_address = g_hash_table_new(gid_hash, gid_equal);
 	subnet->agents = g_hash_table_new(NULL, NULL);
 	subnet->managers = g_ptr_array_new();
-	timers_init(&subnet->timers);
 	for (unsigned int i = 0; i < topology->node_count; i++)
 		node_init(subnet, topology->nodes[i]);
 	for (unsigned int i = 0; i < topology->node_count; i++)

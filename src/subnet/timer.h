@@ -1,28 +1,26 @@
 /* The engine's timers. They fire inside subnet_run(), once no packet is on its way. */
 #pragma once
 
-#include <glib.h>
-#include <stdbool.h>
-#include <stdint.h>
+#include "base/timer_queue.h"
 
 struct subnet_timer {
 	void (*fire)(void *context);
 	void *context;
 
-	uint64_t when;
-	uint64_t order;
-	GSequenceIter *place; /* NULL unless it runs */
+	struct timer_entry entry;
+	struct timer_queue *queue; /* that it was last put in */
+	uint64_t delay_ms;
 };
 
+/* Zeroed, it has no timers. */
 struct timers {
 	uint64_t now;
 	bool now_is_valid; /* only during a run */
-	uint64_t next_order;
-	GSequence *running;
-	GSequence *waiting; /* started between runs: `when` is still a delay */
+	struct timer_queue running;
+	struct timer_queue
+		waiting; /* started between runs, when the time is not known; all due at 0 */
 };
 
-void timers_init(struct timers *timers);
 void timers_clear(struct timers *timers);
 void timers_begin_run(struct timers *timers, uint64_t now);
 void timers_end_run(struct timers *timers);

@@ -315,7 +315,7 @@ static void unanswered_requests_are_sent_16_times(void **state)
 	struct cm_user *asking = cm_user_connect(client, IBV_QPT_UD);
 
 	network->cut = true;
-	cm_network_settle(network);
+	cm_network_run_until_idle(network);
 	assert_event(connecting, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
 	assert_int_equal(connecting->time, 16 * (4608 * MS));
 	assert_event(accepting, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
@@ -353,7 +353,7 @@ static void an_mra_answers_only_a_duplicate_and_stretches_the_wait(void **state)
 
 	cm_network_flush(network);
 	assert_int_equal(network->sent[UMAD_CM_ATTR_MRA], 0);
-	cm_network_settle(network);
+	cm_network_run_until_idle(network);
 	assert_int_equal(network->users->len, 2);
 	assert_event(active, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
 	assert_int_equal(active->time, (4608 + 15 * (65536 + 512)) * MS);

@@ -203,7 +203,8 @@ static void check_user(const struct run *run, const struct cm_user *user)
 	assert_true(seen[RDMA_CM_EVENT_TIMEWAIT_EXIT] <= seen[RDMA_CM_EVENT_DISCONNECTED]);
 	if (!user->id)
 		return;
-	assert_int_equal(waits_for_its_program(user->id->state), !user->id->timer);
+	assert_int_equal(waits_for_its_program(user->id->state),
+			 !timer_entry_is_queued(&user->id->timer));
 
 	/* Whoever takes itself for the peer of an id agrees with it about the QPs. */
 	for (unsigned int i = 0; !run->forging && i < run->network->users->len; i++) {
@@ -242,7 +243,7 @@ static void finish(struct run *run)
 	struct cm_network *network = run->network;
 
 	network->cut = below(run, 2);
-	cm_network_settle(network);
+	cm_network_run_until_idle(network);
 	for (unsigned int i = 0; i < network->users->len; i++) {
 		struct cm_user *user = user_at(run, i);
 
@@ -250,7 +251,7 @@ static void finish(struct run *run)
 		assert_true(!user->id || waits_for_its_program(user->id->state));
 		cm_user_destroy(user);
 	}
-	cm_network_settle(network);
+	cm_network_run_until_idle(network);
 	assert_int_equal(live_count(run), 0);
 
 	/* A QP number left in a table would now be rejected as stale. */

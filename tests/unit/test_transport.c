@@ -100,7 +100,7 @@ static void a_silent_peer_costs_retry_cnt_plus_one_timeouts(void **state)
 		attr.retry_cnt = retries;
 		rig_raise(&rig->a, attr, IBV_QPS_RTS);
 		rig_post(&rig->a, IBV_WR_SEND, 0, 8, 0);
-		rig_settle(rig);
+		rig_run_until_idle(rig);
 		assert_int_equal(rig->a.sent[0].status, IBV_WC_RETRY_EXC_ERR);
 		assert_int_equal(rig->now, (retries + 1) * TIMEOUT(14));
 		assert_int_equal(rig->b.notes[NOTE_DROP][CAUSE_QP_NOT_READY], retries + 1);
@@ -117,7 +117,7 @@ static void timeout_zero_waits_for_ever(void **state)
 	rig_raise(&rig->a, attr, IBV_QPS_RTS);
 	transport_set_timeout_floor(&rig->a.transport, 16);
 	rig_post(&rig->a, IBV_WR_SEND, 0, 8, 0);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->a.sends_done, 0);
 }
 
@@ -143,7 +143,7 @@ static void rnr_waits_as_long_as_the_responder_says(void **state)
 	attr.min_rnr_timer = 0;
 	rig_raise(&rig->b, attr, IBV_QPS_RTS);
 	rig_post(&rig->a, IBV_WR_RDMA_WRITE_WITH_IMM, 0, 3000, 0);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->a.sent[0].status, IBV_WC_RNR_RETRY_EXC_ERR);
 	assert_int_equal(rig->now / 10000, 3 * 65536);
 	assert_int_equal(rig->a.packets, 3 + 3); /* only the last packet goes again */
@@ -156,7 +156,7 @@ static void a_gap_gets_one_nak_and_costs_no_timeout(void **state)
 
 	rig->drop_nth = 3;
 	rig_post(&rig->a, IBV_WR_RDMA_WRITE, 0, 10240, 0);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->a.sends_done, 1);
 	assert_int_equal(rig->b.notes[NOTE_NAK_SENT][CAUSE_OUT_OF_SEQUENCE], 1);
 	assert_int_equal(rig->a.packets, 10 + 8);
@@ -169,7 +169,7 @@ static void a_lost_read_response_is_asked_for_from_there(void **state)
 
 	rig->drop_nth = 1 + 3;
 	rig_post(&rig->a, IBV_WR_RDMA_READ, 0, 10240, 64);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->a.sends_done, 1);
 	assert_int_equal(rig->a.packets, 2);
 	assert_int_equal(rig->a.last_packet.remote_address, 64 + 2048);
@@ -182,10 +182,10 @@ static void a_stray_copy_of_a_read_does_not_end_the_qp(void **state)
 	struct rig *rig = connected(state);
 
 	rig_post(&rig->a, IBV_WR_RDMA_READ, 0, 8, 0);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	rig->b.revoked = true;
 	transport_input(&rig->b.transport, &rig->a.last_packet, rig->now);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->b.last_packet.syndrome, AETH_NAK_REMOTE_ACCESS);
 	assert_int_equal(rig->a.transport.attr.qp_state, IBV_QPS_RTS);
 	assert_int_equal(rig->b.transport.attr.qp_state, IBV_QPS_RTS);
@@ -199,7 +199,7 @@ static void memory_is_read_a_burst_at_a_time(void **state)
 	rig_post(&rig->a, IBV_WR_RDMA_READ, 0, 4 * TRANSPORT_BURST, 0);
 	assert_true(transport_run(&rig->a.transport, 0, TRANSPORT_BURST));
 	assert_int_equal(rig->a.packets, 64);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->a.reads, 4);
 	assert_int_equal(rig->b.reads, 4);
 }
@@ -225,7 +225,7 @@ static void a_lossy_path_retransmits_early_and_still_fails_on_time(void **state)
 	transport_set_window(&rig->a.transport, 16);
 	rig->drop_nth = 1;
 	rig_post(&rig->a, IBV_WR_RDMA_WRITE, 0, 8, 0);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->a.sends_done, 1);
 	assert_true(rig->now < TIMEOUT(12));
 
@@ -233,7 +233,7 @@ static void a_lossy_path_retransmits_early_and_still_fails_on_time(void **state)
 
 	rig->drop = 100;
 	rig_post(&rig->a, IBV_WR_RDMA_WRITE, 0, 8, 0);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->a.sent[1].status, IBV_WC_RETRY_EXC_ERR);
 	assert_int_equal(rig->now - start, 8 * TIMEOUT(14));
 }
@@ -247,7 +247,7 @@ static void empty_requests_check_no_key(void **state)
 	rig_post(&rig->a, IBV_WR_RDMA_READ, 0, 0, 0);
 	rig_post(&rig->a, IBV_WR_RDMA_WRITE, 0, 0, 0)->num_sge = 0;
 	rig_post(&rig->a, IBV_WR_SEND, 0, 0, 0)->flags = IBV_SEND_SOLICITED;
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->a.sends_done, 3);
 	assert_int_equal(rig->a.sent[2].status, IBV_WC_SUCCESS);
 	assert_true(rig->b.received[0].solicited);
@@ -264,12 +264,12 @@ static void sqd_finishes_what_has_started_and_holds_the_rest(void **state)
 	rig_move(&rig->a, IBV_QPS_SQD);
 	assert_true(rig->a.transport.attr.sq_draining);
 	assert_int_equal(rig->a.event_count, 0);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->a.sends_done, 1);
 	assert_int_equal(rig->a.event_count, 1);
 	assert_int_equal(rig->a.events[0], IBV_EVENT_SQ_DRAINED);
 	rig_move(&rig->a, IBV_QPS_RTS);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->a.sends_done, 2);
 }
 
@@ -280,7 +280,7 @@ static void a_qp_in_rtr_answers_and_raises_comm_est_once(void **state)
 	rig_raise(&rig->a, rig_attributes(), IBV_QPS_RTS);
 	rig_raise(&rig->b, rig_attributes(), IBV_QPS_RTR);
 	rig_post(&rig->a, IBV_WR_RDMA_WRITE, 0, 3000, 0);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->a.sends_done, 1);
 	assert_int_equal(rig->b.event_count, 1);
 	assert_int_equal(rig->b.events[0], IBV_EVENT_COMM_EST);
@@ -299,7 +299,7 @@ static void err_flushes_only_the_receive_taken_from_an_srq(void **state)
 		rig_step(rig);
 	rig_move(&rig->b, IBV_QPS_ERR);
 	rig_move(&rig->b, IBV_QPS_ERR);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->b.receives_done, 1);
 	assert_int_equal(rig->b.received[0].status, IBV_WC_WR_FLUSH_ERR);
 	assert_int_equal(rig->b.event_count, 1);
@@ -313,7 +313,7 @@ static void work_posted_in_err_is_flushed(void **state)
 	transport_fail(&rig->a.transport);
 	rig_post(&rig->a, IBV_WR_SEND, 0, 8, 0);
 	rig_post_receive(&rig->a, 0, 8);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->a.sent[0].status, IBV_WC_WR_FLUSH_ERR);
 	assert_int_equal(rig->a.received[0].status, IBV_WC_WR_FLUSH_ERR);
 	assert_int_equal(rig->a.packets, 0);
@@ -326,7 +326,7 @@ static void both_ends_agree_after_the_shortcut(void **state)
 	transport_advance_requester(&rig->a.transport, 0x123456789);
 	transport_advance_responder(&rig->b.transport, 0x123456789, 41);
 	rig_post(&rig->a, IBV_WR_RDMA_WRITE, 0, 8, 0);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->a.packets, 1);
 	assert_int_equal(rig->a.last_packet.psn, 0x456787);
 	assert_int_equal(rig->b.last_packet.msn, 42);
@@ -343,7 +343,7 @@ static uint8_t read_then_write(bool weak, unsigned int flags)
 	rig->a.memory[8] = 'n';
 	rig_post(&rig->a, IBV_WR_RDMA_READ, 0, 1, 0);
 	rig_post(&rig->a, IBV_WR_RDMA_WRITE, 8, 1, 0)->flags = flags;
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 
 	uint8_t found = rig->a.memory[0];
 

@@ -102,7 +102,7 @@ static void run_row(void **state)
 	wqe->sge[0].lkey = row->lkey ?: KEY_ALL;
 	wqe->remote.rkey = wqe->imm = row->rkey ?: KEY_ALL;
 	rig_post(&rig->a, IBV_WR_RDMA_WRITE, 0, 8, RIG_MEMORY - 8);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 
 	assert_int_equal(rig->a.sends_done, 3);
 	assert_int_equal(rig->a.sent[0].status, IBV_WC_SUCCESS);
@@ -247,7 +247,7 @@ static void too_many_reads_fail_after_the_earlier_ones_are_answered(void **state
 	rig_connect(rig, attr);
 	for (int i = 0; i < 3; i++)
 		rig_post(&rig->a, IBV_WR_RDMA_READ, 0, 200000, 0);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->a.sent[1].status, IBV_WC_SUCCESS);
 	assert_int_equal(rig->a.sent[2].status, IBV_WC_REM_INV_REQ_ERR);
 	expect_event(&rig->b, IBV_EVENT_QP_ACCESS_ERR);
@@ -264,7 +264,7 @@ static void a_key_revoked_in_mid_message_stops_it(void **state)
 		while (!rig->b.packets)
 			rig_step(rig);
 		rig->b.revoked = true;
-		rig_settle(rig);
+		rig_run_until_idle(rig);
 		assert_int_equal(rig->a.sent[0].status, IBV_WC_REM_ACCESS_ERR);
 		expect_event(&rig->b, IBV_EVENT_QP_ACCESS_ERR);
 		rig_destroy(rig);
@@ -278,7 +278,7 @@ static void xrc_refuses_an_unknown_srq(void **state)
 	rig_connect(rig, rig_attributes());
 	rig_post_receive(&rig->b, 0, 8);
 	rig_post(&rig->a, IBV_WR_SEND, 0, 8, 0)->remote_srqn++;
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->a.sent[0].status, IBV_WC_REM_INV_REQ_ERR);
 	assert_int_equal(rig->b.receives_taken, 0);
 	rig_destroy(rig);
@@ -293,17 +293,17 @@ static void a_local_error_on_uc_and_ud_stops_only_the_send_queue(void **state)
 		rig_post_receive(&rig->a, 0, 100);
 		rig_post_receive(&rig->b, 0, 100);
 		rig_post(&rig->a, IBV_WR_RDMA_READ, 0, 8, 0);
-		rig_settle(rig);
+		rig_run_until_idle(rig);
 		rig_post(&rig->a, IBV_WR_SEND, 0, 8, 0);
 		rig_post(&rig->b, IBV_WR_SEND, 0, 8, 0);
-		rig_settle(rig);
+		rig_run_until_idle(rig);
 		assert_int_equal(rig->a.transport.attr.qp_state, IBV_QPS_SQE);
 		assert_int_equal(rig->a.sent[0].status, IBV_WC_LOC_QP_OP_ERR);
 		assert_int_equal(rig->a.sent[1].status, FLUSHED);
 		assert_int_equal(rig->a.received[0].opcode, IBV_WC_RECV);
 		rig_move(&rig->a, IBV_QPS_RTS);
 		rig_post(&rig->a, IBV_WR_SEND, 0, 8, 0);
-		rig_settle(rig);
+		rig_run_until_idle(rig);
 		assert_int_equal(rig->b.received[0].opcode, IBV_WC_RECV);
 		rig_destroy(rig);
 	}
@@ -315,13 +315,13 @@ static void ud_drops_in_silence_and_keeps_the_receive(void **state)
 
 	rig_connect(rig, rig_attributes());
 	rig_post(&rig->a, IBV_WR_SEND, 0, 8, 0);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	rig_post_receive(&rig->b, 0, 48);
 	rig_post(&rig->a, IBV_WR_SEND, 0, 9, 0);
 	rig_post(&rig->a, IBV_WR_SEND, 0, 8, 0)->ud.qkey++;
 	rig_post(&rig->a, IBV_WR_SEND, 0, 7, 0)->ud.qkey = 0x80000000;
 	rig_post(&rig->a, IBV_WR_SEND, 0, 4097, 0);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->b.notes[NOTE_DROP][CAUSE_NO_RECEIVE], 1);
 	assert_int_equal(rig->b.notes[NOTE_DROP][CAUSE_RECEIVE_TOO_SMALL], 1);
 	assert_int_equal(rig->b.notes[NOTE_DROP][CAUSE_WRONG_QKEY], 1);
@@ -343,7 +343,7 @@ static void uc_abandons_a_message_and_reuses_its_receive(void **state)
 	rig_post(&rig->a, IBV_WR_SEND, 0, 4000, 0);
 	rig_post(&rig->a, IBV_WR_RDMA_WRITE, 0, 8, 0)->remote.rkey = BAD_KEY;
 	rig_post(&rig->a, IBV_WR_SEND, 4000, 3000, 0);
-	rig_settle(rig);
+	rig_run_until_idle(rig);
 	assert_int_equal(rig->b.notes[NOTE_DROP][CAUSE_REMOTE_MEMORY], 1);
 	assert_int_equal(rig->b.received[0].length, 3000);
 	assert_memory_equal(rig->b.memory, rig->a.memory + 4000, 3000);

@@ -269,7 +269,7 @@ static void uc_messages_arrive_whole_or_not_at_all(void **state)
 		for (unsigned int i = 0; i < REQUESTS; i++)
 			rig_post(&rig->a, IBV_WR_SEND_WITH_IMM, i, rig_random(rig, LONGEST), 0)
 				->imm = i;
-		rig_settle(rig);
+		rig_run_until_idle(rig);
 		assert_int_equal(rig->a.sends_done, REQUESTS);
 		for (unsigned int i = 0; i < rig->b.receives_done; i++, delivered++) {
 			const struct rig_completion *got = &rig->b.received[i];

@@ -137,7 +137,7 @@ bool cm_network_tick(struct cm_network *network)
 	return true;
 }
 
-void cm_network_settle(struct cm_network *network)
+void cm_network_run_until_idle(struct cm_network *network)
 {
 	do
 		cm_network_flush(network);

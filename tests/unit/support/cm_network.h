@@ -39,7 +39,7 @@ struct cm_network {
 	GArray *in_flight; /* of struct cm_packet, oldest first */
 	GPtrArray *users;
 	uint64_t now;
-	bool cut; /* cm_network_settle() then loses every packet */
+	bool cut; /* cm_network_run_until_idle() then loses every packet */
 	unsigned int sent[UMAD_CM_ATTR_SIDR_REP + 1];
 };
 
@@ -53,7 +53,7 @@ void cm_network_flush(struct cm_network *network);
 /* Moves the clock to the next timer and fires it. False if none is running. */
 bool cm_network_tick(struct cm_network *network);
 /* Runs until no packet is in flight and no timer runs. */
-void cm_network_settle(struct cm_network *network);
+void cm_network_run_until_idle(struct cm_network *network);
 
 /* With a new QP number, seven retries and one READ each way. */
 struct cm_offer cm_node_offer(struct cm_node *node);

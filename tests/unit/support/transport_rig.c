@@ -392,7 +392,7 @@ bool rig_step(struct rig *rig)
 	return true;
 }
 
-void rig_settle(struct rig *rig)
+void rig_run_until_idle(struct rig *rig)
 {
 	for (int steps = 0; rig_step(rig); steps++)
 		assert_true(steps < 1000000);

@@ -95,6 +95,6 @@ struct recv_wqe *rig_post_receive(struct rig_end *end, uint64_t local, uint32_t 
 
 /* Runs both ends once, and moves on to the next thing due. Returns false if there is none. */
 bool rig_step(struct rig *rig);
-void rig_settle(struct rig *rig);
+void rig_run_until_idle(struct rig *rig);
 uint32_t rig_random(struct rig *rig, uint32_t bound);
 void rig_fill(struct rig *rig, uint8_t *bytes, size_t length);
