@@ -73,9 +73,9 @@ def tcp(size: int, output: str) -> Probe:
 
 
 @cache
-def handle(operation: str, size: int, output: str) -> Probe:
+def mem_fd(operation: str, size: int, output: str) -> Probe:
     def measure() -> float:
-        micros = float(run(pinned(1, [program("handle"), operation, size,
+        micros = float(run(pinned(1, [program("mem_fd"), operation, size,
                                       iterations(size, 100_000)])))
         return {"latency": micros, "bandwidth": size / MIB / micros * 1e6,
                 "message_rate": 1 / micros}[output]

@@ -1,7 +1,7 @@
-"""perftest on weft, beside shared memory, TCP and the memory handle."""
+"""perftest on weft, beside shared memory, TCP and the mem_fd."""
 
 from framework import Row
-from probes import MIB, handle, perftest, tcp, ucx
+from probes import MIB, mem_fd, perftest, tcp, ucx
 
 LATENCY, BANDWIDTH, RATE = "latency", "bandwidth", "message_rate"
 SEND = perftest("ib_send_lat", 8, LATENCY)
@@ -17,11 +17,11 @@ ROWS = [
     *(Row(perftest("ib_send_bw", size, BANDWIDTH), "MiB/s", ucx("tag_bw", size, BANDWIDTH),
           at_least=1.0) for size in [64 * 1024, MIB]),
     Row(perftest("ib_send_bw", MIB, BANDWIDTH), "MiB/s", tcp(MIB, BANDWIDTH)),
-    *(Row(perftest(f"ib_{operation}_lat", 8, LATENCY), "us", handle(operation, 8, LATENCY),
+    *(Row(perftest(f"ib_{operation}_lat", 8, LATENCY), "us", mem_fd(operation, 8, LATENCY),
           at_most=1.2) for operation in ["write", "read"]),
     *(Row(perftest(f"ib_{operation}_bw", MIB, BANDWIDTH), "MiB/s",
-          handle(operation, MIB, BANDWIDTH), at_least=0.9) for operation in ["write", "read"]),
-    Row(perftest("ib_write_bw", 8, RATE, "-l 32 -Q 32"), "M/s", handle("write", 8, RATE)),
+          mem_fd(operation, MIB, BANDWIDTH), at_least=0.9) for operation in ["write", "read"]),
+    Row(perftest("ib_write_bw", 8, RATE, "-l 32 -Q 32"), "M/s", mem_fd("write", 8, RATE)),
     Row(perftest("ib_write_bw", 64 * 1024, BANDWIDTH, options="--no-shortcut"), "MiB/s",
         perftest("ib_write_bw", 64 * 1024, BANDWIDTH), at_least=0.5),
 ]

@@ -137,6 +137,11 @@ void task_cancel(struct task *task)
 	task->link.data = NULL;
 }
 
+bool tasks_are_scheduled(void)
+{
+	return tasks.length > 1; /* one marks the end of the turn */
+}
+
 static void run_tasks(void)
 {
 	static struct task end_of_turn;

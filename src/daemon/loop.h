@@ -54,6 +54,8 @@ struct task {
  * runs in the following turn. Scheduling twice is scheduling once.
  */
 void task_schedule(struct task *task);
+/* For a task that is running: whether any other is waiting to. */
+bool tasks_are_scheduled(void);
 void task_cancel(struct task *task);
 
 /* For main(). */

@@ -16,7 +16,7 @@ LEFT_TO_LIBIBVERBS = r"""ibv_\w+_str | ibv_copy_\w+ | ibv_rate_to_\w+ | \w+_to_i
 
 
 @pytest.mark.parametrize("group", ["rc_errors", "queues", "unreliable", "memory", "processes",
-                                   "waits"])
+                                   "waits", "barrier"])
 def test_verbs(fabric, group):
     fabric.run("h1", f"verbs_{group}")
     assert (fabric.counters("h1")["shortcut_messages"] > 0) == fabric.shortcut

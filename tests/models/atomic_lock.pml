@@ -1,7 +1,7 @@
 /*
- * Atomics on one word: shortcut_atomic() in preload/verbs, and the daemon's memory_atomic().
+ * Atomics on one word: shortcut_atomic() in preload/datapath, and the daemon's memory_atomic().
  *
- * Two posters add to the word through their memory handles, under a lock that the daemon takes from
+ * Two posters add to the word through their mem_fds, under a lock that the daemon takes from
  * them without waiting. A poster that fails leaves its addition to the daemon.
  *
  * Must hold: each addition happens once, and returns the value that it replaced.

@@ -163,13 +163,13 @@ proctype daemon() {
 				fi
 			}
 			d_step { void_slot[victim] = p % SLOTS; void_ops[victim] = ops[victim] }
-			goto settled;
+			goto next_slot;
 finish:			cursor = SLOT(p).cursor;
 #ifndef NO_FINISHING_FOR_THE_HOLDER
 			ordinal = SLOT(p).ordinal;
 			mark_taken(ordinal);
 #endif
-settled:		p++
+next_slot:		p++
 		:: else
 		fi;
 		do

@@ -1,9 +1,9 @@
 /*
- * Handing a QP between the shortcut and the engine: shortcut*.c and send.c in preload/verbs, and
+ * Handing a QP between the shortcut and the engine: shortcut*.c and send.c in preload/datapath, and
  * the daemon's gate.c, work.c and engine.c.
  *
  * A poster makes requests: SENDs, which commit in the peer's CQ, and WRITEs, which go through the
- * memory handle. The daemon opens and closes the gate at any moment, and runs the engine. It has
+ * mem_fd. The daemon opens and closes the gate at any moment, and runs the engine. It has
  * no step that waits for the poster.
  *
  * Must hold: each request takes effect once and in order; nothing of the poster's lands between the
@@ -13,7 +13,7 @@
 
 byte generation = 1;	/* odd while the gate is open */
 bool busy;		/* `ops` is odd */
-bool poisoned;		/* the handle's position */
+bool poisoned;		/* the mem_fd's position */
 bool locked, slot_void;	/* the peer's CQ */
 byte queue[REQUESTS], produced, consumed;
 byte tally;
@@ -26,16 +26,16 @@ inline take_effect(request) {
 	done++
 }
 
-#define OPEN (generation == route && route % 2)
+#define OPEN (generation == known_generation && known_generation % 2)
 
 active proctype poster() {
-	byte request, route;
+	byte request, known_generation;
 	bool carried;
 
 	do
 	:: request == REQUESTS -> break
 	:: else ->
-		d_step { route = generation; carried = false }
+		d_step { known_generation = generation; carried = false }
 #ifndef NO_EMPTY_QUEUE_CHECK
 		if
 		:: consumed != produced -> goto enqueue

@@ -38,7 +38,7 @@ inline call(who, need, argument) {
 	replies[who] ? answer
 }
 
-/* Sets `answer` if the memory handle may be used. */
+/* Sets `answer` if the mem_fd may be used. */
 inline await_landing() {
 #ifdef NO_LANDING_BEFORE_THE_HANDLE_IS_USED
 	answer = true

@@ -2,7 +2,7 @@
  * Placing a payload in a receive that other senders could take too: place_locked() in the library's
  * shortcut_deliver.c, and holder_has_committed() in the daemon's cq_lock.c.
  *
- * A poster holds the CQ's lock, stages its payload, commits, writes it through the memory handle and
+ * A poster holds the CQ's lock, stages its payload, commits, writes it through the mem_fd and
  * shows the entry. The daemon takes the lock at any moment. The receiver reuses the buffer as soon
  * as it has polled the entry; if the push was made void, the engine fills the same receive.
  *

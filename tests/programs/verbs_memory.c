@@ -131,7 +131,7 @@ static void adjacent_writes_each_complete_or_fail(void **state)
 	assert_int_equal(ibv_dereg_mr(mr), 0);
 }
 
-/* The poster remembers where it left the handle's position, which a revocation moves. */
+/* The poster remembers where it left the mem_fd's position, which a revocation moves. */
 static void writes_to_one_place_outlast_other_revocations(void **state)
 {
 	struct pair *pair = connected(state, IBV_QPT_RC);

@@ -29,7 +29,7 @@ static void everything_flushes_and_nothing_hangs(void **state)
 	for (int i = 1; i <= 3; i++)
 		post_simple(pair, IBV_WR_SEND, 1000, i);
 	assert_int_equal(ibv_req_notify_cq(pair->a.recv_cq, 0), 0);
-	settle(pair->a.context);
+	await_adapter();
 	puts("ready");
 	fflush(stdout);
 

@@ -148,7 +148,7 @@ static void a_child_keeps_contexts_pds_and_channels_and_leaves_the_rest_alone(vo
 	assert_memory_equal(pair->b.buffer, pair->a.buffer, 64);
 }
 
-static bool has_a_memory_handle(void)
+static bool has_a_mem_fd(void)
 {
 	bool found = false;
 	char target[64];
@@ -164,7 +164,7 @@ static bool has_a_memory_handle(void)
 	return found;
 }
 
-static void a_child_inherits_no_memory_handle(void **state)
+static void a_child_inherits_no_mem_fd(void **state)
 {
 	struct pair *pair = connected(state, IBV_QPT_RC);
 	pid_t child;
@@ -173,7 +173,7 @@ static void a_child_inherits_no_memory_handle(void **state)
 	expect_completion(pair->a.send_cq, 1, IBV_WC_SUCCESS);
 	child = fork_strictly();
 	if (!child)
-		_exit(has_a_memory_handle());
+		_exit(has_a_mem_fd());
 	expect_exit(child);
 }
 
@@ -338,7 +338,7 @@ int main(int count, char **arguments)
 		PAIR_TEST(keys_and_qp_numbers_are_not_reused_at_once),
 		PAIR_TEST(threads_share_everything),
 		PAIR_TEST(a_child_keeps_contexts_pds_and_channels_and_leaves_the_rest_alone),
-		PAIR_TEST(a_child_inherits_no_memory_handle),
+		PAIR_TEST(a_child_inherits_no_mem_fd),
 		PAIR_TEST(a_program_may_open_the_device_and_then_daemonize),
 		PAIR_TEST(the_thread_that_opened_the_device_may_end),
 		PAIR_TEST(a_stopped_target_still_answers),

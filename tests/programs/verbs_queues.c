@@ -39,7 +39,7 @@ static void reset_discards_requests_and_completions(void **state)
 	for (int i = 0; i < 64; i++)
 		post_receive(&pair->b, i, 0, 64);
 	post_simple(pair, IBV_WR_SEND, 64, 1);
-	settle(pair->a.context);
+	await_adapter();
 	assert_false(move_to(pair->a.qp, IBV_QPS_RESET) || move_to(pair->b.qp, IBV_QPS_RESET));
 	memset(pair->b.buffer, 0, 64);
 	expect_no_completion(pair->a.send_cq);
@@ -77,7 +77,7 @@ static void posts_are_refused_in_the_wrong_state_or_when_full(void **state)
 		request.wr.send_flags = i == 62 ? IBV_SEND_SIGNALED : 0;
 		assert_int_equal(post(pair->a.qp, &request.wr), 0);
 	}
-	settle(pair->a.context);
+	await_adapter();
 	assert_int_equal(post(pair->a.qp, &request.wr), ENOMEM);
 	expect_completion(pair->a.send_cq, 1, IBV_WC_SUCCESS);
 	assert_int_equal(post(pair->a.qp, &request.wr), 0);
@@ -280,7 +280,7 @@ static void expect_wake_ups(const struct end *end, int count)
 		assert_true(cq == end->recv_cq && context == end);
 		ibv_ack_cq_events(cq, 1);
 	}
-	settle(end->context);
+	await_adapter();
 	assert_false(is_readable(end->channel->fd, 0));
 }
 
@@ -382,7 +382,7 @@ static void a_resized_cq_keeps_its_completions(void **state)
 	for (int i = 0; i < 20; i++) {
 		post_receive(&pair->b, i, 4096 * i, 4096);
 		post_simple(pair, IBV_WR_SEND, 200 * i, i);
-		settle(pair->a.context);
+		await_adapter();
 		if (i == 10) {
 			assert_int_equal(ibv_resize_cq(pair->b.recv_cq, 10), EINVAL);
 			assert_false(ibv_resize_cq(pair->b.recv_cq, 20) ||

@@ -220,7 +220,7 @@ static void post_sends(const struct order *order, const struct end *end)
 	} while (wc.wr_id != board->last_id);
 	board->broken[order->link] |= wc.status;
 	if (wc.status || end->qp->qp_type != IBV_QPT_RC)
-		settle(home.context);
+		await_adapter();
 	for (const struct ibv_send_wr *wr = list; wr && !wc.status; wr = wr->next)
 		for (int i = 0; wr->opcode >= IBV_WR_RDMA_READ && i < wr->num_sge; i++)
 			printf("read %" PRIx64 "\n",

@@ -10,7 +10,7 @@
 
 #include "support/rig.h"
 
-/* The first requests of a QP call the daemon, map the peer's queues and fetch a memory handle. */
+/* The first requests of a QP call the daemon, map the peer's queues and fetch a mem_fd. */
 static void *use_the_data_path(void *argument)
 {
 	static const enum ibv_wr_opcode opcodes[] = { IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ,

@@ -124,6 +124,11 @@ void engine_catch_up(void)
 		serve(&serving);
 }
 
+bool engine_is_idle(void)
+{
+	return !ready.length;
+}
+
 void engine_nudge(void)
 {
 	task_schedule(&serving);

@@ -76,3 +76,6 @@ int verb_get_handle(struct verb *verb);
 
 /* status.c */
 void adapter_client_status(struct client *client, json_t *status);
+
+/* barrier.c */
+int verb_barrier(struct verb *verb);

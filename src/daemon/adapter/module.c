@@ -71,7 +71,7 @@ static const struct operation {
 	[VERBS_POSTED] = { NULL, verb_posted, QP | SRQ },
 	[VERBS_IDLE] = { NULL, verb_pass },
 	[VERBS_SCAN] = { NULL, verb_scan },
-	[VERBS_BARRIER] = { NULL, verb_pass },
+	[VERBS_BARRIER] = { NULL, verb_barrier },
 };
 
 static const char *name_of(struct verb *verb)
@@ -132,6 +132,8 @@ static void serve(struct client *client, struct message *message)
 		return;
 	}
 	status = perform(&verb);
+	if (verb.replies_later)
+		return;
 	client_reply(client, status, &verb.reply, sizeof(verb.reply), &verb.fd,
 		     !status && verb.fd >= 0);
 }

@@ -129,6 +129,7 @@ struct verb {
 	struct object *object; /* that the request's handle names, if the verb takes one */
 	struct verbs_reply reply;
 	int fd; /* to send with the reply, or -1; it stays the handler's */
+	bool replies_later;
 };
 
 /* Logs why the verb fails, and returns -error. */

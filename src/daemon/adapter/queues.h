@@ -294,6 +294,8 @@ void engine_touch(struct qp *qp);
 void engine_settle(void);
 /* Gives the QPs that are ready their turns now, for one slice of time. */
 void engine_catch_up(void);
+/* No QP is waiting for its turn. */
+bool engine_is_idle(void);
 /* Has engine_settle() run soon. */
 void engine_nudge(void);
 void engine_forget(struct qp *qp);

@@ -1,5 +1,6 @@
 #include "support/rig.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
@@ -282,19 +283,18 @@ struct ibv_wc expect_completion(struct ibv_cq *cq, uint64_t wr_id, enum ibv_wc_s
 }
 
 /* Each query is a turn of the daemon's loop, and work that a turn finds is done in the next. */
-void settle(struct ibv_context *context)
+void await_adapter(void)
 {
-	struct ibv_port_attr port;
+	int (*barrier)(void) = dlsym(RTLD_DEFAULT, "weft_barrier");
 
-	for (int i = 0; i < 3; i++)
-		assert_int_equal(ibv_query_port(context, 1, &port), 0);
+	assert_true(barrier && barrier() == 0);
 }
 
 void expect_no_completion(struct ibv_cq *cq)
 {
 	struct ibv_wc wc;
 
-	settle(cq->context);
+	await_adapter();
 	assert_int_equal(ibv_poll_cq(cq, 1, &wc), 0);
 }
 
@@ -317,7 +317,7 @@ void *expect_event(struct ibv_context *context, enum ibv_event_type type)
 
 void expect_no_event(struct ibv_context *context)
 {
-	settle(context);
+	await_adapter();
 	assert_false(is_readable(context->async_fd, 0));
 }
 

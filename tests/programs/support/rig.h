@@ -92,8 +92,8 @@ void post_receive(const struct end *end, uint64_t wr_id, size_t offset, uint32_t
 
 struct ibv_wc wait_completion(struct ibv_cq *cq);
 struct ibv_wc expect_completion(struct ibv_cq *cq, uint64_t wr_id, enum ibv_wc_status status);
-/* Returns once the adapter has done all that it has been asked, timers aside. */
-void settle(struct ibv_context *context);
+/* Returns once the adapters have done all that any process has asked of them, timers aside. */
+void await_adapter(void);
 void expect_no_completion(struct ibv_cq *cq);
 bool is_readable(int fd, int timeout_ms);
 /* Acknowledges the event, and returns its element. */

@@ -1,5 +1,5 @@
 /*
- * The floor under RDMA WRITE and READ: one seek and one copy on another process's memory handle.
+ * The floor under RDMA WRITE and READ: one seek and one copy on another process's mem_fd.
  * Prints the microseconds that each pair takes.
  */
 #include <err.h>
@@ -22,7 +22,7 @@ static double microseconds(void)
 	return now.tv_sec * 1e6 + now.tv_nsec / 1e3;
 }
 
-/* Returns the handle of an idle child, which has the buffer at the same address. */
+/* Returns the mem_fd of an idle child, which has the buffer at the same address. */
 static int start_target(void)
 {
 	char path[64];
@@ -36,24 +36,24 @@ static int start_target(void)
 	}
 	snprintf(path, sizeof(path), "/proc/%d/mem", child);
 
-	int handle = open(path, O_RDWR);
+	int mem_fd = open(path, O_RDWR);
 
-	if (handle < 0)
+	if (mem_fd < 0)
 		err(1, "%s", path);
-	return handle;
+	return mem_fd;
 }
 
-static void copy(int handle, bool writing, char *buffer, ssize_t size)
+static void copy(int mem_fd, bool writing, char *buffer, ssize_t size)
 {
-	if (lseek(handle, (uintptr_t)buffer, SEEK_SET) < 0 ||
-	    (writing ? write(handle, buffer, size) : read(handle, buffer, size)) != size)
+	if (lseek(mem_fd, (uintptr_t)buffer, SEEK_SET) < 0 ||
+	    (writing ? write(mem_fd, buffer, size) : read(mem_fd, buffer, size)) != size)
 		err(1, "copy");
 }
 
 int main(int argc, char **argv)
 {
 	if (argc != 4)
-		errx(2, "usage: handle write|read SIZE COUNT");
+		errx(2, "usage: mem_fd write|read SIZE COUNT");
 
 	bool writing = !strcmp(argv[1], "write");
 	size_t size = strtoul(argv[2], NULL, 10);
@@ -64,16 +64,16 @@ int main(int argc, char **argv)
 		err(1, "valloc");
 	memset(buffer, 1, size);
 
-	int handle = start_target();
+	int mem_fd = start_target();
 
 	/* Gives each process pages of its own. */
-	copy(handle, true, buffer, size);
-	copy(handle, false, buffer, size);
+	copy(mem_fd, true, buffer, size);
+	copy(mem_fd, false, buffer, size);
 
 	double start = microseconds();
 
 	for (long i = 0; i < count; i++)
-		copy(handle, writing, buffer, size);
+		copy(mem_fd, writing, buffer, size);
 	printf("%f\n", (microseconds() - start) / count);
 	free(buffer);
 	return 0;
