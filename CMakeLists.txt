@@ -83,7 +83,7 @@ weft_sources(sources preload)
 add_library(weft-preload SHARED ${sources})
 target_compile_options(weft-preload PRIVATE -U_FORTIFY_SOURCE -ftls-model=initial-exec)
 target_link_libraries(weft-preload weft_ipc weft_build_id)
-# lookup.c reads the GNU hash table, and runs before a lazy binding could.
+# dlsym.c reads the GNU hash table, and runs before a lazy binding could.
 target_link_options(weft-preload PRIVATE -Wl,--hash-style=gnu -Wl,-z,now -Wl,-Bsymbolic-functions)
 if(NOT WEFT_SANITIZE)
 	target_link_options(weft-preload PRIVATE -Wl,-z,defs)

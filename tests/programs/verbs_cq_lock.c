@@ -2,7 +2,7 @@
  * set up directly. */
 #include <signal.h>
 
-#include "preload/verbs/queues.h"
+#include "preload/objects/qp.h"
 #include "support/rig.h"
 
 static struct cq_shared *shared_of(struct ibv_cq *cq)

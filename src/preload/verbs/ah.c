@@ -3,7 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "preload/verbs/queues.h"
+#include "preload/objects/ah.h"
+#include "preload/verbs/domain.h"
+#include "preload/verbs/query.h"
 #include "proto/grh.h"
 
 static void copy_address(struct ibv_ah_attr *to, const struct ibv_ah_attr *from)

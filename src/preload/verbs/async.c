@@ -1,5 +1,5 @@
 /* Asynchronous events. */
-#include "preload/verbs/queues.h"
+#include "preload/verbs/context.h"
 
 /* The daemon's death is the device's: one DEVICE_FATAL, and then silence. */
 static int read_event(struct context *context, struct event_record *record)

@@ -1,5 +1,5 @@
 /* What weft's own tests call before they check that something has not happened. */
-#include "preload/verbs/process.h"
+#include "preload/objects/process.h"
 
 /*
  * Returns once the daemon has done all that any process had asked of it, and only timers are left.

@@ -1,7 +1,10 @@
-/* Completion channels. */
+#include "preload/verbs/channel.h"
+
 #include <stdlib.h>
 
-#include "preload/verbs/queues.h"
+#include "preload/datapath/arm.h"
+#include "preload/datapath/orphan.h"
+#include "preload/verbs/context.h"
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *ibv)
 {
@@ -58,36 +61,6 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 }
 
 /*
- * With the daemon gone and the process's lock held: fires the CQ if it should, and returns whether
- * an event is owed, counting it as delivered.
- */
-static bool take_owed_event(struct cq *cq)
-{
-	struct cq_shared *shared = cq->ring.shared;
-	uint32_t fired;
-
-	if (orphan_has_work(cq))
-		cq_fire(shared, true);
-	fired = shared->notify & ~CQ_ARM_MASK;
-	return atomic_exchange(&shared->delivered, fired) != fired;
-}
-
-void channel_wake_orphan(struct cq *cq)
-{
-	struct process *process = cq->object.process;
-	struct event_socket *socket;
-
-	if (!cq->ibv.channel)
-		return;
-	socket = &channel_of(cq->ibv.channel)->socket;
-	pthread_mutex_lock(&process->lock);
-	/* Until the swap the socket is at its end, and its reader looks at every CQ. */
-	if (private_fd_valid(&socket->stand_in) && take_owed_event(cq))
-		event_socket_write(socket, &(struct event_record){ .cookie = (uintptr_t)cq });
-	pthread_mutex_unlock(&process->lock);
-}
-
-/*
  * The socket is at its end. It is swapped only once no CQ is owed an event, since that takes it
  * out of any epoll set. Leaves the cookie 0 if the caller should read again.
  */
@@ -100,7 +73,7 @@ static int read_orphaned(struct channel *channel, struct event_record *record)
 	pthread_mutex_lock(&process->lock);
 	process->page->alert |= ALERT_DEAD;
 	LIST_FOREACH(cq, &process->cqs, link)
-		if (cq->ibv.channel == &channel->ibv && take_owed_event(cq))
+		if (cq->ibv.channel == &channel->ibv && orphan_take_event(cq))
 			break;
 	record->cookie = (uintptr_t)cq;
 	if (!cq)

@@ -6,10 +6,19 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "preload/devices/calls.h"
-#include "preload/lookup.h"
-#include "preload/verbs/context.h"
+#include "preload/datapath/arm.h"
+#include "preload/datapath/poll.h"
+#include "preload/datapath/receive.h"
+#include "preload/datapath/send.h"
+#include "preload/hooks/device_calls.h"
+#include "preload/hooks/dlsym.h"
+#include "preload/verbs/cq.h"
+#include "preload/verbs/device_memory.h"
+#include "preload/verbs/mr.h"
 #include "preload/verbs/own_memory.h"
+#include "preload/verbs/qp.h"
+#include "preload/verbs/query.h"
+#include "preload/verbs/srq.h"
 
 /*
  * An adapter that has failed or been removed returns as another ibv_device, since librdmacm knows
@@ -148,6 +157,22 @@ static int borrow_missing_verbs(struct dl_phdr_info *first, size_t size, void *c
 	return 1;
 }
 
+/* The verbs that programs reach through the context, each set by the file that has it. */
+static void set_ops(struct verbs_context *verbs)
+{
+	set_query_ops(verbs);
+	set_domain_ops(verbs);
+	set_mr_ops(verbs);
+	set_device_memory_ops(verbs);
+	set_cq_ops(verbs);
+	set_arm_ops(verbs);
+	set_poll_ops(verbs);
+	set_srq_ops(verbs);
+	set_qp_ops(verbs);
+	set_send_ops(verbs);
+	set_receive_ops(verbs);
+}
+
 static void init_context(struct context *context, struct ibv_device *device, int async_fd)
 {
 	struct verbs_context *verbs = &context->verbs;
@@ -163,44 +188,8 @@ static void init_context(struct context *context, struct ibv_device *device, int
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.abi_compat = __VERBS_ABI_IS_EXTENDED,
 	};
-	set_query_ops(verbs);
-	set_domain_ops(verbs);
-	set_mr_ops(verbs);
-	set_device_memory_ops(verbs);
-	set_cq_ops(verbs);
-	set_poll_ops(verbs);
-	set_srq_ops(verbs);
-	set_qp_ops(verbs);
-	set_send_ops(verbs);
-	set_receive_ops(verbs);
+	set_ops(verbs);
 	dl_iterate_phdr(borrow_missing_verbs, context);
-}
-
-/*
- * With the process's lock held: makes the context in the daemon, and maps its device's keys.
- * Returns 0 and the socket for async events, or an errno and leaves the context as it was.
- */
-static int open_context(struct process *process, struct context *context, uintptr_t site,
-			int *async_fd)
-{
-	struct object made;
-	struct call call;
-	int error;
-
-	call_init(&call, VERBS_OPEN, NO_OBJECT, site);
-	error = call_create(process, &call, &made);
-	if (error)
-		return error;
-	error = keys_map(process, call.reply.open.keys, &context->keys);
-	if (error) {
-		object_destroy(&made, 0);
-		close(call.fd);
-		return error;
-	}
-	context->object.id = made.id;
-	context->object.process = process;
-	*async_fd = call.fd;
-	return 0;
 }
 
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
@@ -212,34 +201,13 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 	if (!context)
 		return NULL;
 	pthread_mutex_lock(&process->lock);
-	error = open_context(process, context, CALL_SITE, &async_fd);
+	error = context_open(process, context, CALL_SITE, &async_fd);
 	pthread_mutex_unlock(&process->lock);
 	if (error)
 		return fail_with(error, context);
 	own_memory_prepare(process);
 	init_context(context, ibv, async_fd);
 	return &context->verbs.context;
-}
-
-struct process *context_ready(struct context *context)
-{
-	struct process *process = context->object.process;
-	int async_fd, error = 0;
-
-	if (!process_inherited(process))
-		return process;
-	process = process_get();
-	if (!process)
-		return NULL;
-	own_memory_prepare(process);
-	pthread_mutex_lock(&process->lock);
-	if (context->object.process != process) {
-		error = open_context(process, context, 0, &async_fd);
-		if (!error)
-			event_socket_replace(&context->async, async_fd);
-	}
-	pthread_mutex_unlock(&process->lock);
-	return error ? fail_with(error, NULL) : process;
 }
 
 EXPORT int ibv_close_device(struct ibv_context *ibv)

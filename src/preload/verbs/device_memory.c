@@ -1,4 +1,5 @@
-/* Device memory. It lies in the process's heap; the daemon only keeps the host's budget. */
+#include "preload/verbs/device_memory.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>

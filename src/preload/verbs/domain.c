@@ -1,8 +1,7 @@
-/* Protection, parent, thread and XRC domains. */
+#include "preload/verbs/domain.h"
+
 #include <fcntl.h>
 #include <stdlib.h>
-
-#include "preload/verbs/context.h"
 
 static int make_pd(struct pd *pd, uintptr_t site)
 {

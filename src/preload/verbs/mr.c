@@ -6,8 +6,8 @@
 #include <unistd.h>
 #include <valgrind/memcheck.h>
 
+#include "preload/datapath/sweep.h"
 #include "preload/verbs/own_memory.h"
-#include "preload/verbs/queues.h"
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova

@@ -1,7 +1,7 @@
 /* Memory regions, for the files that make special kinds of them. */
 #pragma once
 
-#include "preload/verbs/context.h"
+#include "preload/verbs/domain.h"
 
 struct mr {
 	struct ibv_mr ibv;
@@ -19,3 +19,4 @@ struct ibv_mr *mr_register(struct pd *pd, struct key_grant grant, uint32_t dm, u
 /* As ibv_reg_mr_iova2(). */
 struct ibv_mr *mr_register_memory(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
 				  unsigned int access, uintptr_t site);
+void set_mr_ops(struct verbs_context *verbs);

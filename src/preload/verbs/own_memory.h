@@ -1,7 +1,7 @@
 /* What this process has mapped, as registration needs to know it. */
 #pragma once
 
-#include "preload/verbs/process.h"
+#include "preload/objects/process.h"
 
 enum range_kind {
 	RANGE_DENIED, /* part of it is not mapped, or does not allow the access */

@@ -1,9 +1,14 @@
-/* Making and destroying QPs. */
+#include "preload/verbs/qp.h"
+
 #include <stdlib.h>
 
-#include "preload/verbs/destination.h"
-#include "preload/verbs/mapping.h"
-#include "preload/verbs/send.h"
+#include "preload/datapath/destination.h"
+#include "preload/datapath/receive.h"
+#include "preload/datapath/send_extended.h"
+#include "preload/objects/mapping.h"
+#include "preload/objects/srq.h"
+#include "preload/verbs/domain.h"
+#include "preload/verbs/qp_state.h"
 
 enum {
 	INIT_ATTRS = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |

@@ -1,10 +1,12 @@
-/* Modifying and querying QPs, and attaching them to multicast groups. */
+#include "preload/verbs/qp_state.h"
+
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 #include <valgrind/memcheck.h>
 
-#include "preload/verbs/destination.h"
+#include "preload/datapath/destination.h"
+#include "preload/datapath/sweep.h"
 
 struct ibv_qp_cap qp_capabilities(const struct qp *qp)
 {

@@ -1,11 +1,10 @@
-/* What the device and its ports say about themselves. */
+#include "preload/verbs/query.h"
+
 #include <endian.h>
 #include <net/if.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
-
-#include "preload/verbs/context.h"
 
 #undef ibv_query_port
 

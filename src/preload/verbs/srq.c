@@ -1,8 +1,12 @@
-/* Shared receive queues. */
+#include "preload/verbs/srq.h"
+
 #include <stdlib.h>
 
-#include "preload/verbs/mapping.h"
-#include "preload/verbs/queues.h"
+#include "preload/datapath/receive.h"
+#include "preload/datapath/sweep.h"
+#include "preload/objects/mapping.h"
+#include "preload/objects/srq.h"
+#include "preload/verbs/domain.h"
 
 static int describe(struct call *call, const struct ibv_srq_init_attr_ex *attr)
 {

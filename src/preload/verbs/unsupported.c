@@ -1,5 +1,5 @@
 /* Verbs for what the device lacks. Those reached through the context's table need nothing here. */
-#include "preload/verbs/process.h"
+#include "preload/objects/process.h"
 
 EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
 {

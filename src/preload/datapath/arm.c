@@ -1,0 +1,64 @@
+#include "preload/datapath/arm.h"
+
+#include "preload/datapath/orphan.h"
+
+/* The daemon clears `watching_arms` and then empties the set; we go in the opposite order. */
+static bool ask_daemon_to_watch(struct cq *cq)
+{
+	struct process_page *page = cq->object.process->page;
+
+	object_set_add(&page->armed_cqs, cq->object.id);
+	return !atomic_exchange(&page->watching_arms, true);
+}
+
+/*
+ * Entries that have not been polled count as new, as on ConnectX. Most programs go on to poll them,
+ * and some fail if an event then comes with nothing to poll, which on hardware the next completion
+ * is quick enough to hide. So the daemon fires the CQ only if the entries stay, unless the program
+ * has shown that it leaves them.
+ *
+ * Arming is a full fence, as is a commit: either we see a poster's entry, or it sees the CQ armed.
+ * Returns whether the daemon must be told.
+ */
+static bool arm(struct cq *cq, bool solicited_only)
+{
+	bool tell;
+
+	pthread_mutex_lock(&cq->lock);
+	atomic_fetch_or(&cq->ring.shared->notify, solicited_only ? CQ_ARM_SOLICITED : CQ_ARM_ANY);
+	cq->armed_over_entries = cq_holds_entry(&cq->ring, cq->position, solicited_only);
+	tell = cq->armed_over_entries &&
+	       (cq->sleeps_on_entries ? cq_fire(cq->ring.shared, true) : ask_daemon_to_watch(cq));
+	pthread_mutex_unlock(&cq->lock);
+	return tell;
+}
+
+void cq_note_event(struct cq *cq)
+{
+	pthread_mutex_lock(&cq->lock);
+	cq->sleeps_on_entries |= cq->armed_over_entries;
+	cq->armed_over_entries = false;
+	pthread_mutex_unlock(&cq->lock);
+}
+
+static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
+{
+	struct cq *cq = cq_of(ibv);
+	struct process *process = cq->object.process;
+
+	if (process_inherited(process))
+		return refuse_inherited("ibv_req_notify_cq", CALL_SITE);
+	if (process_alert(process) == ALERT_ASK &&
+	    ask_daemon(process, "ibv_req_notify_cq", CALL_SITE))
+		return errno;
+	if (arm(cq, solicited_only))
+		ring_doorbell(&cq->object);
+	if (process_alert(process) & ALERT_DEAD)
+		orphan_wake(cq);
+	return 0;
+}
+
+void set_arm_ops(struct verbs_context *verbs)
+{
+	verbs->context.ops.req_notify_cq = req_notify_cq;
+}

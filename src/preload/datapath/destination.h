@@ -1,0 +1,79 @@
+/* What a QP has learnt from the daemon about its destinations. All with the send lock held. */
+#pragma once
+
+#include <string.h>
+
+#include "ipc/landing.h"
+#include "preload/objects/peer.h"
+#include "preload/objects/qp.h"
+
+struct destination {
+	struct gate_shared *gate;
+	struct peer *peer; /* NULL unless the daemon gave the destination */
+	struct cq_producer cq;
+	struct rq_ring rq;
+	struct destination_info info;
+	uint32_t source; /* as in the peer's CQEs */
+	uint32_t listed; /* the peer's `deferral` when we last listed its CQ, or 0 */
+	bool asked_for_mem_fd;
+	bool has_mem_fd;
+
+	/* UD: the destination, and the posts to let pass before asking for it again. */
+	bool named;
+	uint32_t qpn;
+	struct ibv_ah_attr av;
+	unsigned int posts_until_retry;
+};
+
+/* The open destination that a request would take, or NULL. May call the daemon. */
+struct destination *destination_find(struct qp *qp, const struct send_wqe *wqe);
+/* Whether the peer's memory can be reached. May call the daemon. */
+bool destination_has_mem_fd(struct qp *qp, struct destination *destination);
+/* The same, but only if another of our QPs has already been given the mem_fd. */
+bool destination_borrows_mem_fd(struct destination *destination);
+/* Asks the daemon for a set of enum destination_need. False if it cannot be had. */
+COLD bool destination_request(struct qp *qp, struct destination *destination, unsigned int needs);
+void destinations_free(struct qp *qp);
+
+static inline bool destination_is_open(const struct destination *destination)
+{
+	return atomic_load(&destination->gate->generation) == destination->info.generation;
+}
+
+static inline bool destination_is_usable(const struct destination *destination)
+{
+	return destination->peer && destination_is_open(destination) &&
+	       !holder_died(&destination->peer->page->alive);
+}
+
+static inline enum deferral_state destination_deferral(const struct destination *destination)
+{
+	return deferral_state(destination->peer->page->deferral);
+}
+
+/* Whether deferral has been open ever since destination_list_cq(). */
+static inline bool destination_may_defer(const struct destination *destination)
+{
+	return destination->listed && destination->listed == destination->peer->page->deferral;
+}
+
+/*
+ * Tells the daemon that the peer's CQ may hold deferred payloads. We add to the set, and later read
+ * `deferral` under the CQ's lock; the daemon changes `deferral`, and then reads the set.
+ */
+static inline void destination_list_cq(struct destination *destination)
+{
+	uint32_t deferral = destination->peer->page->deferral;
+
+	if (destination->listed == deferral || deferral_state(deferral) != DEFERRAL_OPEN)
+		return;
+	object_set_add(&destination->peer->page->deferring_cqs, destination->info.cq_id);
+	destination->listed = deferral;
+}
+
+static inline bool destination_leads_to(const struct destination *destination,
+					const struct ibv_ah_attr *av, uint32_t qpn)
+{
+	return destination->qpn == qpn &&
+	       !memcmp((const uint8_t *)&destination->av, (const uint8_t *)av, sizeof(*av));
+}

@@ -1,0 +1,247 @@
+/* ibv_post_send(), and the choice between the shortcut and the engine. */
+#include "preload/datapath/send.h"
+
+#include <string.h>
+
+#include "preload/datapath/orphan.h"
+#include "preload/datapath/shortcut.h"
+#include "preload/datapath/shortcut_quick.h"
+#include "preload/datapath/wait.h"
+
+static int refuse_send(const struct qp *qp, const struct send_wqe *wqe, int error,
+		       const char *reason)
+{
+	return refuse(qp->queues.object.process, "ibv_post_send", wqe->site, error, reason);
+}
+
+static int check_state(struct qp *qp, const char *verb, uintptr_t site)
+{
+	struct process *process = qp->queues.object.process;
+
+	if (!qp->rings.shared)
+		return refuse(process, verb, site, EINVAL, "the QP has no send queue");
+	if (atomic_load_explicit(&qp->rings.shared->state, memory_order_relaxed) < IBV_QPS_RTS)
+		return refuse(process, verb, site, EINVAL, "the QP has not been moved to RTS");
+	return 0;
+}
+
+int send_check_qp(struct qp *qp, const char *verb, uintptr_t site)
+{
+	int error = process_check(qp->queues.object.process, verb, site);
+
+	return error ? error : check_state(qp, verb, site);
+}
+
+int send_set_gather_list(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sge *sge,
+			 size_t count)
+{
+	if (count > qp->rings.shape.max_send_sge)
+		return refuse_send(qp, wqe, EINVAL, "num_sge is more than the QP's max_send_sge");
+	for (size_t i = 0; i < count; i++)
+		wqe->sge[i] = sge[i];
+	wqe->num_sge = count;
+	return 0;
+}
+
+int send_add_inline(const struct qp *qp, struct send_wqe *wqe, const void *data, size_t length)
+{
+	if (length > qp->rings.shape.max_inline - wqe->inline_length)
+		return refuse_send(qp, wqe, ENOMEM,
+				   "the data is more than the QP's max_inline_data");
+	if (length)
+		memcpy(wqe->data + wqe->inline_length, data, length);
+	wqe->inline_length += length;
+	wqe->flags |= IBV_SEND_INLINE;
+	return 0;
+}
+
+int send_set_address(const struct qp *qp, struct send_wqe *wqe, const struct ibv_ah *ah,
+		     uint32_t qpn, uint32_t qkey)
+{
+	if (!ah)
+		return refuse_send(qp, wqe, EINVAL, "the request has no address handle");
+	memcpy(&wqe->ud.av, &((const struct ah *)ah)->attr, sizeof(wqe->ud.av));
+	wqe->ud.qpn = qpn & 0xffffff;
+	wqe->ud.qkey = qkey;
+	return 0;
+}
+
+int send_set_bind(struct send_wqe *wqe, const struct ibv_mw *mw, enum ibv_mw_type type,
+		  uint32_t rkey, const struct ibv_mw_bind_info *info)
+{
+	if (!mw || (!info->mr && info->length))
+		return EINVAL;
+	wqe->bind.address = info->addr;
+	wqe->bind.length = info->length;
+	wqe->bind.window = mw->rkey;
+	wqe->bind.rkey = rkey;
+	wqe->bind.lkey = info->mr ? info->mr->lkey : 0;
+	wqe->bind.access = info->mw_access_flags;
+	wqe->bind.type = type;
+	return 0;
+}
+
+static inline int set_target(const struct qp *qp, struct send_wqe *wqe,
+			     const struct ibv_send_wr *wr)
+{
+	unsigned int traits = wr_info(wr->opcode)->traits;
+
+	wqe->imm = traits & (WR_IMMEDIATE | WR_INVALIDATES) ? wr->imm_data : 0;
+	wqe->remote_srqn = qp->ibv.qp_type == IBV_QPT_XRC_SEND ? wr->qp_type.xrc.remote_srqn : 0;
+	if (qp->ibv.qp_type == IBV_QPT_UD && (traits & WR_SENDS))
+		return send_set_address(qp, wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
+					wr->wr.ud.remote_qkey);
+	if (wr->opcode == IBV_WR_BIND_MW)
+		return send_set_bind(wqe, wr->bind_mw.mw, IBV_MW_TYPE_2, wr->bind_mw.rkey,
+				     &wr->bind_mw.bind_info);
+	if (traits & WR_ATOMIC) {
+		wqe->remote.address = wr->wr.atomic.remote_addr;
+		wqe->remote.rkey = wr->wr.atomic.rkey;
+		wqe->remote.compare_add = wr->wr.atomic.compare_add;
+		wqe->remote.swap = wr->wr.atomic.swap;
+	} else if (traits & (WR_WRITES | WR_READS)) {
+		wqe->remote.address = wr->wr.rdma.remote_addr;
+		wqe->remote.rkey = wr->wr.rdma.rkey;
+	}
+	return 0;
+}
+
+static inline int build(const struct qp *qp, struct send_wqe *wqe, const struct ibv_send_wr *wr,
+			uintptr_t site)
+{
+	const struct wr_info *info = wr_info(wr->opcode);
+	int error;
+
+	send_begin(qp, wqe, wr->wr_id, wr->opcode, wr->send_flags, site);
+	if (!info->name)
+		return refuse_send(qp, wqe, EINVAL, "the adapter has no such opcode");
+	if (!send_room(qp))
+		return ENOMEM;
+	error = set_target(qp, wqe, wr);
+	if (error || (info->traits & WR_LOCAL))
+		return error;
+	if (!(wr->send_flags & IBV_SEND_INLINE) || !(info->traits & (WR_SENDS | WR_WRITES)))
+		return send_set_gather_list(qp, wqe, wr->sg_list, wr->num_sge);
+	for (int i = 0; i < wr->num_sge && !error; i++)
+		error = send_add_inline(qp, wqe, (void *)wr->sg_list[i].addr,
+					wr->sg_list[i].length);
+	return error;
+}
+
+enum post_result send_submit(struct qp *qp, struct send_wqe *wqe, enum post_result start)
+{
+	size_t data = wqe->inline_length + wqe->num_sge * sizeof(struct ibv_sge);
+	enum post_result result;
+
+	wqe->ordinal = qp->posted++;
+	result = start == POST_NEEDS_ENGINE ? start : shortcut_post(qp, wqe, start);
+	if (result == POST_COMPLETED)
+		return result;
+	if (result == POST_DELIVERED)
+		wqe->flags |= WQE_COMPLETION_ONLY;
+	memcpy(sq_wqe(&qp->rings, qp->produced), wqe, SEND_WQE_HEADER + data);
+	/* Orders the WQE and the tallies before the count. Pairs with the daemon's load of it. */
+	atomic_store_explicit(&qp->rings.shared->produced, ++qp->produced, memory_order_release);
+	return result;
+}
+
+void send_conclude(struct qp *qp, bool queued, uintptr_t site)
+{
+	empty_polls = 0;
+	if (!queued)
+		return;
+	if (qp->queues.object.process->checked)
+		tell_of_post(&qp->queues.object, true, site);
+	else
+		ring_doorbell(&qp->queues.object);
+	if (process_alert(qp->queues.object.process) & ALERT_DEAD)
+		orphan_wake(cq_of(qp->ibv.send_cq));
+}
+
+static inline bool continues(const struct ibv_send_wr *wr, const struct ibv_send_wr *next)
+{
+	return wr->opcode == IBV_WR_RDMA_WRITE && next->opcode == IBV_WR_RDMA_WRITE &&
+	       wr->num_sge == 1 &&
+	       next->wr.rdma.remote_addr == wr->wr.rdma.remote_addr + wr->sg_list->length;
+}
+
+/* With the send lock held. `start` is the first request's. Leaves `*list` at the request that
+ * failed. */
+__attribute__((noinline)) static int post_list(struct qp *qp, struct ibv_send_wr **list,
+					       enum post_result start, bool *queued, uintptr_t site)
+{
+	struct ibv_send_wr *wr = *list;
+	struct send_wqe wqe;
+	uint32_t placed = 0; /* of the requests from `wr` on */
+	int error = 0;
+
+	for (; wr && !(error = build(qp, &wqe, wr, site)); wr = wr->next) {
+		if (wr->next && start == POST_READY && !placed && continues(wr, wr->next))
+			placed = shortcut_merge(qp, &wqe, wr, send_room(qp));
+		if (placed && start == POST_READY) {
+			start = POST_PLACED;
+			placed--;
+		}
+		*queued = send_submit(qp, &wqe, start) != POST_COMPLETED;
+		start = *queued ? POST_NEEDS_ENGINE : POST_READY;
+	}
+	*list = wr;
+	return error;
+}
+
+static int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	struct qp *qp = qp_of(ibv);
+	struct process *process = qp->queues.object.process;
+	/* An open gate implies the rest of what send_check_qp() asks. */
+	bool plain = !process_inherited(process) && !process_alert(process);
+	enum post_result result = POST_READY;
+	bool queued = false;
+	bool locked;
+	int error = plain ? 0 : send_check_qp(qp, "ibv_post_send", CALL_SITE);
+
+	if (error) {
+		*bad = wr;
+		return error;
+	}
+	locked = lock_if_threaded(&qp->send_lock);
+	while (plain && wr && (result = quick_send(qp, wr)) == POST_COMPLETED)
+		wr = wr->next;
+	if (wr && plain && result == POST_READY)
+		error = check_state(qp, "ibv_post_send", CALL_SITE);
+	if (wr && !error)
+		error = post_list(qp, &wr, result, &queued, CALL_SITE);
+	unlock_if(locked, &qp->send_lock);
+	send_conclude(qp, queued, CALL_SITE);
+	if (error)
+		*bad = wr;
+	return verb_result(error);
+}
+
+static int bind_mw(struct ibv_qp *ibv, struct ibv_mw *mw, struct ibv_mw_bind *bind)
+{
+	struct qp *qp = qp_of(ibv);
+	int error = send_check_qp(qp, "ibv_bind_mw", CALL_SITE);
+	struct send_wqe wqe = { 0 };
+
+	if (error)
+		return error;
+	send_begin(qp, &wqe, bind->wr_id, IBV_WR_BIND_MW, bind->send_flags, CALL_SITE);
+	pthread_mutex_lock(&qp->send_lock);
+	error = send_room(qp) ? send_set_bind(&wqe, mw, IBV_MW_TYPE_1, ibv_inc_rkey(mw->rkey),
+					      &bind->bind_info)
+			      : ENOMEM;
+	if (!error) {
+		send_submit(qp, &wqe, POST_NEEDS_ENGINE);
+		mw->rkey = wqe.bind.rkey;
+	}
+	pthread_mutex_unlock(&qp->send_lock);
+	send_conclude(qp, !error, CALL_SITE);
+	return verb_result(error);
+}
+
+void set_send_ops(struct verbs_context *verbs)
+{
+	verbs->context.ops.post_send = post_send;
+	verbs->context.ops.bind_mw = bind_mw;
+}

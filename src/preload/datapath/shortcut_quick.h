@@ -1,0 +1,82 @@
+/*
+ * The commonest request, a SEND of one buffer that continues a stream, straight from the
+ * program's work request. It is the shortcut's own steps, tried once, with what is known filled in.
+ */
+#pragma once
+
+#include "preload/datapath/send.h"
+#include "preload/datapath/shortcut_push.h"
+
+ALWAYS_INLINE bool quick_applies(const struct qp *qp, const struct ibv_send_wr *wr)
+{
+	const struct destination *destination = qp->recent;
+
+	if (wr->opcode != IBV_WR_SEND && wr->opcode != IBV_WR_SEND_WITH_IMM)
+		return false;
+	if (wr->num_sge != 1 || !destination || !destination->rq.shared ||
+	    destination->info.announce || wr->sg_list->length > destination->info.mtu ||
+	    !destination_is_usable(destination) || !destination_may_defer(destination) ||
+	    !send_room(qp) || qp->rings.shared->consumed != qp->produced)
+		return false;
+	return qp->ibv.qp_type != IBV_QPT_UD ||
+	       (wr->wr.ud.ah &&
+		wr_qkey(wr->wr.ud.remote_qkey, qp->qkey) == destination->info.qkey &&
+		destination_leads_to(destination, &((const struct ah *)wr->wr.ud.ah)->attr,
+				     wr->wr.ud.remote_qpn));
+}
+
+/* `tiny` is a constant. It promises a connected QP, and bytes that fit the slot. */
+ALWAYS_INLINE enum post_result quick_deliver(struct qp *qp, const struct ibv_send_wr *wr, bool tiny)
+{
+	struct iovec buffer;
+	struct attempt attempt;
+	enum post_result result;
+	struct send_wqe wqe;
+
+	if (!send_find_buffer(qp, wr, &buffer))
+		return POST_READY;
+	send_begin(qp, &wqe, wr->wr_id,
+		   wr->opcode == IBV_WR_SEND ? IBV_WR_SEND : IBV_WR_SEND_WITH_IMM, wr->send_flags,
+		   0);
+	wqe.imm = wr->opcode == IBV_WR_SEND ? 0 : wr->imm_data;
+	wqe.ordinal = qp->posted;
+	attempt = (struct attempt){
+		.qp = qp,
+		.destination = qp->recent,
+		.wqe = &wqe,
+		.length = buffer.iov_len,
+		.completion = IBV_WC_SEND,
+		.tiny = tiny,
+		.datagram = !tiny && qp->ibv.qp_type == IBV_QPT_UD,
+		.count = 1,
+		.buffers = &buffer,
+	};
+	enter_to_push(qp);
+	result = push_receive(&attempt);
+	leave(qp);
+	if (result != POST_DELIVERED)
+		return POST_READY;
+	count(&attempt, WR_SENDS);
+	if (!(wqe.flags & IBV_SEND_SIGNALED) || complete_once(&attempt) == POST_COMPLETED) {
+		result = POST_COMPLETED;
+		qp->posted++;
+	}
+	if (attempt.owed)
+		ring_doorbell(&qp->queues.object);
+	return result;
+}
+
+/*
+ * With the send lock held, and no alert. Unless this returns POST_COMPLETED, the request goes on to
+ * send_submit() from where it is: POST_READY or POST_DELIVERED.
+ */
+ALWAYS_INLINE enum post_result quick_send(struct qp *qp, const struct ibv_send_wr *wr)
+{
+	if (!quick_applies(qp, wr))
+		return POST_READY;
+	cq_prefetch(&qp->recent->cq, 0);
+	if (wr->sg_list->length <= CQ_SLOT_PAYLOAD && qp->ibv.qp_type != IBV_QPT_UD &&
+	    !qp->recent->info.timestamps)
+		return quick_deliver(qp, wr, true);
+	return qp->recent->cq.ring.bytes ? quick_deliver(qp, wr, false) : POST_READY;
+}

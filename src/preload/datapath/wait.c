@@ -1,0 +1,89 @@
+#include "preload/datapath/wait.h"
+
+#include <sched.h>
+
+#define MICROSECOND UINT64_C(1000)
+#define MILLISECOND (1000 * MICROSECOND)
+
+enum {
+	SPINS = 64 /* about a microsecond in all */
+};
+
+/*
+ * A post's wait only costs latency. Without it the request goes to the engine, which is far slower.
+ *
+ * The library spins and yields nowhere else. It sleeps, with no limit, only on its own mutexes and
+ * where libibverbs or the kernel would:
+ *
+ * - for the daemon's reply to a call, which stands for a system call: session_call();
+ * - for an event, in a read of a blocking descriptor: event_socket_read(), and wait_until_ready()
+ *   in hooks/device_calls.c;
+ * - for the program to acknowledge an object's events, when it destroys that: events_await().
+ *
+ * copy.c reads the clock too, but only to choose between two kinds of store; it never waits.
+ */
+const struct wait_rule wait_rules[] = {
+	/* Only where hardware would go on trying (rnr_retry 7), or would drop it (UC and UD). */
+	[WAIT_FOR_RECEIVE] = { SPINS, .limit = MILLISECOND, .backoff = 10 * MILLISECOND },
+	/* For room in it, or for another poster to let go of its lock or of an atomic's. */
+	[WAIT_FOR_PEER_CQ] = { SPINS, .limit = MILLISECOND, .backoff = 10 * MILLISECOND },
+	/* A consumer that keeps up makes room sooner than the payload could be placed. */
+	[WAIT_FOR_BYTE_RING] = { SPINS, .limit = 500 * MICROSECOND },
+	/* Any of those, when the thread that could help may well be the one that waits. */
+	[WAIT_FOR_OWN_PROCESS] = { SPINS, .limit = 50 * MICROSECOND, .backoff = 10 * MILLISECOND },
+	/*
+	 * For an earlier request. That needs nothing but a CPU, so the limit is for a stopped
+	 * daemon, and the time for a byte is the engine's at its slowest. The wait is skipped after
+	 * a request that the shortcut could not carry, since the next may well be of the same kind.
+	 */
+	[WAIT_FOR_ENGINE] = { SPINS, .limit = 200 * MILLISECOND, .per_byte = 2,
+			      .backoff = 10 * MILLISECOND, .skips = 32 },
+	/*
+	 * An empty poll yields once, and only if another thread of the fabric has lately spun on
+	 * the same CPU. Each may be waiting for the other, and would otherwise get one message
+	 * through in a time slice. "Lately" is longer than a time slice, so that the two see each
+	 * other.
+	 */
+	[WAIT_FOR_OTHER_POLLER] = { 512, .lately = 30 * MILLISECOND },
+};
+
+_Thread_local unsigned int empty_polls;
+
+bool wait_more(struct wait *wait, enum wait_kind kind, uint64_t *backoff_until)
+{
+	const struct wait_rule *rule = &wait_rules[kind];
+	uint64_t now;
+
+	if (++wait->tries < rule->tries) {
+		for (int i = 0; i < 4; i++)
+			cpu_relax();
+		return true;
+	}
+	now = nanoseconds(CLOCK_MONOTONIC);
+	if (now < *backoff_until)
+		return false;
+	if (!wait->start)
+		wait->start = now;
+	if (now - wait->start > rule->limit + wait->bytes * rule->per_byte) {
+		*backoff_until = now + rule->backoff;
+		return false;
+	}
+	sched_yield();
+	return true;
+}
+
+bool yield_to_other_poller(struct cpu_page *page, uint32_t process)
+{
+	struct cpu_slot *slot = &page->cpus[(unsigned int)sched_getcpu() % CPU_SLOTS];
+	uint64_t now = nanoseconds(CLOCK_MONOTONIC);
+	uint64_t thread = (uintptr_t)&empty_polls ^ (uint64_t)process << 48;
+	bool shared = slot->thread != thread &&
+		      now - slot->time < wait_rules[WAIT_FOR_OTHER_POLLER].lately;
+
+	empty_polls = 0;
+	atomic_store_explicit(&slot->thread, thread, memory_order_relaxed);
+	atomic_store_explicit(&slot->time, now, memory_order_relaxed);
+	if (shared)
+		sched_yield();
+	return shared;
+}

@@ -1,0 +1,68 @@
+/* Every wait, spin and yield of the library. wait.c has the table, and docs/verbs.md the users'
+ * copy. */
+#pragma once
+
+#include "preload/objects/qp.h"
+
+enum wait_kind {
+	WAIT_FOR_RECEIVE,
+	WAIT_FOR_PEER_CQ,
+	WAIT_FOR_BYTE_RING,
+	WAIT_FOR_OWN_PROCESS,
+	WAIT_FOR_ENGINE,
+	WAIT_FOR_OTHER_POLLER,
+};
+
+/* Times are in nanoseconds. */
+struct wait_rule {
+	uint32_t tries; /* before it first yields the CPU */
+	uint64_t limit;
+	uint64_t per_byte; /* added to the limit */
+	uint64_t backoff;  /* after a wait in vain, the QP does not yield for this long */
+	uint32_t skips;	   /* the waits that wait_skip() leaves out */
+	uint64_t lately;   /* how long another thread's spinning is remembered */
+};
+
+extern const struct wait_rule wait_rules[];
+
+/* One wait of a post. Zeroed, it has not begun. */
+struct wait {
+	unsigned int tries;
+	uint64_t start;
+	uint64_t bytes; /* that the awaited request moves */
+};
+
+/*
+ * Spins or yields for a moment, and returns whether to try again. Once the limit has passed it says
+ * no, and may set `*backoff_until`: till then waits with the same variable spin, but do not yield.
+ */
+bool wait_more(struct wait *wait, enum wait_kind kind, uint64_t *backoff_until);
+
+/* Makes wait_is_skipped() say yes for a while. */
+static inline void wait_skip(enum wait_kind kind, struct backoff *backoff)
+{
+	backoff->waits_to_skip = wait_rules[kind].skips;
+}
+
+/* To be asked once before a wait. */
+static inline bool wait_is_skipped(struct backoff *backoff)
+{
+	if (!backoff->waits_to_skip)
+		return false;
+	backoff->waits_to_skip--;
+	return true;
+}
+
+/* The calling thread's empty polls since it posted a send, found a completion or looked for others.
+ */
+extern _Thread_local unsigned int empty_polls;
+
+/* Returns whether it did. `process` is the daemon's id for this one. */
+bool yield_to_other_poller(struct cpu_page *page, uint32_t process);
+
+/* After an empty poll. If it returns true the caller looks again, since time has passed. */
+static inline bool poll_was_empty(struct cpu_page *page, uint32_t process)
+{
+	return ++empty_polls >= wait_rules[WAIT_FOR_OTHER_POLLER].tries &&
+	       yield_to_other_poller(page, process);
+}

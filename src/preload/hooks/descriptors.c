@@ -1,0 +1,137 @@
+/* libc's calls on descriptors, which may be emulated devices. */
+#include <rdma/rdma_user_ioctl.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include "preload/hooks/device_calls.h"
+#include "preload/libc.h"
+
+EXPORT ssize_t read(int fd, void *buffer, size_t length)
+{
+	return device_number(fd) ? device_call(fd, DEVICE_READ, buffer, length)
+				 : NEXT(read)(fd, buffer, length);
+}
+
+EXPORT ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room)
+{
+	return length <= room && device_number(fd) ? device_call(fd, DEVICE_READ, buffer, length)
+						   : NEXT(__read_chk)(fd, buffer, length, room);
+}
+
+EXPORT ssize_t write(int fd, const void *data, size_t length)
+{
+	device_expect_write(fd, data, length);
+	return device_number(fd) ? device_call(fd, DEVICE_WRITE, data, length)
+				 : NEXT(write)(fd, data, length);
+}
+
+/* Those that the kernel serves for any file, before it asks a driver. */
+static bool is_generic(unsigned long command)
+{
+	return command == FIONBIO || command == FIOCLEX || command == FIONCLEX ||
+	       command == FIOASYNC;
+}
+
+EXPORT int ioctl(int fd, unsigned long command, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, command);
+	void *argument = va_arg(arguments, void *);
+	va_end(arguments);
+	if (_IOC_TYPE(command) == IB_IOCTL_MAGIC)
+		device_forget(fd);
+	return !is_generic(command) && device_number(fd)
+		       ? device_call(fd, DEVICE_IOCTL, argument, command)
+		       : NEXT(ioctl)(fd, command, argument);
+}
+
+EXPORT int fstat(int fd, struct stat *status)
+{
+	int result = NEXT(fstat)(fd, status);
+	dev_t number = !result && S_ISSOCK(status->st_mode) ? device_number(fd) : 0;
+
+	if (number) {
+		status->st_mode = S_IFCHR | 0666;
+		status->st_rdev = number;
+	}
+	return result;
+}
+EXPORT_ALIAS(fstat, fstat64);
+
+/* What binaries built for glibc before 2.33 call, as conda's are. */
+EXPORT int __fxstat(int version, int fd, struct stat *status)
+{
+	return fstat(fd, status);
+}
+EXPORT_ALIAS(__fxstat, __fxstat64);
+
+static int duplicated(int fd)
+{
+	device_forget(fd);
+	return fd;
+}
+
+EXPORT int dup(int fd)
+{
+	return duplicated(NEXT(dup)(fd));
+}
+
+EXPORT int dup2(int fd, int target)
+{
+	return duplicated(NEXT(dup2)(fd, target));
+}
+
+EXPORT int dup3(int fd, int target, int flags)
+{
+	return duplicated(NEXT(dup3)(fd, target, flags));
+}
+
+EXPORT int fcntl(int fd, int command, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, command);
+	void *argument = va_arg(arguments, void *);
+	va_end(arguments);
+
+	int result = NEXT(fcntl)(fd, command, argument);
+
+	return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? duplicated(result) : result;
+}
+EXPORT_ALIAS(fcntl, fcntl64);
+
+static void note_received_descriptors(struct msghdr *message)
+{
+	for (struct cmsghdr *part = CMSG_FIRSTHDR(message); part;
+	     part = CMSG_NXTHDR(message, part)) {
+		if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS)
+			continue;
+		for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= part->cmsg_len;
+		     at += sizeof(int)) {
+			int fd;
+
+			memcpy(&fd, CMSG_DATA(part) + at, sizeof(fd));
+			device_forget(fd);
+		}
+	}
+}
+
+EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
+{
+	ssize_t size = NEXT(recvmsg)(fd, message, flags);
+
+	if (size >= 0)
+		note_received_descriptors(message);
+	return size;
+}
+
+EXPORT int recvmmsg(int fd, struct mmsghdr *messages, unsigned int room, int flags,
+		    struct timespec *timeout)
+{
+	int count = NEXT(recvmmsg)(fd, messages, room, flags, timeout);
+
+	for (int i = 0; i < count; i++)
+		note_received_descriptors(&messages[i].msg_hdr);
+	return count;
+}

@@ -1,0 +1,216 @@
+#include "preload/hooks/device_calls.h"
+
+#include <errno.h>
+#include <rdma/rdma_user_cm.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <sys/un.h>
+
+#include "preload/libc.h"
+
+/*
+ * Descriptors seen not to be devices, which then cost no system call. Only "no" is remembered: a
+ * device is checked at each use, so no close need be seen, and inherited ones are found too.
+ * Whatever can give a number to a device must call device_forget().
+ */
+static atomic_bool ordinary[1 << 16];
+
+static bool is_tracked(int fd)
+{
+	return (unsigned int)fd < sizeof(ordinary) / sizeof(*ordinary);
+}
+
+void device_forget(int fd)
+{
+	if (is_tracked(fd))
+		atomic_store_explicit(&ordinary[fd], false, memory_order_relaxed);
+}
+
+static dev_t examine(int fd)
+{
+	static const char prefix[] = "\0" DEVICE_SOCKET_PREFIX ":";
+	struct sockaddr_un name = { 0 };
+	socklen_t size = sizeof(name) - 1;
+	char *end;
+
+	if (syscall(SYS_getsockname, fd, &name, &size) || name.sun_family != AF_UNIX ||
+	    memcmp(name.sun_path, prefix, sizeof(prefix) - 1))
+		return 0;
+
+	unsigned int major = strtoul(name.sun_path + sizeof(prefix) - 1, &end, 10);
+
+	return makedev(major, strtoul(end + 1, NULL, 10));
+}
+
+dev_t device_number(int fd)
+{
+	if (is_tracked(fd) && atomic_load_explicit(&ordinary[fd], memory_order_relaxed))
+		return 0;
+
+	int cause = errno;
+	dev_t number = examine(fd);
+
+	if (!number && is_tracked(fd))
+		atomic_store_explicit(&ordinary[fd], true, memory_order_relaxed);
+	errno = cause;
+	return number;
+}
+
+/* The command that the data would be to rdma_cm, or -1 if it is not shaped like one. */
+static int cm_command_in(const void *data, size_t length)
+{
+	struct rdma_ucm_cmd_hdr header;
+
+	if (!data || length <= sizeof(header))
+		return -1;
+	memcpy(&header, data, sizeof(header));
+	return header.cmd <= UINT8_MAX && header.in == length - sizeof(header) ? (int)header.cmd
+									       : -1;
+}
+
+/*
+ * librdmacm builds a command in the frame from which it calls write(). Only such data is looked at,
+ * because any other pointer may be a bad one, which must give EFAULT.
+ */
+void device_expect_write(int fd, const void *data, size_t length)
+{
+	enum {
+		NEAR = 2048
+	};
+
+	if ((uintptr_t)data - (uintptr_t)__builtin_frame_address(0) < NEAR &&
+	    cm_command_in(data, length) >= 0)
+		device_forget(fd);
+}
+
+static int finish(int result)
+{
+	if (result >= 0)
+		return result;
+	errno = -result;
+	return -1;
+}
+
+/*
+ * The only place where a call blocks. The kernel treats it as it would the call itself: it obeys
+ * O_NONBLOCK and SA_RESTART, and it is a cancellation point.
+ */
+static int wait_until_ready(int fd)
+{
+	char byte;
+	ssize_t size = recv(fd, &byte, 1, MSG_PEEK);
+
+	return size > 0 ? 0 : size == 0 || errno == ECONNRESET ? -ENODEV : -errno;
+}
+
+static int ask(struct message *message, const struct device_request *request, const void *data,
+	       size_t length, int fd)
+{
+	struct session *session = session_get();
+
+	if (!session)
+		return -errno;
+	message_init(message, MSG_DEVICE, request, sizeof(*request));
+	if (length)
+		memcpy(message->body + sizeof(*request), data, length);
+	message->length += length;
+	if (fd >= 0)
+		message_add_fd(message, fd);
+	if (request->other_fd >= 0)
+		message_add_fd(message, request->other_fd);
+	return session_call(session, message);
+}
+
+static int call_until_done(int fd, enum device_operation operation, const void *address,
+			   size_t length)
+{
+	struct device_request request = { operation, -1, (uintptr_t)address, length };
+	bool with_data = operation == DEVICE_WRITE && address && length <= DEVICE_MAX_INLINE;
+	struct message message;
+
+	for (;;) {
+		int result = ask(&message, &request, address, with_data ? length : 0, fd);
+
+		if (result == DEVICE_NEED_FD)
+			memcpy(&request.other_fd, message.body, sizeof(request.other_fd));
+		else if (result != DEVICE_WAIT || (result = wait_until_ready(fd)))
+			return finish(result);
+	}
+}
+
+/*
+ * Progress loops ask for a CM event between two polls of a CQ. If that slept on the daemon, the
+ * peer's last message and its disconnection could both arrive meanwhile, and libfabric, for one,
+ * would destroy the QP with that message unpolled.
+ */
+static bool asks_for_absent_event(int fd, const void *data, size_t length)
+{
+	return length == sizeof(struct rdma_ucm_cmd_hdr) + sizeof(struct rdma_ucm_get_event) &&
+	       cm_command_in(data, length) == RDMA_USER_CM_CMD_GET_EVENT &&
+	       device_number(fd) == makedev(RDMA_CM_MAJOR, RDMA_CM_MINOR) &&
+	       (NEXT(fcntl)(fd, F_GETFL) & O_NONBLOCK) && wait_until_ready(fd) == -EAGAIN;
+}
+
+static void abandon(void *fd)
+{
+	syscall(SYS_close, *(int *)fd);
+}
+
+/*
+ * As in the kernel, a call that has begun holds its file, even if another thread closes the
+ * descriptor: rping ends that way. A process with no descriptor to spare does without.
+ */
+int device_call(int fd, enum device_operation operation, const void *address, size_t length)
+{
+	if (operation == DEVICE_WRITE && asks_for_absent_event(fd, address, length))
+		return finish(-EAGAIN);
+
+	int held = NEXT(fcntl)(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	int result;
+
+	if (held < 0)
+		return call_until_done(fd, operation, address, length);
+	pthread_cleanup_push(abandon, &held);
+	result = call_until_done(held, operation, address, length);
+	pthread_cleanup_pop(true);
+	return result;
+}
+
+static int finish_opening(int fd)
+{
+	int result;
+
+	pthread_cleanup_push(abandon, &fd);
+	result = finish(wait_until_ready(fd));
+	if (!result)
+		result = device_call(fd, DEVICE_REOPEN, NULL, 0);
+	pthread_cleanup_pop(result);
+	return result ? result : fd;
+}
+
+int device_open(const char *name, int flags)
+{
+	struct device_request request = { DEVICE_OPEN, -1 };
+	struct message message;
+	int result = ask(&message, &request, name, strnlen(name, DEVICE_MAX_INLINE), -1);
+
+	if (result && result != DEVICE_WAIT)
+		return finish(result);
+
+	int fd = message.fds[0];
+
+	device_forget(fd);
+	if (!(flags & O_CLOEXEC))
+		NEXT(fcntl)(fd, F_SETFD, 0);
+	if (flags & O_NONBLOCK)
+		NEXT(fcntl)(fd, F_SETFL, O_NONBLOCK);
+	return result ? finish_opening(fd) : fd;
+}
+
+int device_index(void)
+{
+	struct message message;
+
+	return ask(&message, &(struct device_request){ DEVICE_GET_INDEX, -1 }, NULL, 0, -1);
+}

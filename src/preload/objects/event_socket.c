@@ -1,0 +1,80 @@
+#include "preload/objects/event_socket.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+void event_socket_init(struct event_socket *socket, int fd)
+{
+	*socket = (struct event_socket){ .fd = fd };
+}
+
+void event_socket_close(struct event_socket *socket)
+{
+	close(socket->fd);
+	private_fd_close(&socket->stand_in);
+}
+
+void event_socket_replace(struct event_socket *socket, int fd)
+{
+	fcntl(fd, F_SETFL, fcntl(socket->fd, F_GETFL) & O_NONBLOCK);
+	dup3(fd, socket->fd, O_CLOEXEC);
+	syscall(SYS_close, fd);
+}
+
+int event_socket_read(struct event_socket *socket, struct event_record *record)
+{
+	ssize_t length = recv(socket->fd, record, sizeof(*record), 0);
+
+	if (length < 0 && errno != ECONNRESET)
+		return errno;
+	return length == sizeof(*record) ? 0 : EPIPE;
+}
+
+int event_socket_orphan(struct event_socket *socket)
+{
+	int ends[2];
+
+	if (private_fd_valid(&socket->stand_in))
+		return 0;
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
+		return errno;
+	event_socket_replace(socket, ends[0]);
+	private_fd_adopt(&socket->stand_in, ends[1]);
+	return 0;
+}
+
+void event_socket_write(struct event_socket *socket, const struct event_record *record)
+{
+	syscall(SYS_sendto, socket->stand_in.fd, record, sizeof(*record),
+		MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
+}
+
+void events_acknowledge(pthread_mutex_t *mutex, pthread_cond_t *cond, uint32_t *acknowledged,
+			uint32_t count)
+{
+	pthread_mutex_lock(mutex);
+	*acknowledged += count;
+	pthread_cond_broadcast(cond);
+	pthread_mutex_unlock(mutex);
+}
+
+void events_await(pthread_mutex_t *mutex, pthread_cond_t *cond, const uint32_t *acknowledged,
+		  uint32_t count)
+{
+	pthread_mutex_lock(mutex);
+	while ((int32_t)(count - *acknowledged) > 0)
+		pthread_cond_wait(cond, mutex);
+	pthread_mutex_unlock(mutex);
+}
+
+uint32_t events_acknowledged(pthread_mutex_t *mutex, const uint32_t *acknowledged)
+{
+	uint32_t count;
+
+	pthread_mutex_lock(mutex);
+	count = *acknowledged;
+	pthread_mutex_unlock(mutex);
+	return count;
+}

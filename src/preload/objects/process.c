@@ -1,0 +1,257 @@
+#include "preload/objects/process.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "preload/hooks/unlocked.h"
+#include "preload/objects/mapping.h"
+#include "preload/objects/peer.h"
+
+void call_init(struct call *call, enum verbs_op op, uint32_t object_id, uintptr_t site)
+{
+	memset(call, 0, sizeof(*call));
+	call->request.op = op;
+	call->request.object_id = object_id;
+	call->request.site = site;
+	call->fd = -1;
+}
+
+/* The thread that held it may have ended, so any thread that comes by takes it again. */
+static void hold_alive_mutex(struct process_page *page)
+{
+	if (!(robust_word(&page->alive) & FUTEX_TID_MASK) &&
+	    pthread_mutex_trylock(&page->alive) == EOWNERDEAD)
+		pthread_mutex_consistent(&page->alive);
+}
+
+int call_daemon(struct process *process, struct call *call)
+{
+	struct message message;
+	int status;
+
+	if (process_inherited(process))
+		return refuse_inherited("a verb", call->request.site);
+	if (process->page)
+		hold_alive_mutex(process->page);
+	message_init(&message, MSG_VERBS, &call->request, sizeof(call->request));
+	if (call->give)
+		message_add_fd(&message, *call->give);
+	status = session_call(process->session, &message);
+	if (message.length == sizeof(call->reply)) {
+		memcpy(&call->reply, message.body, sizeof(call->reply));
+		call->fd = message_take_fd(&message, 0);
+	}
+	message_close_fds(&message);
+	return status == -ENODEV ? EIO : -status;
+}
+
+int call_create(struct process *process, struct call *call, struct object *object)
+{
+	int error = call_daemon(process, call);
+
+	if (error == EMFILE && call->reply.object_id)
+		object_destroy(&(struct object){ process, call->reply.object_id }, 0);
+	if (error)
+		return error;
+	object->id = call->reply.object_id;
+	object->process = process;
+	return 0;
+}
+
+int call_destroy(const struct object *object, struct call *call)
+{
+	int error = call_daemon(object->process, call);
+
+	if (error != EIO || process_inherited(object->process))
+		return error;
+	call->reply.destroy.async_events = call->request.destroy.async_events;
+	call->reply.destroy.completion_events = call->request.destroy.completion_events;
+	return 0;
+}
+
+int object_destroy(const struct object *object, uintptr_t site)
+{
+	struct call call;
+
+	call_init(&call, VERBS_DESTROY, object->id, site);
+	return call_destroy(object, &call);
+}
+
+static int report(struct process *process, enum verbs_op op, enum report_kind kind,
+		  const char *verb, uintptr_t site, const char *reason)
+{
+	struct call call;
+
+	call_init(&call, op, NO_OBJECT, site);
+	call.request.report.kind = kind;
+	snprintf(call.request.report.call, sizeof(call.request.report.call), "%s", verb);
+	snprintf(call.request.report.reason, sizeof(call.request.report.reason), "%s", reason);
+	return call_daemon(process, &call);
+}
+
+int refuse_inherited(const char *verb, uintptr_t site)
+{
+	struct process *process = process_get();
+
+	if (process)
+		report(process, VERBS_REPORT, REPORT_INHERITED, verb, site, "");
+	return verb_result(EIO);
+}
+
+int refuse(struct process *process, const char *verb, uintptr_t site, int error, const char *reason)
+{
+	report(process, VERBS_REPORT, REPORT_REFUSED, verb, site, reason);
+	return verb_result(error);
+}
+
+uint32_t object_publish(struct object *object, const struct ibv_context *context)
+{
+	object->given.context = context;
+	object->given.handle = object->id;
+	return object->id;
+}
+
+int object_check_intact(const struct object *object, const struct ibv_context *context,
+			uint32_t handle, const char *verb, uintptr_t site)
+{
+	struct process *process;
+
+	if (context == object->given.context && handle == object->given.handle)
+		return 0;
+	process = process_get();
+	if (!process)
+		return verb_result(ENOENT);
+	return refuse(process, verb, site, ENOENT,
+		      "an object's `handle` or `context` is not the one that it was made with");
+}
+
+int object_check(const struct object *object, const struct ibv_context *context, uint32_t handle,
+		 const char *verb, uintptr_t site)
+{
+	if (object_check_intact(object, context, handle, verb, site))
+		return ENOENT;
+	return process_inherited(object->process) ? refuse_inherited(verb, site) : 0;
+}
+
+int ask_daemon(struct process *process, const char *verb, uintptr_t site)
+{
+	return verb_result(report(process, VERBS_ASK, 0, verb, site, ""));
+}
+
+void ring_doorbell(const struct object *object)
+{
+	static const uint64_t one = 1;
+	struct process *process = object->process;
+
+	if (doorbell_ring(process->page, object->id) && private_fd_valid(&process->doorbell))
+		syscall(SYS_write, process->doorbell.fd, &one, sizeof(one));
+}
+
+void tell_of_post(const struct object *queue, bool sends, uintptr_t site)
+{
+	struct call call;
+
+	call_init(&call, VERBS_POSTED, queue->id, site);
+	call.request.sends = sends;
+	call_daemon(queue->process, &call);
+	if (sends)
+		queue->process->holding = true;
+}
+
+void *fail_with(int error, void *memory)
+{
+	free(memory);
+	errno = error;
+	return NULL;
+}
+
+static int map_pages(struct process *process, const struct verbs_reply *reply)
+{
+	process->fabric = mapping_get(process, (struct shm_ref){ reply->join.fabric });
+	process->cpus = mapping_get(process, (struct shm_ref){ reply->join.cpus });
+	if (!process->fabric || !process->cpus)
+		return errno;
+	process->page = mapping_get(process, reply->join.page);
+	if (!process->page)
+		return errno;
+	process->queues = unlocked_map_tables(LIMIT_OBJECTS * sizeof(*process->queues));
+	return process->queues ? 0 : errno;
+}
+
+static int join(struct process *process)
+{
+	char *observers = getenv(ENV_OBSERVERS);
+	struct call call;
+	int error;
+
+	call_init(&call, VERBS_JOIN, NO_OBJECT, 0);
+	for (int i = 0; observers && i < MAX_OBSERVERS; i++)
+		call.request.observers[i] = strtoul(observers, &observers, 10);
+	error = call_daemon(process, &call);
+	if (error)
+		return error;
+	process->id = call.reply.join.id;
+	process->checked = call.reply.join.checked;
+	private_fd_close(&process->doorbell);
+	private_fd_adopt(&process->doorbell, call.fd);
+	error = map_pages(process, &call.reply);
+	process->joined = !error;
+	return error;
+}
+
+static struct process *process_of(struct session *session)
+{
+	void *known = __atomic_load_n(&session->verbs, __ATOMIC_ACQUIRE);
+	struct process *process;
+
+	if (known)
+		return known;
+	process = calloc(1, sizeof(*process));
+	if (!process)
+		return NULL;
+	process->session = session;
+	pthread_mutex_init(&process->lock, NULL);
+	pthread_mutex_init(&process->peers_lock, NULL);
+	TAILQ_INIT(&process->mappings);
+	if (__atomic_compare_exchange_n(&session->verbs, &known, process, false, __ATOMIC_ACQ_REL,
+					__ATOMIC_ACQUIRE))
+		return process;
+	free(process);
+	return known;
+}
+
+/* Leak checkers do not look in the session's page, so they find the process from here. */
+static struct process *volatile newest;
+
+static void close_parents_descriptors(void)
+{
+	if (!newest)
+		return;
+	private_fd_close(&newest->doorbell);
+	peers_close_mem_fds(newest);
+}
+
+__attribute__((constructor)) static void prepare_for_forks(void)
+{
+	pthread_atfork(NULL, NULL, close_parents_descriptors);
+}
+
+struct process *process_get(void)
+{
+	struct session *session = session_get();
+	struct process *process = session ? process_of(session) : NULL;
+	int error = 0;
+
+	if (!process)
+		return NULL;
+	pthread_mutex_lock(&process->lock);
+	if (!process->joined) {
+		newest = process;
+		error = join(process);
+	}
+	pthread_mutex_unlock(&process->lock);
+	return error ? fail_with(error, NULL) : process;
+}

@@ -1,0 +1,6 @@
+/* Device memory. It lies in the process's heap; the daemon only keeps the host's budget. */
+#pragma once
+
+#include "preload/verbs/context.h"
+
+void set_device_memory_ops(struct verbs_context *verbs);
