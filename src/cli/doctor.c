@@ -57,7 +57,7 @@ static int write_from_a_child(int memory, volatile char *target)
 	return *target == 'w' ? 0 : -(WEXITSTATUS(status) ?: EIO);
 }
 
-static char *check_memory_handle(void)
+static char *check_mem_fd(void)
 {
 	static volatile char target;
 	int memory = open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC);
@@ -162,7 +162,7 @@ static int run(int count, char **programs)
 		check_function *check;
 	} checks[] = {
 		{ "the kernel", check_kernel },
-		{ "the memory handle", check_memory_handle },
+		{ "the memory handle", check_mem_fd },
 		{ "libibverbs", check_libibverbs },
 		{ descriptors, check_descriptors },
 		{ "the limit on file size", check_file_size },

@@ -2,17 +2,25 @@
  * A completion queue in shared memory: a ring of slots, and once it is needed a byte ring for SEND
  * payloads that are too long for a slot. ipc/landing.h says how those reach the receive buffer.
  *
- * Peers, the owner and the daemon all push under the lock in `tail`, which also guards the receive
- * queues that complete here. The daemon takes the lock from a holder that does not let go. The
- * holder's compare-and-swap on its slot's word decides whether its push happened: the daemon
- * either finishes the push for it, or makes the slot void. A loser may still scribble on the slot
- * and the byte ring, so both stay out of use until it has left its call.
+ * The *consumer* is the process that owns the CQ and polls it. A *poster* is a QP, in any process,
+ * while it performs a request by the shortcut. Posters and the daemon add entries, or *push*, under
+ * the lock in `tail`. That lock also guards the receive queues that complete here.
+ *
+ * A poster can be stopped or killed while it holds the lock, so the daemon takes the lock from a
+ * holder that does not let go. Both then try a compare-and-swap on the word of the holder's slot:
+ *
+ * - If the holder wins, it has *committed*, and the daemon finishes the push for it.
+ * - If the daemon wins, the slot is *void* and nothing was pushed. The holder does not know that
+ *   yet, and may still write to the slot and the byte ring. Both stay out of use until it has left
+ *   its call.
  *
  * A poster lets go with a plain store to `released`, which costs less than a compare-and-swap on
  * `tail`. If it has lost the lock by then, the store can only make a later holder seem not to have
  * let go, and the daemon takes the lock from that one too.
  *
- * Every index read from here is masked before use: any process that maps the ring can write it.
+ * Every index read from here is masked before use: any process that maps the ring can write it. An
+ * atomic access that names no order, here and in the other shared structs, is sequentially
+ * consistent.
  */
 #pragma once
 
@@ -57,7 +65,7 @@ enum cqe_flag {
 };
 
 struct cqe {
-	uint32_t queue;	  /* the handle of the QP or SRQ that held the request */
+	uint32_t queue;	  /* the object id of the QP or SRQ that held the request */
 	uint32_t ordinal; /* of the request in that queue */
 	uint32_t qpn;
 	uint32_t byte_len;
@@ -96,11 +104,14 @@ enum cq_arm {
 
 /* Processors fetch cache lines in pairs, so words with different writers lie 128 bytes apart. */
 struct cq_shared {
-	/* Holder 22, locked, degraded, cursor 16, position 24. To be read through cq_resolve(). */
+	/*
+	 * From the top bit: holder (22 bits), CQ_LOCKED, CQ_DEGRADED, cursor (16), position (24).
+	 * To be read through cq_resolve().
+	 */
 	_Alignas(128) _Atomic uint64_t tail;
-	_Atomic uint64_t released;	       /* the tail as the last poster to push left it */
-	_Alignas(128) _Atomic uint64_t head;   /* cursor 16, position 24 */
-	_Alignas(128) _Atomic uint32_t notify; /* times fired, above enum cq_arm */
+	_Atomic uint64_t released;	     /* the tail as the last poster to push left it */
+	_Alignas(128) _Atomic uint64_t head; /* the consumer's cursor and position, as in `tail` */
+	_Alignas(128) _Atomic uint32_t notify; /* a count of events, above enum cq_arm */
 	_Atomic uint32_t delivered; /* `notify` when the daemon last sent events, unarmed */
 	_Alignas(128) _Atomic uint32_t copier; /* the consumer's; see ipc/landing.h */
 	_Atomic uint32_t daemon_lands;	       /* the daemon's, as is the rest of the line */
@@ -149,7 +160,11 @@ static inline uint32_t cq_distance(uint64_t head, uint64_t tail)
 	return cq_position(tail - head);
 }
 
-/* The true tail, given what was just read from `tail`. */
+/*
+ * The true tail, given what was just read from `tail`: a lock whose holder has stored the next
+ * position in `released` is free. The acquire pairs with the release in cq_finish(), so the next
+ * holder sees all that the last one wrote.
+ */
 ALWAYS_INLINE uint64_t cq_resolve(const struct cq_shared *shared, uint64_t tail)
 {
 	uint64_t released = atomic_load_explicit(&shared->released, memory_order_acquire);
@@ -204,7 +219,10 @@ static inline bool cqe_is_solicited(const struct cqe *cqe)
 	return (cqe->flags & CQE_SOLICITED) || cqe->status;
 }
 
-/* What a consumer finds at a position: SLOT_EMPTY unless it may go past it. */
+/*
+ * What a consumer finds at a position: SLOT_EMPTY unless it may go past it. The load orders the
+ * reads of the entry after it, and pairs with cq_commit(), cq_unstage() or the daemon's store.
+ */
 static inline enum slot_kind cq_kind_at(const struct cq_ring *ring, uint32_t position)
 {
 	uint32_t word = atomic_load(&cq_slot(ring, position)->word);
@@ -257,9 +275,13 @@ static inline uint16_t cq_reserve(uint16_t head, uint16_t tail, uint32_t length)
 }
 
 /*
- * To be called after a commit. Arming and committing are both read-modify-writes, so either the
- * consumer's poll after arming sees the entry, or this sees the CQ armed. Returns whether the
- * daemon owes the consumer an event, for this push or for one whose poster has stalled.
+ * To be called after a commit: if the CQ is armed for the entry, disarms it and counts an event.
+ * Returns whether the daemon owes the consumer an event, for this push or for one whose poster has
+ * stalled.
+ *
+ * The commit orders the entry before this load of `notify`. It pairs with the read-modify-write in
+ * the library's arm(), which orders the arming before the consumer's look at the slots. So either
+ * the consumer sees the entry, or this sees the CQ armed.
  */
 ALWAYS_INLINE bool cq_fire(struct cq_shared *shared, bool solicited)
 {

@@ -1,4 +1,7 @@
-/* How a poster pushes to a CQ: reserve, lock, fill the slot, commit, unlock. It only tries. */
+/*
+ * How a poster pushes to a CQ: cq_claim(), fill the slot, cq_commit(), cq_finish(). No step waits,
+ * and the poster can lose the lock between any two: ipc/cq.h says why that is safe.
+ */
 #pragma once
 
 #include "base/barriers.h"
@@ -55,11 +58,18 @@ ALWAYS_INLINE void cq_abandon(struct cq_producer *producer, struct cq_claim *cla
 	atomic_compare_exchange_strong(&producer->ring.shared->tail, &locked, locked & ~CQ_LOCKED);
 }
 
-/* The lock is a full fence: what the caller reads next, it reads after taking it. */
+/*
+ * Takes the lock, if there is room for an entry with `bytes` in the byte ring.
+ *
+ * The compare-and-swap is a full fence. It orders the poster's store to its QP's `ops` before its
+ * next look at the gate and at `deferral`. It pairs with the daemon, which changes those two first,
+ * and then reads `ops` or takes this lock.
+ */
 ALWAYS_INLINE enum cq_try cq_claim(struct cq_producer *producer, uint64_t poster, uint32_t bytes,
 				   struct cq_claim *claim)
 {
 	struct cq_shared *shared = producer->ring.shared;
+	/* Acquire: pairs with the store by which the daemon or cq_abandon() freed the lock. */
 	uint64_t seen = atomic_load_explicit(&shared->tail, memory_order_acquire);
 	uint64_t tail = cq_resolve(shared, seen);
 
@@ -68,6 +78,7 @@ ALWAYS_INLINE enum cq_try cq_claim(struct cq_producer *producer, uint64_t poster
 	/* The consumer's line is read only when need be, or when the ring could wrap early. */
 	if (tail != producer->left || cq_fit(producer, tail, bytes, &claim->cursor) ||
 	    (claim->cursor ^ cq_cursor(tail)) >= (128 << 10) / CQ_UNIT) {
+		/* Acquire: pairs with cq_publish(), so the consumer has read what we will reuse. */
 		producer->head = atomic_load_explicit(&shared->head, memory_order_acquire);
 		enum cq_try fit = cq_fit(producer, tail, bytes, &claim->cursor);
 
@@ -87,7 +98,8 @@ ALWAYS_INLINE enum cq_try cq_claim(struct cq_producer *producer, uint64_t poster
 
 /*
  * Makes the slot SLOT_FULL or SLOT_STAGED. False if the daemon took the lock first; then nothing
- * was pushed, and nothing is held.
+ * was pushed, and nothing is held. The compare-and-swap orders the entry and its payload before the
+ * slot's word, and pairs with the load in cq_kind_at().
  */
 ALWAYS_INLINE bool cq_commit(const struct cq_claim *claim, enum slot_kind kind)
 {
@@ -97,7 +109,10 @@ ALWAYS_INLINE bool cq_commit(const struct cq_claim *claim, enum slot_kind kind)
 								     slot_word(claim->tail, kind));
 }
 
-/* Shows a staged entry to the consumer. False if the daemon has begun to finish the push. */
+/*
+ * Shows a staged entry to the consumer, in order after its placed payload, as cq_commit() does.
+ * False if the daemon has begun to finish the push.
+ */
 static inline bool cq_unstage(const struct cq_claim *claim)
 {
 	uint32_t word = slot_word(claim->tail, SLOT_STAGED);
@@ -112,7 +127,9 @@ ALWAYS_INLINE void cq_prefetch(const struct cq_producer *producer, uint32_t ahea
 	prefetch_for_writing(cq_slot(&producer->ring, cq_position(producer->left) + ahead));
 }
 
-/* After a commit. Returns whether the daemon must be told, as cq_fire() does. */
+/*
+ * Lets go of the lock after a commit. Returns whether the daemon must be told, as cq_fire() does.
+ */
 ALWAYS_INLINE bool cq_finish(struct cq_producer *producer, const struct cq_claim *claim,
 			     bool solicited)
 {
@@ -122,6 +139,7 @@ ALWAYS_INLINE bool cq_finish(struct cq_producer *producer, const struct cq_claim
 	bool owed = cq_fire(shared, solicited);
 
 	producer->left = kept | cq_word(locked + 1, claim->cursor);
+	/* The release orders the push before the unlock, and pairs with cq_resolve(). */
 	if (atomic_load_explicit(&shared->tail, memory_order_relaxed) == locked)
 		atomic_store_explicit(&shared->released, producer->left, memory_order_release);
 	else

@@ -8,7 +8,8 @@ enum {
 	DESCRIPTORS_OF_DAEMON = 16,
 	/*
 	 * For a program that has a `weft run` and a host to itself, and has opened the device, a
-	 * completion channel and an rdma_cm channel. Memory handles are not counted: they give way.
+	 * completion channel and an rdma_cm channel. The mem_fds of posters are not counted: the
+	 * daemon closes those when it is short.
 	 */
 	DESCRIPTORS_PER_PROGRAM = 16,
 };

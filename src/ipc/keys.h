@@ -1,6 +1,6 @@
 /*
- * A host's table of memory keys. The daemon alone writes it; posters and the engine check every
- * access against it with the one function here.
+ * A device's table of memory keys. The daemon alone writes it; posters and the engine check every
+ * access against it with key_resolve(). Each slot is a sequence lock, so a reader never waits.
  */
 #pragma once
 
@@ -74,7 +74,14 @@ static inline uint32_t key_index(uint32_t key)
 	return (key >> 8) & (KEY_SLOTS - 1);
 }
 
-/* False if the slot was changing. The first load also orders it after a poster's lseek(). */
+/*
+ * False if the slot was changing. Each acquire orders its field before the second load of
+ * `version`, and pairs with a release in key_store(): whoever sees a new field sees a changed
+ * version.
+ *
+ * The first load also orders the check after a poster's lseek(). The daemon clears a key and then
+ * poisons the mem_fd, so either the poster sees the key gone or its write fails.
+ */
 ALWAYS_INLINE bool key_load(const struct key_table *table, uint32_t key, struct key_grant *grant)
 {
 	const struct key_slot *slot = &table->slots[key_index(key)];
@@ -90,7 +97,10 @@ ALWAYS_INLINE bool key_load(const struct key_table *table, uint32_t key, struct 
 	return !(version & 1) && version == atomic_load(&slot->version);
 }
 
-/* Daemon only. Ends with a full fence, so handles may be poisoned straight after. */
+/*
+ * Daemon only; pairs with key_load(). The last addition is a full fence, which orders the change
+ * before a poisoning of mem_fds that follows.
+ */
 static inline void key_store(struct key_table *table, const struct key_grant *grant)
 {
 	struct key_slot *slot = &table->slots[key_index(grant->key)];

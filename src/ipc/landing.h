@@ -1,7 +1,7 @@
 /*
  * How the payload of a SEND on the shortcut lands: how it gets into the receive buffer.
  *
- * Usually the sender *places* it, through the receiver's memory handle, before the completion
+ * Usually the sender *places* it, through the receiver's mem_fd, before the completion
  * shows. That costs system calls, so in a stream the sender *defers* it: the payload waits in the
  * CQ, and the consumer copies it when it polls. No other access may notice that, so:
  *
@@ -21,8 +21,7 @@
 #include "ipc/cq.h"
 #include "ipc/rq.h"
 
-/* A process's `deferral` word is the number of times that deferral was opened, above one of these.
- */
+/* A process's `deferral` word holds one of these, below a count of the times that it was opened. */
 enum deferral_state {
 	DEFERRAL_CLOSED, /* no payload waits */
 	DEFERRAL_OPEN,

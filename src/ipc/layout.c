@@ -16,8 +16,9 @@ uint32_t cq_capacity(uint32_t entries)
 }
 
 /*
- * Posters lock only among the first `capacity` positions, so at most that many are lost to thefts.
- * Beyond them the daemon may push `capacity` entries, stepping over each void slot.
+ * Posters lock only among the first `capacity` positions after the head, so at most that many are
+ * wasted when the daemon takes their locks. Beyond them the daemon may push `capacity` entries,
+ * stepping over each void slot.
  */
 static uint32_t cq_slots(uint32_t capacity)
 {

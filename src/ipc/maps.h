@@ -1,4 +1,4 @@
-/* What a process has mapped. A memory handle ignores protections, so they are checked here. */
+/* What a process has mapped. A mem_fd ignores protections, so they are checked here. */
 #pragma once
 
 #include <limits.h>

@@ -48,7 +48,7 @@ enum message_type {
 };
 
 enum attach_fd {
-	ATTACH_MEMORY,	   /* /proc/thread-self/mem */
+	ATTACH_MEMORY,	   /* a mem_fd: an open /proc/thread-self/mem */
 	ATTACH_DAEMON_END, /* with the next, a pair of sockets for signals: see daemon/signals.h */
 	ATTACH_SHARED_END,
 };

@@ -43,7 +43,7 @@ enum {
 };
 
 /*
- * A host's locks for atomics, each 0 or its holder's poster id. The daemon takes one by writing
+ * A device's locks for atomics, each 0 or its holder's poster id. The daemon takes one by writing
  * its own id and poisoning the holder's mem_fd.
  */
 struct atomic_locks {
@@ -58,7 +58,11 @@ static inline _Atomic uint32_t *atomic_lock_for(struct atomic_locks *locks, uint
 	return &locks->locks[address / 8 % ATOMIC_LOCKS].holder;
 }
 
-/* No process has memory at this position, so a read or write that starts there fails. */
+/*
+ * No process has memory at this position, so a write that starts there fails. The daemon shares the
+ * open file of each mem_fd with its poster, and *poisons* it by seeking here. That waits for a copy
+ * in progress, and fails the next one unless the poster seeks again.
+ */
 #define MEM_FD_POISON (INT64_C(1) << 62)
 
 enum process_alert {
@@ -72,7 +76,11 @@ struct object_set {
 	_Atomic uint64_t words[LIMIT_OBJECTS / 64];
 };
 
-/* Any process may add; only the daemon takes out. This is a full fence. */
+/*
+ * Any process may add; only the daemon takes out. The bit goes in before its summary, and
+ * object_set_visit() takes them in the opposite order, so none is missed. Both are full fences: the
+ * daemon that finds the bit sees what was written before it.
+ */
 static inline void object_set_add(struct object_set *set, uint32_t id)
 {
 	uint32_t word = id / 64;
@@ -111,22 +119,30 @@ struct process_page {
 	 */
 	pthread_mutex_t alive;
 
-	/* A hint: what it has cost senders to place payloads that they could have deferred. */
+	/*
+	 * A hint, in no order with anything: what senders have spent on placing payloads that they
+	 * could have deferred.
+	 */
 	_Alignas(128) _Atomic uint32_t placing_cost;
 
 	/* The doorbell: the QPs and CQs that the daemon should look at. */
 	_Alignas(128) _Atomic uint32_t rung; /* the daemon will look without being woken */
 	struct object_set bells;
 
-	/* The CQs that were armed while they held entries, and are owed an event if those stay. */
-	_Alignas(128) _Atomic uint32_t
-		watching_arms; /* the daemon will look without the doorbell */
+	/*
+	 * The CQs that were armed while they held entries, and are owed an event if those stay.
+	 * `watching_arms` says that the daemon will look at them without the doorbell.
+	 */
+	_Alignas(128) _Atomic uint32_t watching_arms;
 	struct object_set armed_cqs;
 
 	struct object_set deferring_cqs; /* those that may hold a deferred payload */
 };
 
-/* Returns whether the daemon must be woken. */
+/*
+ * Returns whether the daemon must be woken. The bell is set before `rung`. The daemon clears `rung`
+ * and then takes the bells, so it either finds this one or is woken again.
+ */
 static inline bool doorbell_ring(struct process_page *page, uint32_t id)
 {
 	object_set_add(&page->bells, id);

@@ -7,7 +7,7 @@
 #include "base/inline.h"
 #include "ipc/rq.h"
 
-/* A UD QP keeps this many destinations at hand; a connected QP has one. */
+/* A UD QP has this many gates, for its recent destinations; a connected QP has one. */
 enum {
 	UD_GATES = 256
 };
@@ -19,8 +19,12 @@ struct tally {
 };
 
 /*
- * The shortcut to one destination. Posters never touch PSNs: they count what they carried, and
- * the daemon adds the same difference to both QPs before the engine needs it.
+ * A *gate* is the daemon's permission for a QP to use the shortcut to one destination. Each opening
+ * has a new generation, so a poster that finds the number unchanged knows that the gate has been
+ * open ever since.
+ *
+ * Posters never touch PSNs: they count what they carried in a *tally*, and the daemon adds the same
+ * difference to both QPs before the engine needs it.
  */
 struct gate_shared {
 	_Alignas(64) _Atomic uint32_t generation; /* odd while open; the daemon writes it */
@@ -37,7 +41,9 @@ struct qp_shared {
 	_Alignas(128) _Atomic uint32_t produced;
 	/*
 	 * Odd while a poster may be using a peer's queues or memory. The poster makes it odd and
-	 * then reads the gate; the daemon closes the gate and then reads this.
+	 * then reads the gate; the daemon closes the gate and then reads this. Each has a full
+	 * fence between the two, so either the poster finds the gate closed or the daemon knows
+	 * that it is inside.
 	 */
 	_Atomic uint32_t ops;
 
@@ -68,7 +74,10 @@ static inline struct send_wqe *sq_wqe(const struct qp_rings *rings, uint32_t ind
 			(size_t)(index & (rings->shape.send_slots - 1)) * rings->sq_stride);
 }
 
-/* A tally has one writer, so it needs no locked instruction. */
+/*
+ * A tally has one writer, so it needs no locked instruction. The release of `produced` orders it
+ * before any later request that the engine gets.
+ */
 ALWAYS_INLINE void tally_add(_Atomic uint64_t *word, uint64_t amount)
 {
 	atomic_store_explicit(word, atomic_load_explicit(word, memory_order_relaxed) + amount,

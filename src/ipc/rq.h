@@ -13,9 +13,11 @@
 #include "ipc/wqe.h"
 
 struct rq_shared {
-	_Alignas(128) _Atomic uint32_t taken;  /* never goes back, not even in RESET */
-	_Atomic uint32_t limit;		       /* an armed SRQ's; the daemon writes it */
-	_Alignas(128) _Atomic uint64_t room[]; /* usable bytes 32, ROOM_SHARED, slot 15, lap 16 */
+	_Alignas(128) _Atomic uint32_t taken; /* never goes back, not even in RESET */
+	_Atomic uint32_t limit;		      /* an armed SRQ's; the daemon writes it */
+	/* From the top bit: usable bytes (32 bits), ROOM_SHARED, slot (15), lap of this ring (16).
+	 */
+	_Alignas(128) _Atomic uint64_t room[];
 };
 
 /* Some of the receive's buffer is in a shared mapping, so its payload is never deferred. */
@@ -53,7 +55,10 @@ static inline uint64_t rq_room_word(const struct rq_ring *ring, uint32_t ordinal
 	return (uint64_t)usable << 32 | (uint32_t)slot << 16 | rq_lap(ring, ordinal);
 }
 
-/* Whether that receive has been posted; if so, `word` describes it. */
+/*
+ * Whether that receive has been posted; if so, `word` describes it. The load orders the reads of
+ * its WQE after it, and pairs with the release in the library's post of a receive.
+ */
 ALWAYS_INLINE bool rq_peek(const struct rq_ring *ring, uint32_t ordinal, uint64_t *word)
 {
 	*word = atomic_load(rq_room(ring, ordinal));
@@ -84,7 +89,10 @@ static inline struct recv_wqe *rq_wqe(const struct rq_ring *ring, uint32_t slot)
 	return (void *)(ring->wqes + (size_t)(slot & (ring->shape.slots - 1)) * ring->stride);
 }
 
-/* Poster and daemon may both do this for one push; it counts once. */
+/*
+ * Counts a receive as taken. If the daemon finishes a poster's push both do this, and it counts
+ * once.
+ */
 static inline void rq_mark_taken(const struct rq_ring *ring, uint32_t ordinal)
 {
 	atomic_compare_exchange_strong(&ring->shared->taken, &ordinal, ordinal + 1);

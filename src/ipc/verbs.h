@@ -33,17 +33,17 @@ enum verbs_op {
 	VERBS_QUERY_QP,
 	VERBS_ATTACH_MCAST,
 	VERBS_DETACH_MCAST,
-	VERBS_DESTINATION,
-	VERBS_DESTINATION_NEEDS,
-	VERBS_GIVE_MEM_FD, /* the request brings a memory handle for `peer` to use */
-	VERBS_GET_MEM_FD,  /* the reply brings the one that `peer` gave */
-	VERBS_GIVE_MAPS,   /* the request brings the process's /proc/PID/maps */
-	VERBS_ASK,	   /* with ALERT_ASK: may this call go ahead? */
-	VERBS_REPORT,	   /* a line for the event log */
-	VERBS_POSTED,	   /* under --check, in place of the doorbell */
-	VERBS_IDLE,	   /* under --check: the program is waiting for what it has posted */
-	VERBS_SCAN,	   /* under --check: before a region is marked */
-	VERBS_BARRIER,	   /* answered once the daemon has nothing left to do but wait for timers */
+	VERBS_DESTINATION,	 /* where one of a QP's gates leads: a struct destination_info */
+	VERBS_DESTINATION_NEEDS, /* see enum destination_need */
+	VERBS_GIVE_MEM_FD,	 /* the request brings a mem_fd for `peer` to use */
+	VERBS_GET_MEM_FD,	 /* the reply brings the one that `peer` gave */
+	VERBS_GIVE_MAPS,	 /* the request brings the process's /proc/PID/maps */
+	VERBS_ASK,		 /* with ALERT_ASK: may this call go ahead? */
+	VERBS_REPORT,		 /* a line for the event log */
+	VERBS_POSTED,		 /* under --check, in place of the doorbell */
+	VERBS_IDLE,		 /* under --check: the program is waiting for what it has posted */
+	VERBS_SCAN,		 /* under --check: before a region is marked */
+	VERBS_BARRIER, /* answered once the daemon has nothing left to do but wait for timers */
 	VERBS_OPS,
 };
 
@@ -54,7 +54,7 @@ enum {
 	CALL_NAME_SIZE = 32,
 };
 
-/* What a poster may ask for on a route. ipc/landing.h explains the last three. */
+/* What a poster may ask for on behalf of a destination. ipc/landing.h explains the last three. */
 enum destination_need {
 	NEED_LOCK = 1 << 0, /* take the peer's CQ's lock from whoever has it, finishing its push */
 	NEED_BYTE_RING = 1 << 1,
@@ -152,14 +152,14 @@ struct destination_info {
 	uint32_t generation;
 	uint32_t peer; /* the process */
 	struct shm_ref peer_page;
-	uint64_t keys; /* the segments of its host */
+	uint64_t keys; /* the segments of its device */
 	uint64_t locks;
 	uint32_t pd;
 	uint32_t qpn;
 	uint32_t qkey;
 	uint32_t access; /* the QP's flags, less what the shortcut may not do */
 	uint32_t mtu;	 /* in bytes */
-	/* The daemon has closed its copy of our memory handle on the peer: we must close ours. */
+	/* The daemon has closed its copy of our mem_fd for the peer: we must close ours. */
 	bool mem_fd_withdrawn;
 	bool counts_rnr; /* RC with fewer than 7 RNR retries: a late receive can be an error */
 

@@ -8,9 +8,12 @@
 #include "ipc/limits.h"
 
 enum {
-	/* Beside enum ibv_send_flags: the poster did the work, and only the completion is owed. */
+	/*
+	 * Beside enum ibv_send_flags. The poster has performed the request, but could not push its
+	 * completion.
+	 */
 	WQE_COMPLETION_ONLY = 1 << 7,
-	/* The poster found no receive, and that was the request's first try. */
+	/* The poster found no receive. The engine counts that as the request's first try. */
 	WQE_FOUND_NO_RECEIVE = 1 << 6,
 	GRH_SIZE = 40,
 	RNR_RETRY_FOREVER = 7,

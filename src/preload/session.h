@@ -18,7 +18,7 @@
 struct session {
 	uint32_t live; /* 1 in the process that attached, even after the daemon has gone */
 	struct host_identity host;
-	void *verbs; /* belongs to verbs/; starts as NULL */
+	void *verbs; /* the struct process; starts as NULL */
 
 	pthread_mutex_t lock;
 	struct private_fd socket;
@@ -44,7 +44,7 @@ struct session *session_get(void);
  */
 int session_call(struct session *session, struct message *message);
 
-/* Opens a new handle on this process's memory. Returns it or a negative errno. */
+/* Opens a new mem_fd, this process's /proc/PID/mem. Returns it or a negative errno. */
 int session_open_memory(void);
 
 /* Prints "weft: ", the text and a newline on standard error. Keeps errno. */

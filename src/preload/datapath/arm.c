@@ -2,7 +2,10 @@
 
 #include "preload/datapath/orphan.h"
 
-/* The daemon clears `watching_arms` and then empties the set; we go in the opposite order. */
+/*
+ * Returns whether the daemon must be woken. We add to the set and then set `watching_arms`. The
+ * daemon clears that and then empties the set, so it either finds the CQ or is woken again.
+ */
 static bool ask_daemon_to_watch(struct cq *cq)
 {
 	struct process_page *page = cq->object.process->page;
@@ -17,7 +20,9 @@ static bool ask_daemon_to_watch(struct cq *cq)
  * is quick enough to hide. So the daemon fires the CQ only if the entries stay, unless the program
  * has shown that it leaves them.
  *
- * Arming is a full fence, as is a commit: either we see a poster's entry, or it sees the CQ armed.
+ * The fetch-or orders the arming before our look at the slots, and pairs with a poster's commit and
+ * cq_fire(): either we see its entry, or it sees the CQ armed.
+ *
  * Returns whether the daemon must be told.
  */
 static bool arm(struct cq *cq, bool solicited_only)

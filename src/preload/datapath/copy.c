@@ -8,13 +8,16 @@
 
 enum {
 	ROUND_BYTES = 2 << 20,
-	ROUNDS_PER_TRIAL = 32, /* of the way that lost */
+	ROUNDS_PER_TRIAL = 32, /* in one of these, the way that was slower is timed again */
 	FIRST_TRIAL = 3,       /* until then the times include the byte ring's page faults */
 	/* A copy through memory slows the receiver too, so it must win by this much. */
 	RECEIVER_FACTOR = 2,
 };
 
-/* The two ways to copy are timed over rounds. */
+/*
+ * A thread copies ROUND_BYTES in one way, and then chooses the way for the next round by their
+ * times.
+ */
 static _Thread_local struct {
 	bool past_cache;
 	unsigned int rounds;
@@ -35,6 +38,9 @@ static void copy_past_cache(uint8_t *to, const uint8_t *from, size_t length)
 			_mm_stream_si128((__m128i *)to + i,
 					 _mm_loadu_si128((const __m128i *)from + i));
 	}
+	/*
+	 * Orders these stores before the commit of the entry, which the consumer's load pairs with.
+	 */
 	streaming_store_fence();
 #endif
 	memcpy(to, from, length);

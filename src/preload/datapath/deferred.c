@@ -16,7 +16,10 @@ int cq_sync_with_daemon(struct cq *cq)
 	return call_daemon(cq->object.process, &call);
 }
 
-/* Through `mem_fd`, one on our own memory, or if that is negative by plain stores. */
+/*
+ * Writes through `mem_fd`, which fails safely on an unmapped buffer; if that is negative, by plain
+ * stores.
+ */
 static void scatter(const struct cqe *cqe, const struct receive_queue *rq, const uint8_t *from,
 		    int mem_fd)
 {
@@ -55,7 +58,11 @@ ALWAYS_INLINE bool reach_payload(struct cq *cq, const struct cqe *cqe)
 	return cq->ring.bytes;
 }
 
-/* Returns whether the daemon is keeping out of the CQ. */
+/*
+ * Tells the daemon how far the consumer is, and returns whether the daemon is keeping out of the
+ * CQ. The exchange orders `copier`, and any copy before it, before the load. It pairs with the
+ * daemon, which sets `daemon_lands` and then reads `copier`.
+ */
 ALWAYS_INLINE bool announce(struct cq_shared *shared, uint32_t copier)
 {
 	atomic_exchange(&shared->copier, copier);

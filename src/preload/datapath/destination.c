@@ -7,7 +7,7 @@
 #include "preload/objects/mapping.h"
 
 enum {
-	UD_WAYS = 4,
+	UD_WAYS = 4, /* the places in the table that one destination can have */
 	UD_POSTS_PER_RETRY = 64,
 };
 

@@ -1,4 +1,8 @@
-/* What a QP has learnt from the daemon about its destinations. All with the send lock held. */
+/*
+ * A *destination* is a poster's copy of what the daemon said about one of its QP's gates: the QP
+ * that it leads to, and that QP's queues as they are mapped here. It is good while the gate's
+ * generation stays the same. All of this is used with the send lock held.
+ */
 #pragma once
 
 #include <string.h>
@@ -18,14 +22,15 @@ struct destination {
 	bool asked_for_mem_fd;
 	bool has_mem_fd;
 
-	/* UD: the destination, and the posts to let pass before asking for it again. */
+	/* UD only: the address and the QP that it stands for, once `named`. */
 	bool named;
 	uint32_t qpn;
 	struct ibv_ah_attr av;
-	unsigned int posts_until_retry;
+	unsigned int
+		posts_until_retry; /* before the daemon is asked again for a gate that it refused */
 };
 
-/* The open destination that a request would take, or NULL. May call the daemon. */
+/* The destination of a request if its gate is open, or NULL. May call the daemon. */
 struct destination *destination_find(struct qp *qp, const struct send_wqe *wqe);
 /* Whether the peer's memory can be reached. May call the daemon. */
 bool destination_has_mem_fd(struct qp *qp, struct destination *destination);
@@ -35,6 +40,7 @@ bool destination_borrows_mem_fd(struct destination *destination);
 COLD bool destination_request(struct qp *qp, struct destination *destination, unsigned int needs);
 void destinations_free(struct qp *qp);
 
+/* Between enter() and leave(), an open gate means that the peer's queues stay ours to use. */
 static inline bool destination_is_open(const struct destination *destination)
 {
 	return atomic_load(&destination->gate->generation) == destination->info.generation;
@@ -59,7 +65,8 @@ static inline bool destination_may_defer(const struct destination *destination)
 
 /*
  * Tells the daemon that the peer's CQ may hold deferred payloads. We add to the set, and later read
- * `deferral` under the CQ's lock; the daemon changes `deferral`, and then reads the set.
+ * `deferral` under the CQ's lock. The daemon changes `deferral` and then reads the set, so it
+ * either finds the CQ or we do not defer.
  */
 static inline void destination_list_cq(struct destination *destination)
 {

@@ -6,6 +6,7 @@
 
 static inline struct queues *cqe_queues(const struct cq *cq, const struct cqe *cqe)
 {
+	/* Acquire: pairs with queues_list(). */
 	return atomic_load_explicit(&cq->object.process->queues[cqe->queue % LIMIT_OBJECTS],
 				    memory_order_acquire);
 }
@@ -14,6 +15,7 @@ ALWAYS_INLINE struct receive_queue *outstanding(const struct cq *cq, const struc
 {
 	struct queues *queues = cqe_queues(cq, cqe);
 
+	/* The acquire orders our reads of the WQE after its post, and pairs with post_one(). */
 	if (!queues || cqe->wqe >= queues->rq.ring.shape.slots ||
 	    !atomic_load_explicit(&queues->rq.busy[cqe->wqe], memory_order_acquire))
 		return NULL;
@@ -35,10 +37,11 @@ ALWAYS_INLINE bool complete(struct cq *cq, uint32_t position, struct ibv_wc *wc)
 
 		if (!rq)
 			return false;
-		/* The daemon clears the flag with a release, after it has landed the payload. */
+		/* Acquire: the daemon lands a payload, and then clears the flag with a release. */
 		if (__atomic_load_n(&cqe->flags, __ATOMIC_ACQUIRE) & CQE_DEFERRED)
 			cq_land(cq, position, rq);
 		wc->wr_id = rq_wqe(&rq->ring, cqe->wqe)->wr_id;
+		/* Release: we have read the WQE before find_slot() can give its slot away. */
 		atomic_store_explicit(&rq->busy[cqe->wqe], 0, memory_order_release);
 	} else {
 		struct queues *queues = cqe_queues(cq, cqe);
@@ -46,6 +49,7 @@ ALWAYS_INLINE bool complete(struct cq *cq, uint32_t position, struct ibv_wc *wc)
 		if (!queues)
 			return false;
 		wc->wr_id = cqe->wr_id;
+		/* Release: the request is over before send_room() counts its slot as free. */
 		atomic_store_explicit(&queues->retired, cqe->ordinal + 1, memory_order_release);
 	}
 	wc->status = cqe->status;
@@ -83,9 +87,10 @@ ALWAYS_INLINE bool take(struct cq *cq, struct ibv_wc *wc, uint64_t *timestamp)
 
 void cq_publish(struct cq *cq)
 {
+	/* Release: we have read the entries and payloads before cq_claim() can reuse their room. */
 	atomic_store_explicit(&cq->ring.shared->head, cq_word(cq->position, cq->cursor),
 			      memory_order_release);
-	/* The daemon reads this and then the head, so it finds that at least this far on. */
+	/* Release: orders the head before this. The daemon reads this and then the head. */
 	atomic_store_explicit(&cq->ring.shared->copier, 0, memory_order_release);
 }
 

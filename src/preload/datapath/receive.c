@@ -23,7 +23,11 @@ void receive_queue_free(struct receive_queue *rq)
 	free((void *)rq->busy);
 }
 
-/* Comes before the key is checked, so that a deregistration finds every receive that passed. */
+/*
+ * Records that the queue's receives may name the key. This is ordered before the check of the key.
+ * It pairs with revoke_receives(), which reads the record once the key is gone, and so finds every
+ * receive that passed the check.
+ */
 static inline void note_key_user(const struct queues *queues, uint32_t key)
 {
 	_Atomic uint32_t *user = &queues->keys.users[key_index(key)];
@@ -55,6 +59,7 @@ static inline bool find_slot(struct receive_queue *rq, uint32_t *slot)
 	for (uint32_t i = 0; i < rq->depth; i++) {
 		*slot = rq->next_slot;
 		rq->next_slot = *slot + 1 < rq->depth ? *slot + 1 : 0;
+		/* Acquire: pairs with the release by which a poll frees the slot. */
 		if (!atomic_load_explicit(&rq->busy[*slot], memory_order_acquire))
 			return true;
 	}
@@ -84,6 +89,7 @@ ALWAYS_INLINE int post_one(struct queues *queues, const struct ibv_recv_wr *wr, 
 			(!wr->sg_list[i].length || is_plain(queues, &wr->sg_list[i], &flags));
 		usable += plain ? wr->sg_list[i].length : 0;
 	}
+	/* Each release orders the WQE before it: the first for a poll, the second for rq_peek(). */
 	atomic_store_explicit(&rq->busy[slot], 1, memory_order_release);
 	atomic_store_explicit(
 		rq_room(&rq->ring, rq->posted),
@@ -126,7 +132,10 @@ static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv
 		return error;
 	}
 	error = post_list(&qp->queues, wr, bad, CALL_SITE);
-	/* The daemon stores ERR and then looks for receives to flush: one of us sees the other. */
+	/*
+	 * Orders the new receives before our load of the state. It pairs with the daemon, which
+	 * stores ERR and then looks for receives to flush: one of us sees the other.
+	 */
 	full_fence();
 	if (process_alert(process) & ALERT_DEAD)
 		orphan_wake(qp->queues.recv_cq);

@@ -46,7 +46,10 @@ ALWAYS_INLINE bool send_find_buffer(const struct qp *qp, const struct ibv_send_w
 	return !(local.flags & IBV_ACCESS_ON_DEMAND);
 }
 
-/* How many more requests the send queue takes. With the send lock held, as for the next. */
+/*
+ * With the send lock held: how many more requests the send queue takes. The acquire pairs with the
+ * release by which a poll retires them.
+ */
 static inline uint32_t send_room(const struct qp *qp)
 {
 	return qp->rings.shape.send_slots -

@@ -135,8 +135,10 @@ static inline enum post_result perform(struct attempt *attempt, const struct wr_
 }
 
 /*
- * The way back from the engine: a request may not pass those that are queued. We wait for as long
- * as they go on completing, or a program that keeps its queue full would never come back.
+ * A request may not pass those that are queued, so it waits for the engine to finish them. It waits
+ * for as long as they go on completing, or a program that keeps its queue full would never get back
+ * to the shortcut. The load of `consumed` pairs with the daemon's release of it, which follows the
+ * requests' effects and any change to the gate.
  */
 COLD static bool await_engine(struct qp *qp, const struct destination *destination)
 {

@@ -48,7 +48,8 @@ static enum post_result place_unlocked(struct attempt *attempt, uint64_t room)
 	return push_receive(attempt);
 }
 
-/* With the entry committed as staged: places the payload from the byte ring, and shows the entry.
+/*
+ * With the entry committed as staged: places the payload from the byte ring, then shows the entry.
  */
 static bool unstage(const struct attempt *attempt, const struct delivery *delivery,
 		    const struct push *push)
@@ -100,7 +101,10 @@ static enum post_result place_locked(struct attempt *attempt)
 	return POST_DELIVERED;
 }
 
-/* Peers of a UD QP give no mem_fd, so it has one only if a connected QP has fetched it. */
+/*
+ * A peer gives its mem_fd when it connects a QP. So a UD QP has one only if a connected QP has
+ * fetched it.
+ */
 static bool can_place(struct attempt *attempt)
 {
 	return attempt->datagram ? destination_borrows_mem_fd(attempt->destination)

@@ -1,7 +1,11 @@
 /*
- * The shortcut's way into a peer's memory: its mem_fd. To write we seek, then check, then copy. The
- * daemon revokes and then moves the position, which waits out a copy in progress and fails a later
- * one, however long ago the seek was. A read changes nothing there, so it is checked afterwards.
+ * A peer's memory is reached through a mem_fd, whose open file the daemon shares.
+ *
+ * To write, we seek, then check the key and the gate, then copy. To revoke, the daemon clears the
+ * key or closes the gate, and then poisons the mem_fd (see MEM_FD_POISON). So a revocation that our
+ * check missed has moved the position after our seek, however long ago that was, and the copy
+ * fails. A read changes nothing in the peer, so it is checked afterwards.
+ *
  * The calls go by syscall(), as libc's are hooked and are cancellation points.
  */
 #include "preload/datapath/shortcut_memory.h"
@@ -13,7 +17,7 @@
 
 enum {
 	MAX_COPY = 1 << 20, /* the daemon may have to wait for one */
-	MAX_POISONINGS = 4, /* those meant for other requests fail ours too */
+	MAX_POISONINGS = 4, /* tries of a copy: a poisoning for another key fails it too */
 	MAX_PIECES = LIMIT_SGE + sizeof(uint64_t),
 };
 
@@ -21,7 +25,10 @@ bool shortcut_await_landing(struct attempt *attempt)
 {
 	struct destination *destination = attempt->destination;
 
-	/* A payload that is deferred after this look comes from a post that ran beside ours. */
+	/*
+	 * A payload that is deferred after this look is from a post that ran at the same time as
+	 * ours, so either may come first.
+	 */
 	attempt->landed = attempt->landed || destination_deferral(destination) == DEFERRAL_CLOSED ||
 			  destination_request(attempt->qp, destination, NEED_LANDING);
 	return attempt->landed;
@@ -122,7 +129,10 @@ bool shortcut_read(struct attempt *attempt, const struct key_access *remote)
 	return true;
 }
 
-/* A word that is written again and again is a flag that someone waits for: seek ahead of need. */
+/*
+ * A word that is written twice in a row is likely a flag that someone waits for. Seeking back to it
+ * now takes a system call out of the next write's latency.
+ */
 static void anticipate(struct peer *peer, uint64_t position)
 {
 	if (peer->last_write == position)
@@ -176,7 +186,11 @@ bool shortcut_may_merge(const struct destination *destination, uint32_t rkey)
 	       (grant.flags & IBV_ACCESS_RELAXED_ORDERING);
 }
 
-/* The write is the commit. One that fails has changed nothing, so the engine may start anew. */
+/*
+ * With the atomic's lock taken. Only the write has an effect, and one that fails has changed
+ * nothing, so the engine may start anew. The lock is checked between the seek and the write, like a
+ * key.
+ */
 static bool apply(const struct attempt *attempt, const struct key_access *remote, uint64_t address,
 		  const _Atomic uint32_t *lock, uint64_t *original)
 {
@@ -211,6 +225,9 @@ enum post_result shortcut_atomic(struct attempt *attempt, const struct key_acces
 	    !locate(destination, remote, &address) || address % 8)
 		return POST_NEEDS_ENGINE;
 	lock = atomic_lock_for(destination->peer->locks, address);
+	/*
+	 * Orders our read of the word after the last holder's write: pairs with its unlock, below.
+	 */
 	if (!atomic_compare_exchange_strong(lock, &holder, attempt->qp->poster))
 		return POST_BUSY;
 	pthread_mutex_lock(&destination->peer->lock);

@@ -1,4 +1,4 @@
-/* The shortcut's way into a peer's memory. Each returns false if the engine must do it instead. */
+/* The shortcut's way into a peer's memory. On failure the request needs the engine. */
 #pragma once
 
 #include "preload/datapath/attempt.h"

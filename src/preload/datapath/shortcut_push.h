@@ -7,21 +7,29 @@
 #include "proto/grh.h"
 #include "proto/psn.h"
 
-/* Between these two the daemon keeps what we may touch out of use. */
+/*
+ * Between enter() and leave() the daemon keeps whatever we may touch out of use, even if it closes
+ * the gate. The exchange orders `ops` before our look at the gate: see struct qp_shared.
+ */
 ALWAYS_INLINE void enter(struct qp *qp)
 {
 	atomic_exchange(&qp->rings.shared->ops, ++qp->ops);
 }
 
 /*
- * The same for a poster that begins by taking a CQ's lock, which is the fence. The CQ may be gone
- * by then, but its memory can only have become another CQ, whose lock the poster gives back.
+ * The same for a poster that begins by taking a CQ's lock, which serves as the fence. So it takes
+ * that lock before it has looked at the gate, and the CQ may be gone. That is safe because a CQ's
+ * memory is reused only for CQs: the poster finds its gate closed, and gives the lock back.
  */
 ALWAYS_INLINE void enter_to_push(struct qp *qp)
 {
 	atomic_store_explicit(&qp->rings.shared->ops, ++qp->ops, memory_order_relaxed);
 }
 
+/*
+ * The release orders all that we did to the peer before it, and pairs with the daemon's load of
+ * `ops`.
+ */
 ALWAYS_INLINE void leave(struct qp *qp)
 {
 	atomic_store_explicit(&qp->rings.shared->ops, ++qp->ops, memory_order_release);
@@ -63,6 +71,7 @@ ALWAYS_INLINE struct delivery plan(const struct attempt *attempt)
 	return delivery;
 }
 
+/* Copies the message's payload to `to`, after its GRH if it has one. */
 ALWAYS_INLINE void gather(const struct attempt *attempt, const struct delivery *delivery,
 			  uint8_t *to)
 {
@@ -88,6 +97,7 @@ ALWAYS_INLINE void stamp(const struct cq_claim *claim, bool timestamp)
 		claim->slot->cqe.timestamp = adapter_clock();
 }
 
+/* Writes the receive's entry to the claimed slot, and a deferred payload to where it waits. */
 ALWAYS_INLINE void fill(const struct attempt *attempt, const struct delivery *delivery,
 			const struct cq_claim *claim, uint32_t ordinal, uint64_t room)
 {
@@ -193,7 +203,7 @@ ALWAYS_INLINE enum post_result begin_push(struct attempt *attempt, const struct 
 	return result;
 }
 
-/* Once the entry shows. */
+/* Once the consumer can see the entry: takes the receive, and lets go of the lock. */
 ALWAYS_INLINE void end_push(struct attempt *attempt, const struct delivery *delivery,
 			    const struct push *push)
 {
@@ -250,6 +260,7 @@ ALWAYS_INLINE enum post_result complete_once(struct attempt *attempt)
 	return result;
 }
 
+/* Adds a request that has been delivered to its gate's tally. */
 ALWAYS_INLINE void count(const struct attempt *attempt, unsigned int traits)
 {
 	struct gate_shared *gate = attempt->destination->gate;

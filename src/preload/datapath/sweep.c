@@ -74,7 +74,10 @@ static bool wqe_names(const struct rq_ring *ring, uint32_t slot, uint32_t key)
 	return false;
 }
 
-/* A sender reads the room under the CQ's lock, so once that has been free none sees the old word.
+/*
+ * Sets the usable bytes of the receives that name the key to 0, which leaves them to the engine. A
+ * sender reads that word under the CQ's lock, so once the lock has been free none acts on the old
+ * one.
  */
 static void withdraw_room(struct receive_queue *rq, uint32_t key)
 {
@@ -92,6 +95,7 @@ static void withdraw_room(struct receive_queue *rq, uint32_t key)
 
 void revoke_receives(struct process *process, const struct keys *keys, uint32_t key)
 {
+	/* The key is gone already. Pairs with note_key_user(), which comes before a check of it. */
 	uint32_t user = atomic_exchange(&keys->users[key_index(key)], NO_OBJECT);
 	struct queues *queues;
 	struct srq *srq;

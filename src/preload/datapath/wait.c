@@ -81,6 +81,7 @@ bool yield_to_other_poller(struct cpu_page *page, uint32_t process)
 		      now - slot->time < wait_rules[WAIT_FOR_OTHER_POLLER].lately;
 
 	empty_polls = 0;
+	/* Only a hint, so in no order. */
 	atomic_store_explicit(&slot->thread, thread, memory_order_relaxed);
 	atomic_store_explicit(&slot->time, now, memory_order_relaxed);
 	if (shared)

@@ -51,6 +51,7 @@ void *unlocked_map_tables(size_t size)
 	madvise(start, size + sizeof(*tables), MADV_NOHUGEPAGE);
 	tables = (struct tables *)(start + size);
 	*tables = (struct tables){ all_tables, (uintptr_t)start };
+	/* Orders the entry before its listing, and pairs with the load in is_ours(). */
 	while (!atomic_compare_exchange_weak(&all_tables, &tables->next, tables))
 		;
 	return start;

@@ -204,6 +204,7 @@ static int join(struct process *process)
 
 static struct process *process_of(struct session *session)
 {
+	/* Acquire: pairs with the exchange below, by which another thread published its process. */
 	void *known = __atomic_load_n(&session->verbs, __ATOMIC_ACQUIRE);
 	struct process *process;
 

@@ -30,7 +30,7 @@ struct process {
 	pthread_mutex_t lock;
 	bool joined;
 	bool checked;	     /* by --check */
-	atomic_bool holding; /* then: the daemon holds requests until we wait for them */
+	atomic_bool holding; /* under --check, the daemon holds requests until we wait for them */
 	LIST_HEAD(, qp) qps;
 	LIST_HEAD(, cq) cqs;
 	LIST_HEAD(, srq) srqs;
@@ -138,7 +138,10 @@ static inline int process_check(struct process *process, const char *verb, uintp
  */
 COLD void ring_doorbell(const struct object *object);
 
-/* Under --check, in place of that. */
+/*
+ * Under --check, in place of ring_doorbell(): the daemon looks at what was posted before this
+ * returns.
+ */
 COLD void tell_of_post(const struct object *queue, bool sends, uintptr_t site);
 
 /* For verbs that return a pointer. Frees `memory`, which may be NULL. */

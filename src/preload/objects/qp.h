@@ -17,20 +17,20 @@ struct qp {
 	};
 	struct queues queues;
 	struct qp_rings rings; /* all zero for an XRC receive QP, which the daemon alone drives */
-	uint32_t poster;
+	uint32_t poster;       /* its id in the locks that it takes */
 	bool signal_all;
 	bool send_ops; /* it has the extended interface */
 
 	pthread_mutex_t send_lock; /* guards the rest */
-	uint32_t posted;
-	uint32_t produced;
-	uint32_t flushed; /* of `produced`, with the daemon gone */
-	uint32_t ops;
+	uint32_t posted;	   /* requests, by either path */
+	uint32_t produced;	   /* of those, the ones queued for the engine */
+	uint32_t flushed;	   /* of `produced`, with the daemon gone */
+	uint32_t ops;		   /* our copy of the shared word */
 	_Atomic uint32_t qkey;
 	struct backoff backoff;
 	struct cq_producer completions;
-	struct destination *destinations;
-	struct destination *recent;
+	struct destination *destinations; /* one for each gate; NULL until the first post */
+	struct destination *recent;	  /* the last one used */
 	struct batch {
 		uint8_t *wqes;
 		uint32_t count;

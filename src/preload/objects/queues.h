@@ -24,7 +24,10 @@ struct queues {
 	_Atomic uint32_t retired;
 };
 
-/* With the process's lock held: makes completions find the queues, or no longer. */
+/*
+ * With the process's lock held: makes completions find the queues, or no longer. The store orders
+ * their setting up before it, and pairs with the acquire in poll.c's cqe_queues().
+ */
 static inline void queues_list(struct queues *queues, bool listed)
 {
 	struct queues *_Atomic *entry = &queues->object.process->queues[queues->object.id];

@@ -61,25 +61,25 @@ EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 }
 
 /* The 40 bytes hold a GRH, an IPv6 header, or 20 unused bytes and an IPv4 header. */
-static bool read_header(const struct ibv_grh *grh, bool roce, struct ibv_global_route *route,
+static bool read_header(const struct ibv_grh *grh, bool roce, struct ibv_global_route *global,
 			union ibv_gid *local)
 {
 	const uint8_t *ipv4 = (const uint8_t *)grh + GRH_BYTES - IPV4_BYTES;
 	uint32_t first = be32toh(grh->version_tclass_flow);
 
 	if (roce && ipv4[0] == 0x45 && (first >> 28 != 6 || !ipv4_checksum(ipv4))) {
-		*local = route->dgid = (union ibv_gid){ .raw = { [10] = 0xff, [11] = 0xff } };
-		memcpy(route->dgid.raw + 12, ipv4 + 12, 4);
+		*local = global->dgid = (union ibv_gid){ .raw = { [10] = 0xff, [11] = 0xff } };
+		memcpy(global->dgid.raw + 12, ipv4 + 12, 4);
 		memcpy(local->raw + 12, ipv4 + 16, 4);
-		route->traffic_class = ipv4[1];
-		route->hop_limit = ipv4[8];
+		global->traffic_class = ipv4[1];
+		global->hop_limit = ipv4[8];
 		return true;
 	}
 	*local = grh->dgid;
-	route->dgid = grh->sgid;
-	route->flow_label = first & 0xfffff;
-	route->traffic_class = first >> 20;
-	route->hop_limit = grh->hop_limit;
+	global->dgid = grh->sgid;
+	global->flow_label = first & 0xfffff;
+	global->traffic_class = first >> 20;
+	global->hop_limit = grh->hop_limit;
 	return first >> 28 == 6;
 }
 

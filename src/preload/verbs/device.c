@@ -56,6 +56,7 @@ static struct ibv_device *device_with_index(int index)
 		if (!device)
 			return NULL;
 		*device = (struct device){ .ibv = description, .index = index, .older = known };
+		/* Orders the device before its listing, and pairs with the load above. */
 		if (!atomic_compare_exchange_strong(&newest, &known, device))
 			free(device);
 	}

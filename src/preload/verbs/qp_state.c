@@ -70,7 +70,8 @@ static int reset(struct qp *qp, struct call *call)
 }
 
 /*
- * Only we may open our memory where the kernel restricts ptrace. Failing that, the engine serves.
+ * Gives a peer the way into our memory. We open it, since the kernel may forbid others to. If that
+ * fails, the peer's requests take the engine.
  */
 static void give_mem_fd(struct process *process, uint32_t peer)
 {
