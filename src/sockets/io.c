@@ -21,38 +21,41 @@ static ssize_t refuse_tcp(struct connection *connection)
 	return IO_FAILED;
 }
 
-static ssize_t receive_from_slots(struct connection *connection, struct cursor *to, int flags)
+static void peek_inbox(struct connection *connection, struct cursor *to, size_t length,
+		       bool in_slots)
+{
+	const struct stream *stream = connection->stream;
+
+	if (in_slots)
+		inbox_peek(stream, connection->slots ?: &stream->mirror, to);
+	else
+		inbox_peek_copy(stream, to, length);
+}
+
+static ssize_t receive_from_inbox(struct connection *connection, struct cursor *to, int flags)
 {
 	struct stream *stream = connection->stream;
-	size_t length = MIN(to->left, inbox_length(stream));
+	size_t held = inbox_length(stream), copied = inbox_copy_length(stream);
+	/* A peek cannot go on from the slots to the copies, so it takes the longer. */
+	bool in_slots = held && (!(flags & MSG_PEEK) || held >= copied);
+	size_t length = MIN(to->left, in_slots ? held : copied);
 
 	if (flags & MSG_TRUNC)
 		cursor_skip(to, length);
 	else
-		inbox_peek(stream, connection->slots ?: &stream->mirror, to);
+		peek_inbox(connection, to, length, in_slots);
 	if (flags & MSG_PEEK)
 		return length;
+	if (!in_slots) {
+		stream->in.consumed += length;
+		counters.tcp_received += length;
+		return length;
+	}
 	slot_set emptied = inbox_consume(stream, length);
 
 	counters.rdma_received += length;
 	if (stream->phase == PHASE_RDMA && connection->link)
 		link_recycle(connection->link, emptied);
-	return length;
-}
-
-static ssize_t receive_from_copies(struct connection *connection, struct cursor *to, int flags)
-{
-	struct stream *stream = connection->stream;
-	size_t length = MIN(to->left, inbox_copy_length(stream));
-
-	if (flags & MSG_TRUNC)
-		cursor_skip(to, length);
-	else
-		inbox_peek_copy(stream, to, length);
-	if (!(flags & MSG_PEEK)) {
-		stream->in.consumed += length;
-		counters.tcp_received += length;
-	}
 	return length;
 }
 
@@ -97,11 +100,8 @@ ssize_t io_receive(struct connection *connection, struct cursor *to, int flags)
 		return IO_IN_KERNEL;
 	if (!(flags & MSG_PEEK))
 		connection->counted = connection->wants_backlog = false;
-	if (inbox_length(stream) &&
-	    (!(flags & MSG_PEEK) || inbox_length(stream) >= inbox_copy_length(stream)))
-		result = receive_from_slots(connection, to, flags);
-	else if (inbox_copy_length(stream))
-		result = receive_from_copies(connection, to, flags);
+	if (inbox_length(stream) || inbox_copy_length(stream))
+		result = receive_from_inbox(connection, to, flags);
 	else if (stream->in.finished)
 		return 0;
 	else if (stream->phase == PHASE_FAILED)
