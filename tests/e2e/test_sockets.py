@@ -21,7 +21,9 @@ def scenarios(which):
 
 def test_scenarios_give_the_kernels_results(each_path, sandbox):
     switch = Switch(each_path, "h1")
-    assert switch.run(*scenarios("all")).output == sandbox.run(*scenarios("all")).output
+    # Each scenario has a time limit of its own, and a sanitizer doubles their sum.
+    ours = switch.run(*scenarios("all"), timeout=200)
+    assert ours.output == sandbox.run(*scenarios("all")).output
     assert switch.totals()["rdma_received"] > 40e6
 
 
