@@ -65,7 +65,7 @@ add_custom_command(OUTPUT build_id.c
 	DEPENDS ${product_sources} cmake/build_id.cmake)
 add_library(weft_build_id STATIC build_id.c)
 
-# Modules and commands register themselves, so these are linked from objects, not archives.
+# The daemon without its main(), which the unit tests and a fuzzer link too.
 weft_sources(sources daemon)
 list(FILTER sources EXCLUDE REGEX /daemon/main.c$)
 add_library(weft_daemon OBJECT ${sources})
@@ -119,6 +119,12 @@ endfunction()
 
 weft_programs(tests/unit weft_engines cmocka pcap)
 target_compile_definitions(tests_unit_test_frame PRIVATE TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
+foreach(test adapter_faults adapter_gates adapter_revocation ucma)
+	target_link_libraries(tests_unit_test_${test} weft_daemon)
+endforeach()
+target_link_options(tests_unit_test_ucma PRIVATE
+	LINKER:--wrap=adapter_qp_has_unpolled_entries,--wrap=scheduling_is_starved
+	LINKER:--wrap=device_file_wake,--wrap=device_file_set_ready)
 weft_programs(tests/programs rdma_core cmocka)
 weft_programs(examples rdma_core)
 weft_programs(bench/programs rdma_core)

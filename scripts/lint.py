@@ -8,20 +8,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import layers
+
 BUILD = Path(os.environ["WEFT_BUILD"])
 MAX_LINES = 800
 # As distributions build. Many of gcc's and glibc's warnings appear only with these flags.
 HARDENED = "-O2 -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3"
-
-# Each directory of src/ may include itself and those before it.
-LAYERS = ["base", "proto", "ipc", "transport", "cm", "subnet", "daemon", "cli"]
-MAY_INCLUDE = {name: LAYERS[: i + 1] for i, name in enumerate(LAYERS)} | {
-    "preload": ["base", "proto", "ipc", "preload"],
-    "cli": [*LAYERS, "watch"],
-    "watch": ["watch"],
-    "sockets": ["watch", "sockets"],
-}
-MAY_USE_GLIB = ["base", "cm", "subnet", "daemon", "cli"]
 
 
 def list_files(names: list[str]) -> list[Path]:
@@ -30,25 +22,13 @@ def list_files(names: list[str]) -> list[Path]:
     return [Path(name) for name in listed if os.path.isfile(name)]
 
 
-def layering_faults(path: Path) -> list[str]:
-    layer = path.parts[1]
-    faults = []
-    for name in re.findall(r'^#include ["<](.+)[">]', path.read_text(), re.MULTILINE):
-        target = name.split("/")[0]
-        if target == ".." or (target in MAY_INCLUDE and target not in MAY_INCLUDE[layer]):
-            faults.append(f"{path}: {layer}/ may not include {name}")
-        if target.startswith("glib") and layer not in MAY_USE_GLIB:
-            faults.append(f"{path}: {layer}/ may not use GLib")
-    return faults
-
-
 def tree_faults(sources: list[Path]) -> list[str]:
     faults = []
     for path in sources:
         if path.read_text().count("\n") > MAX_LINES:
             faults.append(f"{path}: more than {MAX_LINES} lines")
         if path.parts[0] == "src":
-            faults += layering_faults(path)
+            faults += layers.include_faults(path, path.read_text())
     return faults
 
 
@@ -57,9 +37,30 @@ def is_shell(path: Path) -> bool:
         return path.suffix == ".bash" or bool(re.match(rb"#!.*\b(ba)?sh\b", file.readline()))
 
 
-def checks(files: list[Path]) -> list[list[str]]:
+def object_files() -> dict[Path, Path]:
+    """The object file of each source that the build compiles, by the source's absolute path."""
     database = json.loads((BUILD / "compile_commands.json").read_text())
-    compiled = {Path(entry["file"]) for entry in database}
+    return {Path(entry["file"]): BUILD / entry["output"] for entry in database}
+
+
+def symbol_faults(files: list[Path]) -> list[str]:
+    """One file can close a cycle, so this looks at all of a program if any of it is named."""
+    faults = []
+    for program, targets in layers.TARGETS.items():
+        directory = Path("src", program)
+        if not any(path.is_relative_to(directory) for path in files):
+            continue
+        if not passes(["ninja", "-C", str(BUILD), *targets]):
+            faults.append(f"{directory}: does not build, so its symbols were not checked")
+            continue
+        faults += layers.symbol_faults({
+            source.relative_to(Path.cwd()): output for source, output in object_files().items()
+            if source.is_relative_to(directory.resolve())})
+    return faults
+
+
+def checks(files: list[Path]) -> list[list[str]]:
+    compiled = object_files()
     python = [path for path in files if path.suffix == ".py"]
     tools = [
         (["clang-format", "--dry-run", "--Werror"], [p for p in files if p.suffix in (".c", ".h")]),
@@ -93,6 +94,7 @@ def main(names: list[str]) -> int:
         print(f"lint: no such files: {' '.join(names)}")
         return 1
     faults = tree_faults([path for path in files if path.suffix in (".c", ".h")])
+    faults += symbol_faults(files)
     for fault in faults:
         print(fault)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

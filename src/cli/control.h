@@ -1,4 +1,4 @@
-/* How commands talk to a fabric's daemon: see daemon/request.h. */
+/* How commands talk to a fabric's daemon: see daemon/core/request.h. */
 #pragma once
 
 #include <jansson.h>

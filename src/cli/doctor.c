@@ -162,7 +162,7 @@ static int run(int count, char **programs)
 		check_function *check;
 	} checks[] = {
 		{ "the kernel", check_kernel },
-		{ "the memory handle", check_mem_fd },
+		{ "access to memory by /proc", check_mem_fd },
 		{ "libibverbs", check_libibverbs },
 		{ descriptors, check_descriptors },
 		{ "the limit on file size", check_file_size },

@@ -13,5 +13,5 @@ const char *option_fabric(void);
 bool option_private(void);
 bool option_capture(void);
 
-/* The other options that were given, checked, in the form of daemon/settings.c. */
+/* The other options that were given, checked, in the form of daemon/control/settings.c. */
 json_t *options_to_json(void);

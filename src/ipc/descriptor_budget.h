@@ -2,7 +2,7 @@
 #pragma once
 
 enum {
-	/* Never given to programs: see daemon/descriptors.h. */
+	/* Never given to programs: see daemon/core/descriptors.h. */
 	DESCRIPTORS_RESERVED = 16,
 	/* The most that the daemon has open with no program, --wire and --capture included. */
 	DESCRIPTORS_OF_DAEMON = 16,

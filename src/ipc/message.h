@@ -36,7 +36,7 @@ enum {
 
 enum message_type {
 	MSG_HELLO = 1, /* the build id, both ways; this number and the header never change */
-	MSG_JSON,      /* text, in pieces; see daemon/request.h */
+	MSG_JSON,      /* text, in pieces; see daemon/core/request.h */
 	MSG_TREE,      /* struct tree_request; answered once the host's files are up to date */
 	/*
 	 * The host's name with its NUL, and the descriptors of enum attach_fd.
@@ -49,7 +49,7 @@ enum message_type {
 
 enum attach_fd {
 	ATTACH_MEMORY,	   /* a mem_fd: an open /proc/thread-self/mem */
-	ATTACH_DAEMON_END, /* with the next, a pair of sockets for signals: see daemon/signals.h */
+	ATTACH_DAEMON_END, /* with the next, a pair of sockets: see daemon/core/signals.h */
 	ATTACH_SHARED_END,
 };
 

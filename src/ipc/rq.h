@@ -15,8 +15,7 @@
 struct rq_shared {
 	_Alignas(128) _Atomic uint32_t taken; /* never goes back, not even in RESET */
 	_Atomic uint32_t limit;		      /* an armed SRQ's; the daemon writes it */
-	/* From the top bit: usable bytes (32 bits), ROOM_SHARED, slot (15), lap of this ring (16).
-	 */
+	/* From the top bit: usable bytes (32 bits), ROOM_SHARED, slot (15), the ring's lap (16). */
 	_Alignas(128) _Atomic uint64_t room[];
 };
 

@@ -124,10 +124,7 @@ static struct subnet_port *follow_address(struct subnet_port *source,
 	struct subnet_route route =
 		route_unicast(source, &packet->address, packet->pkey, traffic_of(packet),
 			      packet->source_qp ? LANE_DATA : LANE_MANAGEMENT);
-	const struct subnet_config *config = &source->node->subnet->config;
 
-	if (route.drop == DROP_UNKNOWN_GID && config->callbacks.unrouted_mad)
-		config->callbacks.unrouted_mad(config->context, source, packet);
 	return route.drop ? NULL : route.port;
 }
 

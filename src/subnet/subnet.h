@@ -87,6 +87,7 @@ struct subnet_node {
 	struct subnet_port *ports;	  /* 0 to info->port_count; a host has no port 0 */
 	bool powered;
 	bool cpu_stopped;
+	void *owner; /* the one member that the subnet's owner may write; NULL until it does */
 
 	struct switch_state *switch_state;
 };
@@ -149,9 +150,6 @@ struct subnet_callbacks {
 	/* A directed SMP is leaving the port that made it. */
 	void (*observe_smp)(void *context, struct subnet_port *source,
 			    const struct mad_packet *packet);
-	/* RoCE: a MAD is for a GID that no host has, and is lost unless this takes it further. */
-	void (*unrouted_mad)(void *context, struct subnet_port *source,
-			     const struct mad_packet *packet);
 	/* A line for the event log. `kind` is one word, such as "link", "sm" or "trap". */
 	void (*log)(void *context, const struct subnet_node *node, const char *kind,
 		    const char *text);

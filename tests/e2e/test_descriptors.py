@@ -1,4 +1,4 @@
-"""A daemon that is short of descriptors: commands come first, then programs, then handles."""
+"""A daemon that is short of descriptors: commands come first, then programs, then mem_fds."""
 
 import os
 import re
@@ -93,27 +93,27 @@ def test_as_many_programs_run_as_doctor_says(sandbox, small):
     assert descriptors(small) > 0.75 * LIMIT
 
 
-def handles_held(fabric):
-    """How many memory handles the programs on h1 have."""
+def mem_fds_held(fabric):
+    """How many mem_fds the programs on h1 have."""
     return sum(os.readlink(entry).endswith("/mem") for process in fabric.host("h1")["processes"]
                for entry in Path(f"/proc/{process['pid']}/fd").iterdir())
 
 
 @pytest.mark.parametrize("in_use", [False, True])
-def test_memory_handles_give_way_to_programs(small, in_use):
+def test_mem_fds_give_way_to_programs(small, in_use):
     group = small.start("h1", "all_to_all", 8)
     group.wait_for("round 0")
-    unused = handles_held(small)
+    unused = mem_fds_held(small)
     if in_use:
         group.send()
         group.wait_for("round 1")
-        assert handles_held(small) == unused + 8 * 8
+        assert mem_fds_held(small) == unused + 8 * 8
     assert descriptors(small) + 7 * 15 > LIMIT
     for number in range(2, 9):
         start_program(small, f"h{number}")
     group.send()
     group.wait_for(f"round {1 + in_use}")
-    # No program goes on with a handle that the daemon has closed.
-    assert unused < handles_held(small) < unused + 8 * 8
+    # No program goes on with a mem_fd that the daemon has closed.
+    assert unused < mem_fds_held(small) < unused + 8 * 8
     group.finish()
     wait_until(lambda: not small.host("h1")["processes"], "the group to be cleaned up")

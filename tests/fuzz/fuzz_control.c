@@ -9,8 +9,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/core.h"
-#include "daemon/loop.h"
+#include "daemon/control/daemon.h"
+#include "daemon/model/clients.h"
+#include "daemon/model/power.h"
 #include "input.h"
 #include "ipc/directory.h"
 
@@ -20,33 +21,61 @@ enum {
 	ATTACHED,
 	CONNECTIONS,
 	WITH_FD = 0x80,
+	HOSTS = 4,
 };
 
+extern const struct module *const daemon_modules[];
+
+static struct server *server;
+static struct fabric *fabric;
 static int memory; /* of an idle child, so that wild addresses do not hit the fuzzer */
 static int last_fd = -1;
 
 static void quit(struct task *task)
 {
-	loop_quit();
+	loop_quit(task->loop);
 }
 
 static void turn(void)
 {
-	static struct task task = { .run = quit };
+	struct task task;
 
+	task_init(&task, fabric->loop, quit);
 	task_schedule(&task);
-	loop_run();
+	loop_run(fabric->loop);
 }
 
 static void remove_directory(void)
 {
-	directory_remove(fabric.directory);
+	directory_remove(fabric->directory);
+}
+
+static void start_daemon(const char *directory)
+{
+	g_autoptr(GString) error = g_string_new(NULL);
+	struct loop *loop = loop_new(&monotonic_clock);
+
+	require(loop != NULL);
+
+	struct daemon *daemon = daemon_new(loop, daemon_modules);
+	struct fabric_config config = {
+		.name = "fuzz",
+		.directory = g_intern_string(directory),
+		.options = { .link = SUBNET_INFINIBAND, .embedded_sm = true },
+		.loop = loop,
+		.log = daemon->server.log,
+		.modules = daemon_modules,
+		.daemon = daemon,
+	};
+
+	server = &daemon->server;
+	fabric = daemon->fabric = fabric_new(&config, topology_default(HOSTS), error);
+	require(fabric != NULL);
 }
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
 	g_autofree char *directory = g_dir_make_tmp("weft-fuzz-XXXXXX", NULL);
-	g_autoptr(GString) error = g_string_new(NULL);
 	pid_t child = fork();
 
 	if (!child) {
@@ -57,8 +86,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 	g_autofree char *path = g_strdup_printf("/proc/%d/mem", child);
 
 	memory = open(path, O_RDWR);
-	require(memory >= 0 && directory && !chdir(directory) && !loop_init());
-	require(fabric_create("fuzz", directory, NULL, error));
+	require(memory >= 0 && directory && !chdir(directory));
+	start_daemon(directory);
 	atexit(remove_directory);
 	signal(SIGPIPE, SIG_IGN);
 	turn();
@@ -88,10 +117,10 @@ static int connect_as(int kind)
 		/* With no pid, no fault can send the fuzzer a signal. */
 		message_init(&first, MSG_ATTACH, "h1", sizeof("h1"));
 		message_add_fd(&first, dup(memory));
-		client_accept(ends[1], 0, &first);
+		clients_accept(fabric, ends[1], 0, &first);
 		return ends[0];
 	}
-	connection_add(ends[1]);
+	server_add_connection(server, ends[1]);
 	if (kind == GREETED) {
 		message_init(&first, MSG_HELLO, weft_build_id, strlen(weft_build_id));
 		message_send(ends[0], &first);
@@ -133,10 +162,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 		close(sockets[i]);
 	close(last_fd);
 	last_fd = -1;
-	for (unsigned int i = 0; i < fabric.host_count; i++)
-		host_set_state(&fabric.hosts[i], HOST_RUNNING);
+	for (unsigned int i = 0; i < fabric->host_count; i++)
+		host_set_state(&fabric->hosts[i], HOST_RUNNING);
 	turn();
 	turn();
-	require(!clients_alive());
+	require(!fabric->living_clients);
 	return 0;
 }

@@ -1,5 +1,6 @@
 /*
- * Atomics on one word: shortcut_atomic() in preload/datapath, and the daemon's memory_atomic().
+ * Atomics on one word: shortcut_atomic() in preload/datapath/shortcut_memory.c, and the daemon's
+ * access_atomic() and atomic_lock_take().
  *
  * Two posters add to the word through their mem_fds, under a lock that the daemon takes from
  * them without waiting. A poster that fails leaves its addition to the daemon.

@@ -1,5 +1,6 @@
 /*
- * The CQ ring: ipc/cq_push.h, ipc/rq.h, and the daemon's cq_lock.c and cq.c.
+ * The CQ ring: ipc/cq_push.h, ipc/rq.h, and the daemon's shortcut/cq_lock.c and
+ * engine/completion.c.
  *
  * Two posters and the daemon push receive completions while a consumer polls. The daemon takes the
  * lock whenever it likes and has no step that waits for a poster. A poster that is stopped or killed

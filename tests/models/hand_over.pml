@@ -1,6 +1,6 @@
 /*
  * Handing a QP between the shortcut and the engine: shortcut*.c and send.c in preload/datapath, and
- * the daemon's gate.c, work.c and engine.c.
+ * the daemon's shortcut/gate.c, shortcut/tally.c, engine/work.c and engine/turns.c.
  *
  * A poster makes requests: SENDs, which commit in the peer's CQ, and WRITEs, which go through the
  * mem_fd. The daemon opens and closes the gate at any moment, and runs the engine. It has

@@ -1,6 +1,6 @@
 /*
- * Landing deferred payloads: ipc/landing.h, the library's deferred.c and shortcut_deliver.c, and the
- * daemon's landing.c.
+ * Landing deferred payloads: ipc/landing.h, deferred.c and shortcut_deliver.c in preload/datapath,
+ * and the daemon's shortcut/landing.c and memory/shadow.c.
  *
  * Every receive has the same buffer of one word. A sender makes SENDs, WRITEs and READs, one after
  * another; request N stores N. The consumer polls when it likes, and may be stopped for good in the

@@ -3,9 +3,9 @@
  * and the daemon's cq_deliver() and on_doorbell().
  *
  * The consumer arms and sleeps, and polls as few entries as it likes. If the CQ holds an entry when
- * it is armed, the consumer either fires it or has the daemon watch it (arm() in the library's cq.c,
- * and the daemon's arming.c). Posters, each in a process of its own, commit an entry, fire the CQ
- * and ring; one of them may be stopped for good at any step.
+ * it is armed, the consumer either fires it or has the daemon watch it (arm() in the library's
+ * arm.c, and the daemon's arming.c). Posters, each in a process of its own, commit an entry, fire
+ * the CQ and ring; one of them may be stopped for good at any step.
  *
  * Must hold: the consumer is not left asleep with an entry whose poster has returned from its call.
  * And it gets no more events than the times that it armed.

@@ -1,171 +1,75 @@
-/* The adapters as a module of the daemon, and the dispatch of verbs. */
-#include "daemon/module.h"
+#include "daemon/adapter/module.h"
+#include "daemon/adapter/engine/egress.h"
+#include "daemon/adapter/engine/engine.h"
+#include "daemon/adapter/memory/mem_fd.h"
+#include "daemon/adapter/memory/memory.h"
+#include "daemon/adapter/shortcut/gate.h"
+#include "daemon/adapter/shortcut/shortcut.h"
+#include "daemon/adapter/verbs/verbs.h"
 
-#include <errno.h>
-
-#include "daemon/adapter/check.h"
-#include "daemon/adapter/explain.h"
-#include "daemon/adapter/handlers.h"
-#include "daemon/adapter/network.h"
-#include "daemon/fault/fault.h"
-
-enum {
-	CONTEXT = 1 << OBJECT_CONTEXT,
-	PD = 1 << OBJECT_PD,
-	XRCD = 1 << OBJECT_XRCD,
-	CQ = 1 << OBJECT_CQ,
-	SRQ = 1 << OBJECT_SRQ,
-	QP = 1 << OBJECT_QP,
-	ANY_QP = QP | 1 << OBJECT_XRC_QP,
-};
-
-static int verb_pass(struct verb *verb)
+static bool start(struct fabric *fabric, GString *error)
 {
-	return 0;
+	struct adapters *adapters = g_new(struct adapters, 1);
+
+	*adapters = (struct adapters){ fabric, fabric->loop, fabric->link,
+				       .processes = g_hash_table_new(NULL, NULL) };
+	memory_start(adapters, egress_release_ack);
+	shortcut_start(adapters);
+	engines_start(adapters);
+	fabric->adapters = adapters;
+	return true;
 }
 
-static int verb_report(struct verb *verb)
+static void stop(struct fabric *fabric)
 {
-	explain_report(verb);
-	return 0;
+	struct adapters *adapters = fabric->adapters;
+
+	task_cancel(&adapters->barrier);
+	g_queue_clear(&adapters->at_barrier);
+	engines_stop(adapters);
+	shortcut_stop(adapters);
+	memory_stop(adapters);
+	for (unsigned int i = 0; i < fabric->device_count; i++)
+		g_clear_pointer(&fabric->devices[i].adapter, adapter_free);
+	adapters_free_pages(adapters);
+	segments_clear(&adapters->segments);
+	g_hash_table_unref(adapters->processes);
+	g_slist_free(adapters->subscribers);
+	g_clear_pointer(&fabric->adapters, g_free);
 }
 
-static const struct operation {
-	const char *name; /* NULL for the library's own requests, which no fault fails */
-	int (*handler)(struct verb *verb);
-	unsigned int kinds; /* that the handle may name; 0 if there is none */
-} operations[VERBS_OPS] = {
-	[VERBS_JOIN] = { NULL, verb_join },
-	[VERBS_MAP_SEGMENT] = { NULL, verb_map_segment },
-	[VERBS_OPEN] = { "ibv_open_device", verb_open },
-	[VERBS_DESTROY] = { NULL, verb_destroy, ~0U },
-	[VERBS_QUERY_DEVICE] = { "ibv_query_device", verb_query_device, CONTEXT },
-	[VERBS_QUERY_PORT] = { "ibv_query_port", verb_query_port, CONTEXT },
-	[VERBS_ALLOC_PD] = { "ibv_alloc_pd", verb_alloc_pd, CONTEXT | PD },
-	[VERBS_OPEN_XRCD] = { "ibv_open_xrcd", verb_open_xrcd, CONTEXT },
-	[VERBS_REG_MR] = { "ibv_reg_mr", verb_reg_mr, PD },
-	[VERBS_REREG_MR] = { "ibv_rereg_mr", verb_rereg_mr, 1 << OBJECT_MR },
-	[VERBS_ALLOC_MW] = { "ibv_alloc_mw", verb_alloc_mw, PD },
-	[VERBS_ALLOC_DM] = { "ibv_alloc_dm", verb_alloc_dm, CONTEXT },
-	[VERBS_CREATE_AH] = { "ibv_create_ah", verb_create_ah, PD },
-	[VERBS_CREATE_CHANNEL] = { "ibv_create_comp_channel", verb_create_channel, CONTEXT },
-	[VERBS_CREATE_CQ] = { "ibv_create_cq", verb_create_cq, CONTEXT },
-	[VERBS_RESIZE_CQ] = { "ibv_resize_cq", verb_resize_cq, CQ },
-	[VERBS_SYNC_CQ] = { NULL, verb_sync_cq, CQ },
-	[VERBS_CREATE_SRQ] = { "ibv_create_srq", verb_create_srq, PD },
-	[VERBS_MODIFY_SRQ] = { "ibv_modify_srq", verb_modify_srq, SRQ },
-	[VERBS_QUERY_SRQ] = { "ibv_query_srq", verb_query_srq, SRQ },
-	[VERBS_CREATE_QP] = { "ibv_create_qp", verb_create_qp, PD | XRCD },
-	[VERBS_OPEN_QP] = { "ibv_open_qp", verb_open_qp, XRCD },
-	[VERBS_MODIFY_QP] = { "ibv_modify_qp", verb_modify_qp, ANY_QP },
-	[VERBS_QUERY_QP] = { "ibv_query_qp", verb_query_qp, ANY_QP },
-	[VERBS_ATTACH_MCAST] = { "ibv_attach_mcast", verb_attach_mcast, QP },
-	[VERBS_DETACH_MCAST] = { "ibv_detach_mcast", verb_detach_mcast, QP },
-	[VERBS_DESTINATION] = { NULL, verb_route, QP },
-	[VERBS_DESTINATION_NEEDS] = { NULL, verb_route_needs, QP },
-	[VERBS_GIVE_MEM_FD] = { NULL, verb_give_handle },
-	[VERBS_GET_MEM_FD] = { NULL, verb_get_handle },
-	[VERBS_GIVE_MAPS] = { NULL, verb_give_maps },
-	[VERBS_ASK] = { NULL, verb_pass },
-	[VERBS_REPORT] = { NULL, verb_report },
-	[VERBS_POSTED] = { NULL, verb_posted, QP | SRQ },
-	[VERBS_IDLE] = { NULL, verb_pass },
-	[VERBS_SCAN] = { NULL, verb_scan },
-	[VERBS_BARRIER] = { NULL, verb_barrier },
-};
-
-static const char *name_of(struct verb *verb)
+static void harvest_counters(struct fabric *fabric)
 {
-	struct verbs_request *request = &verb->request;
-
-	if (request->op == VERBS_DESTROY)
-		return object_destroy_verb(verb->object->kind);
-	if (request->op != VERBS_ASK && request->op != VERBS_REPORT)
-		return operations[request->op].name;
-	request->report.call[sizeof(request->report.call) - 1] = '\0';
-	request->report.reason[sizeof(request->report.reason) - 1] = '\0';
-	return request->report.call;
-}
-
-/*
- * An adapter sends what was posted long before a system call, such as a disconnect, takes effect.
- */
-static void catch_up(const struct verb *verb)
-{
-	if (!verb->owner || verb->request.op == VERBS_POSTED)
-		return;
-	if (verb->owner->page->rung)
-		process_answer_doorbell(verb->owner);
-	engine_catch_up();
-}
-
-static int perform(struct verb *verb)
-{
-	enum verbs_op op = verb->request.op;
-	const struct operation *operation = &operations[op];
-	int error;
-
-	if (operation->kinds) {
-		verb->object = object_at(verb->owner, verb->request.object_id);
-		if (!verb->object || !(operation->kinds & (1U << verb->object->kind)))
-			return -EINVAL;
-		if (verb->object->context->failed && operation->name && op != VERBS_DETACH_MCAST)
-			return -EIO;
-	}
-	check_verb(verb);
-	catch_up(verb);
-	verb->name = name_of(verb);
-	error = verb->name && op != VERBS_REPORT ? faults_fail_call(verb->client, verb->name) : 0;
-	return error ? error : operation->handler(verb);
-}
-
-static void serve(struct client *client, struct message *message)
-{
-	struct verb verb = { client, client->adapter, message, .fd = -1 };
-	int status;
-
-	if (message->length == sizeof(verb.request))
-		memcpy(&verb.request, message->body, sizeof(verb.request));
-	if (message->length != sizeof(verb.request) || verb.request.op >= VERBS_OPS ||
-	    (!client->adapter && verb.request.op != VERBS_JOIN)) {
-		client_fail(client, "it sent a malformed verbs request");
-		return;
-	}
-	status = perform(&verb);
-	if (verb.replies_later)
-		return;
-	client_reply(client, status, &verb.reply, sizeof(verb.reply), &verb.fd,
-		     !status && verb.fd >= 0);
-}
-
-static void harvest_counters(void)
-{
-	qps_foreach(gates_harvest);
+	qps_foreach(fabric->adapters, gates_harvest);
 }
 
 static void follow_port_mtu(struct qp *qp)
 {
 	if (qp->transport.type == IBV_QPT_UD && qp_port(qp) &&
-	    transport_mtu(&qp->transport) != 128U << qp_port(qp)->mtu) {
+	    transport_mtu(&qp->transport) != 128U << qp_port(qp)->subnet->mtu) {
 		gates_close(qp);
-		transport_set_datagram_mtu(&qp->transport, qp_port(qp)->mtu);
+		transport_set_datagram_mtu(&qp->transport, qp_port(qp)->subnet->mtu);
 	}
 }
 
-static void port_changed(struct subnet_port *port, unsigned int changes)
+static void port_changed(struct port *port, unsigned int changes)
 {
 	if (changes & PORT_CHANGED_OTHER)
-		qps_foreach(follow_port_mtu);
-	contexts_port_changed(port, changes);
+		qps_foreach(port->device->host->fabric->adapters, follow_port_mtu);
+	port_raise_events(port, changes);
 }
 
-static void stop(void)
+static bool release_descriptor(struct fabric *fabric)
 {
-	network_stop();
-	process_stop_all();
+	return mem_fd_withdraw_one(fabric->adapters, gates_close_all);
 }
 
-MODULE(adapter, .order = ORDER_ADAPTER, .stop = stop, .client_gone = process_leave, .verbs = serve,
-       .port_changed = port_changed, .routes_changing = adapter_close_gates,
-       .harvest_counters = harvest_counters, .intercept_mad = network_take_mad,
-       .client_status = adapter_client_status);
+const struct module adapter_module = {
+	.start = start,
+	.stop = stop,
+	.client_gone = process_leave,
+	.verbs = verbs_serve,
+	.port_changed = port_changed,
+	.harvest_counters = harvest_counters,
+	.release_descriptor = release_descriptor,
+};

@@ -1,9 +1,9 @@
-/* The faults that happen at one moment: to hosts, cables and adapters. */
-#include "daemon/adapter/faults.h"
-#include "daemon/client.h"
-#include "daemon/fault/registry.h"
+#include "daemon/fault/actions.h"
 
-static char *object_to_signals(const struct host *host)
+#include "daemon/adapter/inject.h"
+#include "daemon/model/power.h"
+
+static char *check_signals(const struct host *host)
 {
 	for (const GList *link = host->clients.head; link; link = link->next) {
 		const struct client *client = link->data;
@@ -19,22 +19,22 @@ static char *object_to_signals(const struct host *host)
 	return NULL;
 }
 
-static char *object_to_links(const struct host *host)
+static char *check_links(const struct host *host)
 {
-	for (unsigned int p = 1; host_port(host, p); p++)
-		if (host_port(host, p)->peer)
+	HOST_PORTS_FOREACH(host, port)
+		if (port->subnet->peer)
 			return NULL;
 	return g_strdup_printf("%s has no cable", host->name);
 }
 
 /* For qp-error and cq-overrun. */
-static char *object_to_queues(const struct fault_spec *spec)
+static char *check_queues(const struct fault_spec *spec)
 {
 	const struct host *host = spec->host;
 	enum fault_kind kind = spec->kind;
 	const char *noun = kind == FAULT_QP_ERROR ? "QP" : "CQ";
-	g_autoptr(GArray) numbers =
-		kind == FAULT_QP_ERROR ? adapter_list_qps(host) : adapter_list_cqs(host);
+	g_autoptr(GArray) numbers = kind == FAULT_QP_ERROR ? adapter_list_qps(host_device(host))
+							   : adapter_list_cqs(host_device(host));
 	uint64_t nearest = 0;
 
 	for (unsigned int i = 0; i < numbers->len; i++) {
@@ -55,7 +55,7 @@ static char *object_to_queues(const struct fault_spec *spec)
 			       kind == FAULT_QP_ERROR ? "qp" : "cq", nearest);
 }
 
-char *fault_objection(const struct fault_spec *spec)
+char *fault_check(const struct fault_spec *spec)
 {
 	const struct host *host = spec->host;
 	enum fault_kind kind = spec->kind;
@@ -70,13 +70,13 @@ char *fault_objection(const struct fault_spec *spec)
 			"%s has power, but has crashed; use `resume %s` or `reboot %s`", host->name,
 			host->name, host->name);
 	if (kind == FAULT_CRASH || kind == FAULT_POWER_OFF || kind == FAULT_REBOOT)
-		return object_to_signals(host);
+		return check_signals(host);
 	if (kind == FAULT_LINK_DOWN || kind == FAULT_LINK_UP)
-		return spec->port ? NULL : object_to_links(host);
-	return kind == FAULT_QP_ERROR || kind == FAULT_CQ_OVERRUN ? object_to_queues(spec) : NULL;
+		return spec->port ? NULL : check_links(host);
+	return kind == FAULT_QP_ERROR || kind == FAULT_CQ_OVERRUN ? check_queues(spec) : NULL;
 }
 
-char *fault_miss(const struct fault_spec *spec)
+char *fault_explain_miss(const struct fault_spec *spec)
 {
 	switch (spec->kind) {
 	case FAULT_QP_ERROR:
@@ -123,24 +123,33 @@ static unsigned int set_links(const struct subnet_node *node, bool up)
 	return count;
 }
 
-static void mend_links_and_devices(void)
+static unsigned int set_host_links(const struct host *host, bool up)
 {
-	for (unsigned int i = 0; i < subnet_topology(fabric.subnet)->node_count; i++)
-		set_links(subnet_node(fabric.subnet, i), true);
-	for (unsigned int i = 0; i < fabric.host_count; i++)
-		host_set_device_removed(&fabric.hosts[i], false);
+	unsigned int count = 0;
+
+	for (unsigned int i = 0; i < host->device_count; i++)
+		count += set_links(host->devices[i].node, up);
+	return count;
 }
 
-static unsigned int remove_device(struct host *host)
+static void mend_links_and_devices(struct fabric *fabric)
 {
-	if (host->state == HOST_OFF || host->device_removed)
+	for (unsigned int i = 0; i < subnet_topology(fabric->subnet)->node_count; i++)
+		set_links(subnet_node(fabric->subnet, i), true);
+	for (unsigned int i = 0; i < fabric->device_count; i++)
+		device_set_removed(&fabric->devices[i], false);
+}
+
+static unsigned int remove_device(struct device *device)
+{
+	if (device->host->state == HOST_OFF || device->removed)
 		return 0;
-	adapter_fail_device(host);
-	host_set_device_removed(host, true);
+	adapter_fail_device(device);
+	device_set_removed(device, true);
 	return 1;
 }
 
-unsigned int fault_strike(const struct fault_spec *spec)
+unsigned int fault_strike(struct fabric *fabric, const struct fault_spec *spec)
 {
 	bool up = spec->kind == FAULT_LINK_UP;
 
@@ -158,18 +167,18 @@ unsigned int fault_strike(const struct fault_spec *spec)
 		return move_host(spec->host, HOST_OFF, HOST_RUNNING);
 	case FAULT_LINK_DOWN:
 	case FAULT_LINK_UP:
-		return spec->port ? set_link(spec->port, up) : set_links(spec->host->node, up);
+		return spec->port ? set_link(spec->port, up) : set_host_links(spec->host, up);
 	case FAULT_CLEAR:
-		mend_links_and_devices();
+		mend_links_and_devices(fabric);
 		return 1;
 	case FAULT_QP_ERROR:
-		return adapter_fail_qps(spec->host, spec->object);
+		return adapter_fail_qps(host_device(spec->host), spec->object);
 	case FAULT_CQ_OVERRUN:
-		return adapter_overrun_cqs(spec->host, spec->object);
+		return adapter_overrun_cqs(host_device(spec->host), spec->object);
 	case FAULT_DEVICE_FATAL:
-		return adapter_fail_device(spec->host);
+		return adapter_fail_device(host_device(spec->host));
 	case FAULT_DEVICE_REMOVE:
-		return remove_device(spec->host);
+		return remove_device(host_device(spec->host));
 	default:
 		return 0;
 	}

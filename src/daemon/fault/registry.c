@@ -1,12 +1,11 @@
-/* The life of each fault: its trigger, its time in force, and its record. */
+#include "daemon/fault/registry.h"
+
 #include <inttypes.h>
 
-#include "daemon/adapter/faults.h"
-#include "daemon/events.h"
-#include "daemon/fault/fault.h"
-#include "daemon/fault/registry.h"
-#include "daemon/module.h"
-#include "daemon/request.h"
+#include "daemon/adapter/inject.h"
+#include "daemon/fault/actions.h"
+#include "daemon/fault/packets.h"
+#include "daemon/model/power.h"
 
 /* Long enough for an SM to find the host gone. */
 #define REBOOT_TIME (250 * MILLISECOND)
@@ -15,11 +14,14 @@ enum {
 	REMEMBERED = 100, /* faults; more only while they are live or owned */
 };
 
-struct fault_list live_faults = TAILQ_HEAD_INITIALIZER(live_faults);
+/* Traffic and calls that went past the daemon may have to come to it now, or need not any more. */
+static void announce_change(struct faults *faults)
+{
+	link_routes_changed(faults->fabric->link);
+	adapters_review_fast_calls(faults->fabric);
+}
 
-static GQueue all_faults;
-static uint64_t last_id;
-
+/* Whether a fault of this kind stays in force until it is ended. */
 static bool lasts(enum fault_kind kind)
 {
 	return kind == FAULT_PARTITION || kind == FAULT_LOSSY || kind == FAULT_DROP ||
@@ -37,16 +39,16 @@ static void fault_free(void *data)
 	g_free(fault);
 }
 
-static void forget_old_faults(void)
+static void forget_old_faults(struct faults *faults)
 {
-	for (GList *link = all_faults.head, *next; link && all_faults.length > REMEMBERED;
+	for (GList *link = faults->all.head, *next; link && faults->all.length > REMEMBERED;
 	     link = next) {
 		struct fault *fault = link->data;
 
 		next = link->next;
 		if (fault->state == FAULT_OVER && !fault->owner) {
 			fault_free(fault);
-			g_queue_delete_link(&all_faults, link);
+			g_queue_delete_link(&faults->all, link);
 		}
 	}
 }
@@ -56,9 +58,9 @@ static bool is_rebooting(const struct fault *fault)
 	return fault->spec.kind == FAULT_REBOOT && fault->state == FAULT_ACTIVE;
 }
 
-bool faults_rebooting(void)
+bool faults_rebooting(const struct faults *faults)
 {
-	LIVE_FAULTS_FOREACH(fault)
+	LIVE_FAULTS_FOREACH(faults, fault)
 		if (is_rebooting(fault))
 			return true;
 	return false;
@@ -66,16 +68,17 @@ bool faults_rebooting(void)
 
 void fault_end(struct fault *fault)
 {
+	struct faults *faults = fault->faults;
 	bool watched = lasts(fault->spec.kind) || fault->spec.after_messages;
 
 	timer_stop(&fault->timer);
 	task_cancel(&fault->task);
 	fault->state = FAULT_OVER;
-	TAILQ_REMOVE(&live_faults, fault, link);
-	if (TAILQ_EMPTY(&live_faults))
-		packets_forget_flows();
+	TAILQ_REMOVE(&faults->live, fault, live_link);
+	if (TAILQ_EMPTY(&faults->live))
+		packets_forget_flows(faults);
 	if (watched)
-		adapter_faults_changed();
+		announce_change(faults);
 }
 
 /* A timed `clear` is one step of a script, and leaves the later steps alone. */
@@ -92,58 +95,68 @@ static bool supersedes(const struct fault *fault, const struct fault *other)
 	       other->state == FAULT_ACTIVE;
 }
 
+static struct event event_of(const struct fault *fault, const char *error_cause)
+{
+	const struct host *host = fault->spec.host;
+
+	return (struct event){ "fault", error_cause, host ? host->name : NULL,
+			       .error = error_cause };
+}
+
 static void log_start(const struct fault *fault)
 {
-	struct event event = { .kind = "fault", .host = fault->spec.host };
+	const struct fabric *fabric = fault->faults->fabric;
+	struct event event = event_of(fault, NULL);
 
 	if (fault->spec.kind == FAULT_LOSSY)
-		event_log(&event, "%s, with --seed %" PRIu64, fault->spec.text,
-			  fabric.options.seed);
+		event_log(fabric->log, &event, "%s, with --seed %" PRIu64, fault->spec.text,
+			  fabric->options.seed);
 	else
-		event_log(&event, "%s", fault->spec.text);
+		event_log(fabric->log, &event, "%s", fault->spec.text);
 }
 
 static void take_effect(struct fault *fault)
 {
+	struct faults *faults = fault->faults;
+
 	log_start(fault);
-	LIVE_FAULTS_FOREACH(other)
+	LIVE_FAULTS_FOREACH(faults, other)
 		if (other != fault && supersedes(fault, other))
 			fault_end(other);
 	fault->state = FAULT_ACTIVE;
 	fault->seen = 0;
 	if (lasts(fault->spec.kind)) {
-		adapter_faults_changed();
+		announce_change(faults);
 	} else if (fault->spec.kind == FAULT_REBOOT) {
-		fault->fired = fault_strike(&fault->spec);
-		timer_start(&fault->timer, clock_now() + REBOOT_TIME);
-		adapter_faults_changed();
+		fault->fired = fault_strike(faults->fabric, &fault->spec);
+		timer_start_after(&fault->timer, REBOOT_TIME);
+		announce_change(faults);
 	} else {
-		fault->fired = fault_strike(&fault->spec);
-		fault->failure = fault->fired ? NULL : fault_miss(&fault->spec);
+		fault->fired = fault_strike(faults->fabric, &fault->spec);
+		fault->failure = fault->fired ? NULL : fault_explain_miss(&fault->spec);
 		fault_end(fault);
 	}
 }
 
 static void begin(struct fault *fault)
 {
-	fault->failure = fault_objection(&fault->spec);
+	fault->failure = fault_check(&fault->spec);
 	if (fault->failure)
 		fault_end(fault);
 	else
 		take_effect(fault);
-	packets_release_held();
+	packets_release_held(fault->faults);
 }
 
 /* The command that gave the fault has had its answer, so a failure goes to the log. */
 static void begin_on_trigger(struct fault *fault)
 {
+	struct event event = event_of(fault, "cannot-strike");
+
 	begin(fault);
 	if (fault->failure)
-		event_log(&(struct event){ .kind = "fault",
-					   .cause = "cannot-strike",
-					   .host = fault->spec.host,
-					   .error = true },
-			  "the fault `%s` failed: %s", fault->spec.text, fault->failure);
+		event_log(fault->faults->fabric->log, &event, "the fault `%s` failed: %s",
+			  fault->spec.text, fault->failure);
 }
 
 static void time_has_come(struct timer *timer)
@@ -163,34 +176,33 @@ static void messages_have_passed(struct task *task)
 	begin_on_trigger(container_of(task, struct fault, task));
 }
 
-struct fault *fault_add(struct fault_spec *spec, struct owner *owner, GString *error)
+struct fault *fault_add(struct faults *faults, struct fault_spec *spec, struct owner *owner,
+			GString *error)
 {
 	struct fault *fault = g_new(struct fault, 1);
 
-	*fault = (struct fault){ .spec = *spec,
-				 .id = ++last_id,
-				 .timer.fire = time_has_come,
-				 .task.run = messages_have_passed,
-				 .owner = owner };
-	forget_old_faults();
-	g_queue_push_tail(&all_faults, fault);
-	TAILQ_INSERT_TAIL(&live_faults, fault, link);
+	*fault = (struct fault){ faults, *spec, .id = ++faults->last_id, .owner = owner };
+	timer_init(&fault->timer, faults->fabric->loop, time_has_come);
+	task_init(&fault->task, faults->fabric->loop, messages_have_passed);
+	forget_old_faults(faults);
+	g_queue_push_tail(&faults->all, fault);
+	TAILQ_INSERT_TAIL(&faults->live, fault, live_link);
 	if (spec->after_time)
-		timer_start(&fault->timer, clock_now() + spec->after_time);
+		timer_start_after(&fault->timer, spec->after_time);
 	else if (spec->after_messages)
-		adapter_faults_changed();
+		announce_change(faults);
 	else
 		begin(fault);
 	if (!fault->failure)
 		return fault;
 	g_string_assign(error, fault->failure);
-	fault_free(g_queue_pop_tail(&all_faults));
+	fault_free(g_queue_pop_tail(&faults->all));
 	return NULL;
 }
 
-void faults_disown(const struct owner *owner)
+void faults_disown(struct faults *faults, const struct owner *owner)
 {
-	for (const GList *link = all_faults.head; link; link = link->next) {
+	for (const GList *link = faults->all.head; link; link = link->next) {
 		struct fault *fault = link->data;
 
 		if (fault->owner != owner)
@@ -199,7 +211,7 @@ void faults_disown(const struct owner *owner)
 		if (fault->state != FAULT_OVER && !is_rebooting(fault))
 			fault_end(fault);
 	}
-	packets_release_held();
+	packets_release_held(faults);
 }
 
 static json_t *fault_to_json(const struct fault *fault)
@@ -224,66 +236,18 @@ static json_t *fault_to_json(const struct fault *fault)
 	return object;
 }
 
-json_t *faults_to_json(const struct owner *owner)
+json_t *faults_to_json(const struct faults *faults, const struct owner *owner)
 {
 	json_t *list = json_array();
 
-	for (const GList *link = all_faults.head; link; link = link->next)
+	for (const GList *link = faults->all.head; link; link = link->next)
 		if (!owner || ((struct fault *)link->data)->owner == owner)
 			json_array_append_new(list, fault_to_json(link->data));
 	return list;
 }
 
-static bool waits_for_call(const struct fault *fault, const struct host *host)
+void faults_forget_all(struct faults *faults)
 {
-	return fault->spec.kind == FAULT_FAIL && fault->state == FAULT_ACTIVE &&
-	       fault->spec.host == host;
+	TAILQ_INIT(&faults->live);
+	g_queue_clear_full(&faults->all, fault_free);
 }
-
-int faults_fail_call(const struct client *client, const char *verb)
-{
-	int result = 0;
-	/* As with the other verbs, the extended form counts as the plain one. */
-	const char *plain = g_str_equal(verb, "ibv_wr_complete") ? "ibv_post_send" : verb;
-
-	LIVE_FAULTS_FOREACH(fault) {
-		if (!waits_for_call(fault, client->host) || !g_str_equal(fault->spec.call, plain) ||
-		    ++fault->seen < fault->spec.nth)
-			continue;
-		fault->fired++;
-		result = -fault->spec.error;
-		event_log(&(struct event){ .kind = "fault",
-					   .cause = "failed-call",
-					   .host = client->host,
-					   .pid = client->pid,
-					   .error = true },
-			  "%s fails with %s, by the fault `%s`", verb,
-			  strerrorname_np(fault->spec.error), fault->spec.text);
-		if (fault->spec.nth)
-			fault_end(fault);
-	}
-	return result;
-}
-
-bool faults_watch_fast_calls(const struct host *host)
-{
-	LIVE_FAULTS_FOREACH(fault)
-		if (waits_for_call(fault, host) && verb_is_fast(fault->spec.call))
-			return true;
-	return false;
-}
-
-static void stop(void)
-{
-	packets_clear();
-	TAILQ_INIT(&live_faults);
-	g_queue_clear_full(&all_faults, fault_free);
-}
-
-static void status(json_t *status)
-{
-	json_object_set_new(status, "faults", faults_to_json(NULL));
-}
-
-MODULE(faults, .order = ORDER_FAULTS, .stop = stop, .intercept_mad = packets_intercept_mad,
-       .status = status);

@@ -1,8 +1,8 @@
-/* `weft fault` and `weft run --fault`. */
+#include "daemon/fault/requests.h"
+
 #include <inttypes.h>
 
 #include "daemon/fault/registry.h"
-#include "daemon/request.h"
 
 enum {
 	MOST_LIVE_FAULTS = 10000,
@@ -10,24 +10,22 @@ enum {
 
 /* A request that has added its faults. That of a `weft run` lasts, and its faults with it. */
 struct owner {
+	struct faults *faults;
 	struct request *request;
-	bool holds;
-	bool random;
+	bool holds;    /* the request stays open */
+	bool random;   /* one of its faults depends on the seed */
 	bool needless; /* things were already as one of its faults would have them */
 	json_int_t number;
 	struct timer timer;
 };
 
-static GList *owners;
-static json_int_t last_number;
-
 static void owner_free(void *context)
 {
 	struct owner *owner = context;
 
-	faults_disown(owner);
+	faults_disown(owner->faults, owner);
 	timer_stop(&owner->timer);
-	owners = g_list_remove(owners, owner);
+	owner->faults->owners = g_list_remove(owner->faults->owners, owner);
 	g_free(owner);
 }
 
@@ -35,15 +33,16 @@ static void owner_free(void *context)
 static void answer(struct timer *timer)
 {
 	struct owner *owner = container_of(timer, struct owner, timer);
+	const struct fabric *fabric = owner->faults->fabric;
 
-	if (faults_rebooting() || !subnet_deadline(fabric.subnet)) {
-		timer_start(timer, clock_now() + MILLISECOND);
+	if (faults_rebooting(owner->faults) || !subnet_deadline(fabric->subnet)) {
+		timer_start_after(timer, MILLISECOND);
 		return;
 	}
 
 	json_t *reply = json_pack(
 		"{sI sb so*}", "owner", owner->number, "needless", owner->needless, "seed",
-		owner->random ? json_sprintf("%" PRIu64, fabric.options.seed) : NULL);
+		owner->random ? json_sprintf("%" PRIu64, fabric->options.seed) : NULL);
 
 	if (owner->holds) {
 		request_stream(owner->request, reply);
@@ -67,18 +66,18 @@ static void clear_spec(void *spec)
 }
 
 /* Every spec is checked before any is used. */
-static bool parse_all(json_t *texts, GArray *specs, GString *error)
+static bool parse_all(const struct faults *faults, json_t *texts, GArray *specs, GString *error)
 {
 	size_t count = json_array_size(texts);
 	json_t *text;
 	size_t i;
 
-	LIVE_FAULTS_FOREACH(fault)
+	LIVE_FAULTS_FOREACH(faults, fault)
 		count++;
 	json_array_foreach(texts, i, text) {
 		struct fault_spec spec;
 
-		if (!fault_spec_parse(&spec, json_string_value(text) ?: "", error))
+		if (!fault_spec_parse(faults->fabric, &spec, json_string_value(text) ?: "", error))
 			return false;
 		g_array_append_val(specs, spec);
 		if (count > MOST_LIVE_FAULTS && spec.kind != FAULT_CLEAR) {
@@ -96,7 +95,8 @@ static bool add_all(GArray *specs, struct owner *owner, GString *error)
 {
 	for (unsigned int i = 0; i < specs->len; i++) {
 		struct fault_spec *spec = &g_array_index(specs, struct fault_spec, i);
-		const struct fault *fault = fault_add(spec, owner->holds ? owner : NULL, error);
+		const struct fault *fault =
+			fault_add(owner->faults, spec, owner->holds ? owner : NULL, error);
 
 		*spec = (struct fault_spec){ 0 };
 		if (!fault)
@@ -107,8 +107,9 @@ static bool add_all(GArray *specs, struct owner *owner, GString *error)
 	return true;
 }
 
-static void handle_fault(struct request *request, json_t *arguments)
+static void handle_fault(struct fabric *fabric, struct request *request, json_t *arguments)
 {
+	struct faults *faults = fabric->faults;
 	bool holds = json_is_true(json_object_get(arguments, "hold"));
 
 	if (holds && !request_may_last(request))
@@ -118,33 +119,38 @@ static void handle_fault(struct request *request, json_t *arguments)
 	g_autoptr(GString) error = g_string_new(NULL);
 	struct owner *owner = g_new(struct owner, 1);
 
-	*owner = (struct owner){ request, holds, .number = ++last_number, .timer.fire = answer };
+	*owner = (struct owner){ faults, request, holds, .number = ++faults->last_owner_number };
+	timer_init(&owner->timer, fabric->loop, answer);
 	g_array_set_clear_func(specs, clear_spec);
-	if (!parse_all(json_object_get(arguments, "specs"), specs, error) ||
+	if (!parse_all(faults, json_object_get(arguments, "specs"), specs, error) ||
 	    !add_all(specs, owner, error)) {
 		request_fail(request, "%s", error->str);
 		owner_free(owner);
 		return;
 	}
-	owners = g_list_prepend(owners, owner);
+	faults->owners = g_list_prepend(faults->owners, owner);
 	request_on_cancel(request, owner_free, owner);
-	timer_start(&owner->timer, clock_now());
+	timer_start_after(&owner->timer, 0);
 }
 
 /* Ends the faults of a `weft run`, and says how they did. */
-static void handle_withdraw(struct request *request, json_t *arguments)
+static void handle_withdraw(struct fabric *fabric, struct request *request, json_t *arguments)
 {
-	for (const GList *link = owners; link; link = link->next) {
+	for (const GList *link = fabric->faults->owners; link; link = link->next) {
 		struct owner *owner = link->data;
 
 		if (owner->number == json_integer_value(json_object_get(arguments, "owner"))) {
-			request_reply(request, json_pack("{so}", "faults", faults_to_json(owner)));
-			faults_disown(owner);
+			request_reply(request, json_pack("{so}", "faults",
+							 faults_to_json(fabric->faults, owner)));
+			faults_disown(fabric->faults, owner);
 			return;
 		}
 	}
 	request_reply(request, NULL);
 }
 
-REQUEST(fault, handle_fault);
-REQUEST(withdraw_faults, handle_withdraw);
+const struct request_type fault_requests[] = {
+	{ "fault", handle_fault },
+	{ "withdraw_faults", handle_withdraw },
+	{ NULL },
+};

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "daemon/core/loop.h"
 #include "daemon/fault/words.h"
-#include "daemon/loop.h"
 
 #define LONGEST_DELAY (60 * SECOND)
 #define LONGEST_WAIT (SECOND * 24 * 3600)
@@ -53,6 +53,7 @@ static const struct form {
 };
 
 struct parser {
+	const struct fabric *fabric;
 	struct fault_spec *spec;
 	const struct form *form;
 	char **words;
@@ -96,9 +97,9 @@ static bool suggest(const struct parser *parser, const char *format, ...)
 	return false;
 }
 
-static const char *nearest_node(const char *word, bool switches_too)
+static const char *nearest_node(const struct parser *parser, const char *word, bool switches_too)
 {
-	const struct topology *topology = subnet_topology(fabric.subnet);
+	const struct topology *topology = subnet_topology(parser->fabric->subnet);
 	unsigned int count = switches_too ? topology->node_count : topology->host_count;
 	g_autofree const char **names = g_new0(const char *, count + 1);
 
@@ -111,16 +112,17 @@ static const char *nearest_node(const char *word, bool switches_too)
 static void say_no_host(const struct parser *parser, const char *name)
 {
 	g_string_printf(parser->error, "there is no host '%s' (the hosts are %s to %s)", name,
-			fabric.hosts[0].name, fabric.hosts[fabric.host_count - 1].name);
+			parser->fabric->hosts[0].name,
+			parser->fabric->hosts[parser->fabric->host_count - 1].name);
 }
 
 static bool read_host(struct parser *parser, const char *word)
 {
-	parser->spec->host = host_find(word);
+	parser->spec->host = host_find(parser->fabric, word);
 	if (parser->spec->host)
 		return true;
 	say_no_host(parser, word);
-	return suggest(parser, "%s", nearest_node(word, false));
+	return suggest(parser, "%s", nearest_node(parser, word, false));
 }
 
 static bool suggest_port(const struct parser *parser, const struct topology_node *node,
@@ -140,14 +142,15 @@ static bool read_link(struct parser *parser, const char *word)
 {
 	const char *colon = word + strcspn(word, ":");
 	g_autofree char *name = g_strndup(word, colon - word);
-	const struct topology_node *node = topology_find(subnet_topology(fabric.subnet), name);
+	const struct topology_node *node =
+		topology_find(subnet_topology(parser->fabric->subnet), name);
 	guint64 number = 0;
 
 	if (!node) {
 		g_string_printf(parser->error, "there is no host or switch '%s'", name);
-		return suggest(parser, "%s%s", nearest_node(name, *colon), colon);
+		return suggest(parser, "%s%s", nearest_node(parser, name, *colon), colon);
 	}
-	parser->spec->host = host_find(name);
+	parser->spec->host = host_find(parser->fabric, name);
 	if (!*colon && parser->spec->host)
 		return true;
 	if (!*colon) {
@@ -159,7 +162,8 @@ static bool read_link(struct parser *parser, const char *word)
 	} else if (!node->ports[number].peer) {
 		g_string_printf(parser->error, "%s has no cable", word);
 	} else {
-		parser->spec->port = &subnet_node(fabric.subnet, node->index)->ports[number];
+		parser->spec->port =
+			&subnet_node(parser->fabric->subnet, node->index)->ports[number];
 		return true;
 	}
 	return suggest_port(parser, node, number);
@@ -170,14 +174,14 @@ static bool read_side(struct parser *parser, const char *word, uint8_t side)
 	g_auto(GStrv) names = g_strsplit(word, ",", -1);
 
 	for (char **name = names; *name; name++) {
-		const struct host *host = host_find(*name);
+		const struct host *host = host_find(parser->fabric, *name);
 
 		if (!**name)
 			return refuse(parser, "'%s' has a comma with no host beside it", word);
 		if (!host) {
 			say_no_host(parser, *name);
 
-			const char *nearest = nearest_node(*name, false);
+			const char *nearest = nearest_node(parser, *name, false);
 
 			g_free(*name);
 			*name = g_strdup(nearest);
@@ -199,7 +203,7 @@ static bool read_operands(struct parser *parser)
 	unsigned int count = operands == OPERANDS_NONE ? 0 : operands == OPERANDS_SIDES ? 2 : 1;
 
 	if (operands == OPERANDS_SIDES)
-		parser->spec->sides = g_new0(uint8_t, fabric.host_count);
+		parser->spec->sides = g_new0(uint8_t, parser->fabric->host_count);
 	for (parser->at = 1; parser->at <= count; parser->at++) {
 		const char *word = parser->words[parser->at];
 
@@ -318,18 +322,20 @@ static bool read_name(struct parser *parser, const char *key, const char *value,
 static bool read_opcode(struct parser *parser, const char *value)
 {
 	static const char *const prefixes[] = { "RC_", "CM_", "RDMA_" };
+	g_autofree const char **names = packet_names();
 
 	for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++)
 		if (!g_ascii_strncasecmp(value, prefixes[i], strlen(prefixes[i])))
 			value += strlen(prefixes[i]);
-	return read_name(parser, "opcode", value, packet_names(), &parser->spec->opcode);
+	return read_name(parser, "opcode", value, names, &parser->spec->opcode);
 }
 
 static bool read_errno(struct parser *parser, const char *value)
 {
+	g_autofree const char **names = errno_names();
 	const char *name;
 
-	if (!read_name(parser, "errno", value, errno_names(), &name))
+	if (!read_name(parser, "errno", value, names, &name))
 		return false;
 	for (parser->spec->error = 1; g_strcmp0(strerrorname_np(parser->spec->error), name);)
 		parser->spec->error++;
@@ -429,7 +435,8 @@ static bool read_kind(struct parser *parser)
 	return suggest(parser, "%s", nearest_name(names, word));
 }
 
-bool fault_spec_parse(struct fault_spec *spec, const char *text, GString *error)
+bool fault_spec_parse(const struct fabric *fabric, struct fault_spec *spec, const char *text,
+		      GString *error)
 {
 	g_auto(GStrv) pieces = g_strsplit_set(text, " \t\r\n", -1);
 	g_autoptr(GPtrArray) words = g_ptr_array_new();
@@ -439,7 +446,7 @@ bool fault_spec_parse(struct fault_spec *spec, const char *text, GString *error)
 			g_ptr_array_add(words, *piece);
 	g_ptr_array_add(words, NULL);
 
-	struct parser parser = { spec, .words = (char **)words->pdata, .error = error };
+	struct parser parser = { fabric, spec, .words = (char **)words->pdata, .error = error };
 
 	*spec = (struct fault_spec){ .error = ENOMEM };
 	g_string_truncate(error, 0);

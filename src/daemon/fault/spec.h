@@ -1,7 +1,7 @@
 /* A fault as the user words it: "lossy h1 drop=2% after=1s". */
 #pragma once
 
-#include "daemon/fabric.h"
+#include "daemon/model/fabric.h"
 
 enum fault_kind {
 	FAULT_CRASH,
@@ -37,7 +37,7 @@ struct fault_spec {
 	char *text;		  /* the words, single-spaced */
 	struct host *host;	  /* NULL for clear, partition and a switch's port */
 	struct subnet_port *port; /* NULL for all of the host's */
-	uint8_t *sides;		  /* partition: 1 or 2, or 0 for neither, by host number - 1 */
+	uint8_t *sides;		  /* partition: 1, 2 or 0 for neither, by host number - 1 */
 
 	double chances[CHANCES]; /* from 0 to 1 */
 	uint64_t delay;		 /* nanoseconds */
@@ -53,8 +53,6 @@ struct fault_spec {
 };
 
 /* On a mistake, `error` names it and gives the nearest valid form; there is nothing to clear. */
-bool fault_spec_parse(struct fault_spec *spec, const char *text, GString *error);
+bool fault_spec_parse(const struct fabric *fabric, struct fault_spec *spec, const char *text,
+		      GString *error);
 void fault_spec_clear(struct fault_spec *spec);
-
-/* Whether the verb runs in the program, without a request to the daemon. */
-bool verb_is_fast(const char *verb);

@@ -4,12 +4,11 @@
 #include <infiniband/umad_cm.h>
 #include <string.h>
 
-#include "daemon/fault/spec.h"
 #include "proto/packet.h"
 
 enum {
 	LONGEST_WORD = 64,
-	FAST_VERBS = 5,
+	FAST_VERBS = 5, /* they come first in `verbs` */
 };
 
 static const char *const verbs[] = {
@@ -75,10 +74,10 @@ const char *cm_packet_name(uint16_t attribute)
 	return index < G_N_ELEMENTS(names) ? names[index] : NULL;
 }
 
-const char *const *packet_names(void)
+const char **packet_names(void)
 {
 	static const char *const families[] = { "SEND", "WRITE", "READ", "READ_RESPONSE" };
-	static const char *names[G_N_ELEMENTS(families) + OP_MASK + 16];
+	const char **names = g_new0(const char *, G_N_ELEMENTS(families) + OP_MASK + 16);
 	size_t count = 0;
 
 	for (size_t i = 0; i < G_N_ELEMENTS(families); i++)
@@ -91,9 +90,9 @@ const char *const *packet_names(void)
 	return names;
 }
 
-const char *const *errno_names(void)
+const char **errno_names(void)
 {
-	static const char *names[EHWPOISON + 1];
+	const char **names = g_new0(const char *, EHWPOISON + 1);
 	size_t count = 0;
 
 	for (int error = 1; error <= EHWPOISON; error++)

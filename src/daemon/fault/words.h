@@ -2,12 +2,17 @@
 #pragma once
 
 #include <glib.h>
+#include <stdbool.h>
 #include <stdint.h>
 
-/* Lists of names end with NULL, and last for ever. */
-const char *const *packet_names(void);
+/* Lists of names end with NULL. The names last for ever. */
 const char *const *verb_names(void);
-const char *const *errno_names(void);
+/* The caller frees these two lists with g_free(). */
+const char **packet_names(void);
+const char **errno_names(void);
+
+/* Whether the verb runs in the program, without a request to the daemon. */
+bool verb_is_fast(const char *verb);
 
 /* "REQ" and so on; NULL for an attribute that the CM lacks. */
 const char *cm_packet_name(uint16_t attribute);

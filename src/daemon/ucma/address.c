@@ -116,13 +116,13 @@ bool ucma_address_is_in_fabric(const union ucma_address *address)
 	return ipv4_of(address) >> 16 == HOSTS_NETWORK;
 }
 
-bool ucma_address_is_loopback(const union ucma_address *address)
+bool ucma_address_is_loopback(const struct fabric *fabric, const union ucma_address *address)
 {
 	struct gid gid = ucma_address_gid(address);
 
 	if (ipv4_of(address) >> 24 == IN_LOOPBACKNET)
 		return !ucma_address_is_in_fabric(address) &&
-		       (!fabric.options.wire || ipv4_of(address) == INADDR_LOOPBACK);
+		       (!fabric->options.wire || ipv4_of(address) == INADDR_LOOPBACK);
 	return !memcmp(&gid, &in6addr_loopback, sizeof(gid));
 }
 
@@ -131,9 +131,9 @@ bool ucma_address_is_multicast(const union ucma_address *address)
 	return IN_MULTICAST(ipv4_of(address)) || ucma_address_gid(address).raw[0] == 0xff;
 }
 
-bool ucma_address_is_any(const union ucma_address *address)
+bool ucma_address_is_any(const struct fabric *fabric, const union ucma_address *address)
 {
-	return ucma_address_is_zero(address) || ucma_address_is_loopback(address);
+	return ucma_address_is_zero(address) || ucma_address_is_loopback(fabric, address);
 }
 
 bool ucma_address_equal(const union ucma_address *a, const union ucma_address *b)
@@ -143,31 +143,29 @@ bool ucma_address_equal(const union ucma_address *a, const union ucma_address *b
 	return a->any.sa_family == b->any.sa_family && ucma_gid_equal(&gid_a, &gid_b);
 }
 
-struct subnet_port *ucma_default_port(const struct host *host)
+struct port *ucma_default_port(const struct host *host)
 {
-	struct subnet_port *port;
-
-	for (unsigned int number = 1; (port = host_port(host, number)); number++)
-		if (port->peer)
+	HOST_PORTS_FOREACH(host, port)
+		if (port->subnet->peer)
 			return port;
-	return host_port(host, 1);
+	return device_port(host_device(host), 1);
 }
 
-struct gid ucma_port_address(const struct subnet_port *port)
+struct gid ucma_port_address(const struct port *port)
 {
-	if (fabric.options.link == SUBNET_ROCE)
-		return port->gids[port->gid_count - 1];
-	return map_ipv4(host_of_port(port)->address);
+	if (fabric_is_roce(port->device->host->fabric))
+		return port->subnet->gids[port->subnet->gid_count - 1];
+	return map_ipv4(port->address);
 }
 
-struct subnet_port *ucma_address_owner(const union ucma_address *address)
+struct port *ucma_address_owner(const struct fabric *fabric, const union ucma_address *address)
 {
 	struct gid gid = ucma_address_gid(address);
-	struct host *host = ipv4_of(address) ? host_at_address(ipv4_of(address)) : NULL;
+	struct host *host = ipv4_of(address) ? host_at_address(fabric, ipv4_of(address)) : NULL;
 
 	if (host && address->any.sa_family != AF_IB)
 		return ucma_default_port(host);
-	return subnet_find_gid(fabric.subnet, &gid);
+	return port_of(subnet_find_gid(fabric->subnet, &gid));
 }
 
 int ucma_gid_index(const struct subnet_port *port, const struct gid *gid)

@@ -9,7 +9,7 @@
 #include <infiniband/ib.h>
 #include <netinet/in.h>
 
-#include "daemon/fabric.h"
+#include "daemon/model/fabric.h"
 
 union ucma_address {
 	struct sockaddr any;
@@ -37,21 +37,21 @@ uint16_t ucma_address_port(const union ucma_address *address);
 void ucma_address_set_port(union ucma_address *address, uint16_t port);
 
 bool ucma_address_is_zero(const union ucma_address *address);
-bool ucma_address_is_loopback(const union ucma_address *address);
+bool ucma_address_is_loopback(const struct fabric *fabric, const union ucma_address *address);
 bool ucma_address_is_multicast(const union ucma_address *address);
 /* Zero or loopback: as in Linux, a listener on either takes requests for any address. */
-bool ucma_address_is_any(const union ucma_address *address);
+bool ucma_address_is_any(const struct fabric *fabric, const union ucma_address *address);
 /* Whether the address lies in the range of the hosts, whether or not one has it. */
 bool ucma_address_is_in_fabric(const union ucma_address *address);
 /* Ports do not count. */
 bool ucma_address_equal(const union ucma_address *a, const union ucma_address *b);
 
 /* The port that has the address, or NULL. */
-struct subnet_port *ucma_address_owner(const union ucma_address *address);
+struct port *ucma_address_owner(const struct fabric *fabric, const union ucma_address *address);
 /* The port that has the host's IPv4 address. */
-struct subnet_port *ucma_default_port(const struct host *host);
+struct port *ucma_default_port(const struct host *host);
 /* The port's IPv4 address, or the one that --wire gave it; GID 0 on RoCE if it has neither. */
-struct gid ucma_port_address(const struct subnet_port *port);
+struct gid ucma_port_address(const struct port *port);
 
 struct ucma_address_text ucma_address_format(const union ucma_address *address);
 

@@ -1,25 +1,28 @@
-/* Port spaces: which id has which address and port. They are apart from the machine's sockets. */
+#include "daemon/ucma/bind.h"
+
 #include <unistd.h>
 
-#include "daemon/ucma/private.h"
+#include "daemon/ucma/early.h"
+#include "daemon/ucma/host.h"
 
 enum {
 	FIRST_EPHEMERAL = 32768,
 	EPHEMERAL_COUNT = 61000 - FIRST_EPHEMERAL,
+	IPOIB_QKEY = 0x0b1b, /* that of the broadcast group */
 };
+
+uint32_t ucma_qkey(struct ucma_id *id)
+{
+	if (!id->qkey)
+		id->qkey = id->port_space == RDMA_PS_IPOIB ? IPOIB_QKEY : RDMA_UDP_QKEY;
+	return id->qkey;
+}
 
 uint64_t ucma_service_id(const struct ucma_id *id, const union ucma_address *address)
 {
 	if (address->any.sa_family == AF_IB)
 		return be64toh(address->ib.sib_sid);
 	return (uint64_t)id->port_space << 16 | ucma_address_port(address);
-}
-
-const GQueue *ucma_bound_to(const struct host *host, uint64_t service_id)
-{
-	if (service_id > UINT32_MAX)
-		return NULL;
-	return g_hash_table_lookup(host->cm->bindings, GUINT_TO_POINTER(service_id));
 }
 
 /* An AF_IB address names its port space in the service id, or leaves that to us. 0 if none fits. */
@@ -58,7 +61,8 @@ static int check_conflicts(const struct ucma_id *id, uint32_t binding, bool reus
 		if (id->family_only && other->family_only &&
 		    id->source.any.sa_family != other->source.any.sa_family)
 			continue;
-		if (ucma_address_is_any(&id->source) || ucma_address_is_any(&other->source))
+		if (ucma_address_is_any(id->fabric, &id->source) ||
+		    ucma_address_is_any(id->fabric, &other->source))
 			return -EADDRNOTAVAIL;
 		if (ucma_address_equal(&id->source, &other->source))
 			return -EADDRINUSE;
@@ -78,8 +82,8 @@ static bool can_share(const struct ucma_id *id, uint32_t binding)
 		if (!ucma_address_port(ours) || !ucma_address_port(theirs))
 			return false;
 		if (ucma_address_port(ours) == ucma_address_port(theirs) &&
-		    (ucma_address_is_any(ours) || ucma_address_is_any(theirs) ||
-		     ucma_address_equal(ours, theirs)))
+		    (ucma_address_is_any(id->fabric, ours) ||
+		     ucma_address_is_any(id->fabric, theirs) || ucma_address_equal(ours, theirs)))
 			return false;
 	}
 	return true;
@@ -116,11 +120,13 @@ static int take_port(struct ucma_id *id)
 	ucma_address_set_port(&id->source, port);
 	id->binding = prefix | port;
 
-	GQueue *owners = g_hash_table_lookup(id->host->cm->bindings, GUINT_TO_POINTER(id->binding));
+	GQueue *owners =
+		g_hash_table_lookup(id->host->ucma->bindings, GUINT_TO_POINTER(id->binding));
 
 	if (!owners) {
 		owners = g_new0(GQueue, 1);
-		g_hash_table_insert(id->host->cm->bindings, GUINT_TO_POINTER(id->binding), owners);
+		g_hash_table_insert(id->host->ucma->bindings, GUINT_TO_POINTER(id->binding),
+				    owners);
 	}
 	g_queue_push_tail_link(owners, &id->binding_link);
 	return 0;
@@ -128,7 +134,7 @@ static int take_port(struct ucma_id *id)
 
 void ucma_unbind(struct ucma_id *id)
 {
-	GHashTable *bindings = id->host->cm->bindings;
+	GHashTable *bindings = id->host->ucma->bindings;
 	GQueue *owners = g_hash_table_lookup(bindings, GUINT_TO_POINTER(id->binding));
 
 	if (!owners)
@@ -139,35 +145,37 @@ void ucma_unbind(struct ucma_id *id)
 	id->binding = 0;
 }
 
-void ucma_attach(struct ucma_id *id, struct subnet_port *port)
+void ucma_bind_to_device(struct ucma_id *id, struct port *port)
 {
 	struct gid source = ucma_address_gid(&id->source);
 
-	id->port = ucma_port_of(port);
-	id->path.pkey = port->pkeys[0] | PKEY_FULL_MEMBER;
+	id->port = port->ucma;
+	id->path.pkey = port->subnet->pkeys[0] | PKEY_FULL_MEMBER;
 	if (id->source.any.sa_family == AF_IB && id->source.ib.sib_pkey)
 		id->path.pkey = be16toh(id->source.ib.sib_pkey);
-	if (ucma_gid_index(port, &source) < 0)
-		source = ucma_is_roce() ? ucma_port_address(port) : port->gids[0];
+	if (ucma_gid_index(port->subnet, &source) < 0)
+		source = fabric_is_roce(id->fabric) ? ucma_port_address(port)
+						    : port->subnet->gids[0];
 	id->path.address.sgid = source;
 }
 
 /* Leaves *port NULL for an address that stands for any device. */
 static int find_local_port(const struct host *host, const union ucma_address *address,
-			   struct subnet_port **port)
+			   struct port **port)
 {
 	if (ucma_address_is_zero(address))
 		return 0;
-	*port = ucma_address_is_loopback(address) ? ucma_default_port(host)
-						  : ucma_address_owner(address);
-	if (*port ? host_of_port(*port) != host : ucma_address_is_in_fabric(address))
+	*port = ucma_address_is_loopback(host->fabric, address)
+			? ucma_default_port(host)
+			: ucma_address_owner(host->fabric, address);
+	if (*port ? (*port)->device->host != host : ucma_address_is_in_fabric(address))
 		return -EADDRNOTAVAIL;
-	return *port && !host->device_removed ? 0 : -ENODEV;
+	return *port && !(*port)->device->removed ? 0 : -ENODEV;
 }
 
 int ucma_bind(struct ucma_id *id, const union ucma_address *address)
 {
-	struct subnet_port *port = NULL;
+	struct port *port = NULL;
 
 	if (id->state != UCMA_IDLE)
 		return -EINVAL;
@@ -184,7 +192,7 @@ int ucma_bind(struct ucma_id *id, const union ucma_address *address)
 	if (error)
 		return error;
 	if (port)
-		ucma_attach(id, port);
+		ucma_bind_to_device(id, port);
 	id->state = UCMA_BOUND;
 	return 0;
 }

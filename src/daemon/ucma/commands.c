@@ -1,14 +1,15 @@
-/* /dev/infiniband/rdma_cm: checks each command and finds its handler. */
-#include "daemon/ucma/private.h"
+#include "daemon/ucma/commands.h"
 
-int ucma_respond(const struct ucma_call *call, uint64_t address, const void *response, size_t size)
-{
-	const struct ucma_abi_cmd_hdr *header = call->command;
-
-	if (header->out < size)
-		return -ENOSPC;
-	return client_write_memory(call->device->client, address, response, size);
-}
+#include "daemon/ucma/bind.h"
+#include "daemon/ucma/connect.h"
+#include "daemon/ucma/disconnect.h"
+#include "daemon/ucma/event.h"
+#include "daemon/ucma/id.h"
+#include "daemon/ucma/multicast.h"
+#include "daemon/ucma/query.h"
+#include "daemon/ucma/resolve.h"
+#include "daemon/ucma/route.h"
+#include "daemon/ucma/service.h"
 
 static int create_id(const struct ucma_call *call)
 {
@@ -30,7 +31,7 @@ static int create_id(const struct ucma_call *call)
 		return -ENOMEM;
 	id->uid = command->uid;
 
-	struct ucma_abi_create_id_resp response = { id->handle };
+	struct ucma_abi_create_id_resp response = { id->number };
 	int error = ucma_respond(call, command->response, &response, sizeof(response));
 
 	if (error)
@@ -52,7 +53,7 @@ static int destroy_id(const struct ucma_call *call)
 static int get_event(const struct ucma_call *call)
 {
 	const struct ucma_abi_get_event *command = call->command;
-	struct ucma_event *event = g_queue_peek_head(&call->file->events);
+	struct ucma_event *event = ucma_event_next(call->file);
 
 	if (!event)
 		return DEVICE_WAIT;
@@ -91,10 +92,10 @@ static int write_event(const struct ucma_call *call)
 }
 
 /* The id of a request that is still queued is not yet the program's to name. */
-static struct ucma_id *find_id(const struct ucma_file *file, uint32_t handle)
+static struct ucma_id *find_id(const struct ucma_file *file, uint32_t number)
 {
 	struct ucma_id *id =
-		g_hash_table_lookup(file->device->host->cm->ids, GUINT_TO_POINTER(handle));
+		g_hash_table_lookup(file->device_file->host->ucma->ids, GUINT_TO_POINTER(number));
 
 	return id && id->file == file && !id->unannounced ? id : NULL;
 }
@@ -103,7 +104,7 @@ static int migrate_id(const struct ucma_call *call)
 {
 	const struct ucma_abi_migrate_id *command = call->command;
 	struct device_file *old;
-	int error = device_resolve_fd(call->device, command->fd, &old);
+	int error = device_file_resolve_fd(call->device_call, command->fd, &old);
 
 	if (error)
 		return error;
@@ -172,12 +173,12 @@ static const struct command {
 
 static int find_subject(struct ucma_call *call, const struct command *command)
 {
-	uint32_t handle;
+	uint32_t number;
 
 	if (command->needs == NEEDS_NOTHING)
 		return 0;
-	memcpy(&handle, (const char *)call->command + command->id_offset, sizeof(handle));
-	call->id = find_id(call->file, handle);
+	memcpy(&number, (const char *)call->command + command->id_offset, sizeof(number));
+	call->id = find_id(call->file, number);
 	if (!call->id)
 		return -ENOENT;
 	if (command->needs >= NEEDS_ID && call->id->state == UCMA_REMOVED)
@@ -185,7 +186,7 @@ static int find_subject(struct ucma_call *call, const struct command *command)
 	return command->needs == NEEDS_DEVICE && !call->id->port ? -EINVAL : 0;
 }
 
-static int write_command(struct device_call *device, const void *data, size_t length)
+static int write_command(struct device_call *device_call, const void *data, size_t length)
 {
 	const struct ucma_abi_cmd_hdr *header = data;
 
@@ -194,7 +195,9 @@ static int write_command(struct device_call *device, const void *data, size_t le
 		return -EINVAL;
 
 	const struct command *command = &commands[header->cmd];
-	struct ucma_call call = { .device = device, .file = device->file->state, .command = data };
+	struct ucma_call call = { .device_call = device_call,
+				  .file = device_call->file->state,
+				  .command = data };
 
 	if (!command->handler)
 		return -ENOSYS;
@@ -207,20 +210,28 @@ static int open_file(struct device_call *call)
 {
 	struct ucma_file *file = g_new0(struct ucma_file, 1);
 
-	file->device = call->file;
+	file->device_file = call->file;
+	ucma_disconnects_init(file);
 	call->file->state = file;
 	return 0;
 }
 
 /* A listener comes before the ids of its queued requests, and takes them with it. */
-static void close_file(struct device_file *device)
+static void close_file(struct device_file *device_file)
 {
-	struct ucma_file *file = device->state;
+	struct ucma_file *file = device_file->state;
 
 	while (file->ids.head)
 		ucma_id_destroy(file->ids.head->data);
+	ucma_disconnects_clear(file);
 	g_free(file);
 }
 
-DEVICE_DRIVER(rdma_cm, .major = RDMA_CM_MAJOR, .minor = RDMA_CM_MINOR, .open = open_file,
-	      .close = close_file, .write = write_command);
+const struct device_driver rdma_cm_driver = {
+	.name = "rdma_cm",
+	.major = RDMA_CM_MAJOR,
+	.minor = RDMA_CM_MINOR,
+	.open = open_file,
+	.close = close_file,
+	.write = write_command,
+};

@@ -1,9 +1,12 @@
-/* Connections: between the program's commands and events on one side, and the CM on the other. */
-#include "daemon/ucma/private.h"
+#include "daemon/ucma/connect.h"
 
-enum {
-	IPOIB_QKEY = 0x0b1b
-}; /* that of the broadcast group */
+#include "daemon/ucma/bind.h"
+#include "daemon/ucma/disconnect.h"
+#include "daemon/ucma/event.h"
+#include "daemon/ucma/host.h"
+#include "daemon/ucma/id.h"
+#include "daemon/ucma/port.h"
+#include "daemon/ucma/report.h"
 
 /* What the private data of a request begins with, unless the addresses are AF_IB. */
 struct ip_header {
@@ -31,13 +34,6 @@ static struct ip_header make_header(const struct ucma_id *id)
 		memset(&header.destination, 0, sizeof(struct gid) - sizeof(struct in_addr));
 	}
 	return header;
-}
-
-uint32_t ucma_qkey(struct ucma_id *id)
-{
-	if (!id->qkey)
-		id->qkey = id->port_space == RDMA_PS_IPOIB ? IPOIB_QKEY : RDMA_UDP_QKEY;
-	return id->qkey;
 }
 
 static struct cm_offer read_offer(const struct ucma_abi_conn_param *param,
@@ -81,7 +77,7 @@ int ucma_connect(const struct ucma_call *call)
 
 	struct cm_id *connection = cm_id_create(id->port->cm, id->qp_type);
 	int error = cm_connect(connection, &id->path, ucma_service_id(id, &id->destination), &offer,
-			       clock_now());
+			       clock_now(id->fabric->loop));
 
 	if (error) {
 		cm_id_destroy(connection);
@@ -105,12 +101,12 @@ int ucma_accept(const struct ucma_call *call)
 	if (id->qp_type == IBV_QPT_UD)
 		offer.qkey = ucma_qkey(id);
 	if (command->conn_param.valid)
-		error = cm_accept(id->connection, &offer, clock_now());
+		error = cm_accept(id->connection, &offer, clock_now(id->fabric->loop));
 	else
 		error = cm_establish(id->connection);
 
 	if (error)
-		cm_reject(id->connection, CM_REJ_CONSUMER, NULL, 0, clock_now());
+		cm_reject(id->connection, CM_REJ_CONSUMER, NULL, 0, clock_now(id->fabric->loop));
 	else if (command->conn_param.valid)
 		id->uid = command->uid;
 	ucma_port_schedule(id->port);
@@ -120,24 +116,27 @@ int ucma_accept(const struct ucma_call *call)
 int ucma_reject(const struct ucma_call *call)
 {
 	const struct ucma_abi_reject *command = call->command;
+	struct ucma_id *id = call->id;
 	enum cm_reject_reason reason = command->reason ?: CM_REJ_CONSUMER;
 
-	if (!call->id->connection || (reason != CM_REJ_CONSUMER && reason != CM_REJ_VENDOR_OPTION))
+	if (!id->connection || (reason != CM_REJ_CONSUMER && reason != CM_REJ_VENDOR_OPTION))
 		return -EINVAL;
 
-	int error = cm_reject(call->id->connection, reason, command->private_data,
-			      command->private_data_len, clock_now());
+	int error = cm_reject(id->connection, reason, command->private_data,
+			      command->private_data_len, clock_now(id->fabric->loop));
 
-	ucma_port_schedule(call->id->port);
+	ucma_port_schedule(id->port);
 	return error;
 }
 
 int ucma_disconnect(const struct ucma_call *call)
 {
-	if (!call->id->connection)
+	struct ucma_id *id = call->id;
+
+	if (!id->connection)
 		return -EINVAL;
-	cm_disconnect(call->id->connection, clock_now());
-	ucma_port_schedule(call->id->port);
+	cm_disconnect(id->connection, clock_now(id->fabric->loop));
+	ucma_port_schedule(id->port);
 	return 0;
 }
 
@@ -202,6 +201,10 @@ void ucma_on_event(void *context, struct cm_id *connection, enum rdma_cm_event_t
 	/* Before rdma_accept() nobody could take the event; that call will fail instead. */
 	if (!id->uid)
 		return;
+	if (type == RDMA_CM_EVENT_DISCONNECTED && connection->state == CM_DREQ_RCVD) {
+		ucma_peer_disconnected(id);
+		return;
+	}
 
 	struct ucma_event *event = ucma_event_add(id, type, status);
 
@@ -246,9 +249,10 @@ static bool read_addresses(const struct cm_id *connection, const struct cm_messa
 static bool listens_for(const struct ucma_id *listener, const struct ucma_port *port,
 			const struct cm_id *connection, const union ucma_address *local)
 {
+	const struct fabric *fabric = listener->fabric;
 	const struct address *path = &connection->path.address;
-	bool from_here = ucma_is_roce() ? ucma_gid_index(port->subnet, &path->dgid) >= 0
-					: path->dlid == path->slid;
+	bool from_here = fabric_is_roce(fabric) ? ucma_gid_index(port->subnet, &path->dgid) >= 0
+						: path->dlid == path->slid;
 
 	if ((listener->qp_type && listener->qp_type != connection->qp_type) ||
 	    (listener->port && listener->port != port))
@@ -258,12 +262,12 @@ static bool listens_for(const struct ucma_id *listener, const struct ucma_port *
 	if (listener->family_only && listener->source.any.sa_family != local->any.sa_family)
 		return false;
 	/* A server on 127.0.0.1 has not asked to be reached from other machines. */
-	if (ucma_address_is_loopback(&listener->source) && fabric.options.wire)
+	if (ucma_address_is_loopback(fabric, &listener->source) && fabric->options.wire)
 		return from_here;
-	if (ucma_address_is_any(local))
+	if (ucma_address_is_any(fabric, local))
 		return from_here;
-	if (ucma_address_is_any(&listener->source))
-		return ucma_address_owner(local) == port->subnet;
+	if (ucma_address_is_any(fabric, &listener->source))
+		return ucma_address_owner(fabric, local) == port_of(port->subnet);
 	return ucma_address_equal(&listener->source, local);
 }
 
@@ -295,7 +299,7 @@ static int queue_request(struct ucma_id *listener, struct ucma_port *port, struc
 	struct ucma_event *event = ucma_event_add(listener, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
 
 	event->request = id;
-	event->response.id = id->handle;
+	event->response.id = id->number;
 	describe_message(id, message, header_size(id), &event->response);
 	return CM_REQUEST_TAKEN;
 }
@@ -303,7 +307,7 @@ static int queue_request(struct ucma_id *listener, struct ucma_port *port, struc
 int ucma_on_request(void *context, struct cm_id *connection, const struct cm_message *message)
 {
 	struct ucma_port *port = context;
-	const GQueue *bound = ucma_bound_to(host_of_port(port->subnet), connection->service_id);
+	const GQueue *bound = ucma_bound_to(port->host, connection->service_id);
 	const struct ucma_id *other = NULL;
 
 	if (ucma_gid_index(port->subnet, &connection->path.address.sgid) < 0 ||

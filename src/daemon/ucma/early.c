@@ -1,12 +1,7 @@
-/*
- * Requests that come just before their listener.
- *
- * Programs such as perftest agree to connect, and only then does the server call rdma_listen().
- * It wins that race on hardware, where it has a CPU and the client has a QP to make, but not on a
- * busy machine. So on a host where rdma_cm is in use, a REQ that would be rejected for want of a
- * listener first waits a little, as if the network had been slow.
- */
-#include "daemon/ucma/private.h"
+#include "daemon/ucma/early.h"
+
+#include "daemon/ucma/host.h"
+#include "daemon/ucma/port.h"
 
 #define GRACE (250 * MILLISECOND)
 
@@ -35,7 +30,7 @@ static void release(struct timer *timer)
 {
 	struct early_request *request = container_of(timer, struct early_request, timer);
 
-	cm_receive(request->port->cm, &request->sender, request->mad, clock_now());
+	cm_receive(request->port->cm, &request->sender, request->mad, clock_now(timer->loop));
 	ucma_port_schedule(request->port);
 	discard(request);
 }
@@ -64,14 +59,14 @@ static void withdraw(struct ucma_port *port, uint32_t peer_id)
 
 bool ucma_hold_if_early(struct ucma_port *port, const struct cm_path *sender, const void *mad)
 {
-	const struct host *host = host_of_port(port->subnet);
+	const struct host *host = port->host;
 	struct cm_message message;
 
 	if (cm_decode(mad, &message))
 		return false;
 	if (message.attribute == UMAD_CM_ATTR_REJ)
 		withdraw(port, message.local_id);
-	if (message.attribute != UMAD_CM_ATTR_REQ || !g_hash_table_size(host->cm->ids) ||
+	if (message.attribute != UMAD_CM_ATTR_REQ || !g_hash_table_size(host->ucma->ids) ||
 	    port->early.length >= MAX_EARLY || has_listener(host, message.service_id))
 		return false;
 
@@ -79,22 +74,20 @@ bool ucma_hold_if_early(struct ucma_port *port, const struct cm_path *sender, co
 
 	*request = (struct early_request){ .port = port,
 					   .link.data = request,
-					   .timer.fire = release,
 					   .sender = *sender,
 					   .service_id = message.service_id,
 					   .peer_id = message.local_id };
 	memcpy(request->mad, mad, sizeof(request->mad));
 	g_queue_push_tail_link(&port->early, &request->link);
-	timer_start(&request->timer, clock_now() + GRACE);
+	timer_init(&request->timer, host->fabric->loop, release);
+	timer_start_after(&request->timer, GRACE);
 	return true;
 }
 
 void ucma_release_early(const struct ucma_id *listener)
 {
-	for (unsigned int number = 1; host_port(listener->host, number); number++) {
-		struct ucma_port *port = &listener->host->cm->ports[number];
-
-		for (GList *link = port->early.head, *next; link; link = next) {
+	HOST_PORTS_FOREACH(listener->host, port) {
+		for (GList *link = port->ucma->early.head, *next; link; link = next) {
 			struct early_request *request = link->data;
 
 			next = link->next;

@@ -1,43 +1,35 @@
 /* Gives each host port a CM, and connects that to the port's QP1 and to the clock. */
+#include "daemon/ucma/module.h"
+
 #include <sys/random.h>
 
-#include "daemon/module.h"
-#include "daemon/ucma/private.h"
+#include "daemon/ucma/commands.h"
+#include "daemon/ucma/connect.h"
+#include "daemon/ucma/early.h"
+#include "daemon/ucma/event.h"
+#include "daemon/ucma/host.h"
+#include "daemon/ucma/id.h"
+#include "daemon/ucma/multicast.h"
+#include "daemon/ucma/port.h"
+#include "daemon/ucma/report.h"
+#include "daemon/ucma/sa.h"
 #include "ipc/limits.h"
-
-struct ucma_port *ucma_port_of(const struct subnet_port *port)
-{
-	return &host_of_port(port)->cm->ports[port->number];
-}
-
-int ucma_pkey_index(const struct ucma_port *port, uint16_t pkey)
-{
-	return subnet_port_match_pkey(port->subnet, pkey | PKEY_FULL_MEMBER);
-}
-
-void ucma_port_schedule(struct ucma_port *port)
-{
-	bool running = host_of_port(port->subnet)->state == HOST_RUNNING;
-
-	timer_start(&port->timer, running ? cm_deadline(port->cm) : NEVER);
-}
 
 static void run_timers(struct timer *timer)
 {
 	struct ucma_port *port = container_of(timer, struct ucma_port, timer);
 
-	cm_run(port->cm, clock_now());
+	cm_run(port->cm, clock_now(timer->loop));
 	ucma_port_schedule(port);
 }
 
 static void send_mad(void *context, const struct cm_path *path, const void *mad)
 {
 	struct ucma_port *port = context;
-	const struct host *host = host_of_port(port->subnet);
 	int pkey_index = ucma_pkey_index(port, path->pkey);
 	struct ib_uverbs_ah_attr to;
 
-	if (host->state != HOST_RUNNING || host->device_removed || pkey_index < 0 ||
+	if (port->host->state != HOST_RUNNING || port->device->removed || pkey_index < 0 ||
 	    ucma_describe_path(port, path, &to))
 		return;
 
@@ -72,7 +64,7 @@ static void receive_mad(void *context, const struct mad_message *message)
 				  .pkey = local->pkeys[peer->pkey_index],
 				  .mtu = local->mtu };
 
-	if (host_of_port(local)->device_removed)
+	if (port->device->removed)
 		return;
 	if (peer->global) {
 		sender.address.sgid = local->gids[peer->gid_index];
@@ -83,15 +75,18 @@ static void receive_mad(void *context, const struct mad_message *message)
 	}
 	if (ucma_hold_if_early(port, &sender, message->data))
 		return;
-	cm_receive(port->cm, &sender, message->data, clock_now());
+	cm_receive(port->cm, &sender, message->data, clock_now(port->host->fabric->loop));
 	ucma_port_schedule(port);
 }
 
-static int start_port(struct ucma_port *port, struct subnet_port *subnet)
+/* 0 or a negative errno. Either way, stop_port() undoes it. */
+static int start_port(struct port *owner)
 {
-	struct cm_config config = { .ca_guid = subnet->node->info->guid,
+	struct ucma_port *port = owner->ucma = g_new0(struct ucma_port, 1);
+	struct fabric *fabric = owner->device->host->fabric;
+	struct cm_config config = { .ca_guid = owner->device->node->info->guid,
 				    .ack_delay = LOCAL_CA_ACK_DELAY,
-				    .roce = ucma_is_roce(),
+				    .roce = fabric_is_roce(fabric),
 				    .callbacks = { .send = send_mad,
 						   .request = ucma_on_request,
 						   .event = ucma_on_event,
@@ -107,29 +102,44 @@ static int start_port(struct ucma_port *port, struct subnet_port *subnet)
 	/* Not from --seed, which the log shows and which users choose to be short. */
 	if (getentropy(config.seed, sizeof(config.seed)))
 		return -errno;
-	port->subnet = subnet;
-	port->timer.fire = run_timers;
+	port->host = owner->device->host;
+	port->device = owner->device;
+	port->subnet = owner->subnet;
+	timer_init(&port->timer, fabric->loop, run_timers);
 	port->cm = cm_create(&config);
-	return mad_agent_register(subnet, &agent, &port->cm_agent) ?: ucma_sa_start(port);
+	return mad_agent_register(port->subnet, &agent, &port->cm_agent) ?: ucma_sa_start(port);
 }
 
-static bool start(GString *error)
+static void stop_port(struct ucma_port *port)
 {
-	for (struct host *host = fabric.hosts; host < fabric.hosts + fabric.host_count; host++) {
-		struct cm_host *cm = host->cm = g_new0(struct cm_host, 1);
-		struct subnet_port *port;
+	timer_stop(&port->timer);
+	ucma_discard_early(port);
+	g_clear_pointer(&port->sa_agent, mad_agent_unregister);
+	g_clear_pointer(&port->cm_agent, mad_agent_unregister);
+	g_clear_pointer(&port->cm, cm_destroy);
+	g_free(port);
+}
 
-		cm->ids = g_hash_table_new(NULL, NULL);
-		cm->groups = g_hash_table_new(NULL, NULL);
-		cm->bindings = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-		cm->neighbours = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-		cm->ports = g_new0(struct ucma_port, host->node->info->port_count + 1);
-		for (unsigned int number = 1; (port = host_port(host, number)); number++) {
-			int failure = start_port(&cm->ports[number], port);
+static void stop(struct fabric *fabric)
+{
+	for (struct host *host = fabric->hosts; host < fabric->hosts + fabric->host_count; host++) {
+		HOST_PORTS_FOREACH(host, port)
+			g_clear_pointer(&port->ucma, stop_port);
+		g_clear_pointer(&host->ucma, ucma_host_free);
+	}
+}
+
+static bool start(struct fabric *fabric, GString *error)
+{
+	for (struct host *host = fabric->hosts; host < fabric->hosts + fabric->host_count; host++) {
+		host->ucma = ucma_host_new();
+		HOST_PORTS_FOREACH(host, port) {
+			int failure = start_port(port);
 
 			if (failure) {
 				g_string_printf(error, "cannot start the CM of %s: %s", host->name,
 						g_strerror(-failure));
+				stop(fabric);
 				return false;
 			}
 		}
@@ -137,63 +147,38 @@ static bool start(GString *error)
 	return true;
 }
 
-static void stop(void)
-{
-	for (struct host *host = fabric.hosts; host < fabric.hosts + fabric.host_count; host++) {
-		struct cm_host *cm = host->cm;
-
-		for (unsigned int number = 1; host_port(host, number); number++) {
-			struct ucma_port *port = &cm->ports[number];
-
-			timer_stop(&port->timer);
-			ucma_discard_early(port);
-			mad_agent_unregister(port->sa_agent);
-			mad_agent_unregister(port->cm_agent);
-			cm_destroy(port->cm);
-		}
-		g_free(cm->ports);
-		g_hash_table_destroy(cm->neighbours);
-		g_hash_table_destroy(cm->bindings);
-		g_hash_table_destroy(cm->groups);
-		g_hash_table_destroy(cm->ids);
-		g_clear_pointer(&host->cm, g_free);
-	}
-}
-
 /* A host that loses power needs no more: its files are closed while it can send nothing. */
 static void host_changed(struct host *host, enum host_state before)
 {
-	for (unsigned int number = 1; host_port(host, number); number++) {
-		ucma_port_schedule(&host->cm->ports[number]);
+	HOST_PORTS_FOREACH(host, port) {
+		ucma_port_schedule(port->ucma);
 		if (host->state == HOST_OFF)
-			ucma_discard_early(&host->cm->ports[number]);
+			ucma_discard_early(port->ucma);
 	}
 }
 
-static void port_changed(struct subnet_port *port, unsigned int changes)
+static void port_changed(struct port *port, unsigned int changes)
 {
-	struct cm_host *cm = host_of_port(port)->cm;
-
 	if (changes & PORT_LEFT_ACTIVE)
-		g_hash_table_remove_all(cm->neighbours);
+		g_hash_table_remove_all(port->device->host->ucma->neighbours);
 	if (changes & (PORT_LEFT_ACTIVE | PORT_CHANGED_LID | PORT_CLIENT_REREGISTER))
-		ucma_groups_lost(ucma_port_of(port));
+		ucma_groups_lost(port->ucma);
 }
 
 /*
  * Each id on the adapter can then only be destroyed. A failure is a removal too: Linux recovers
  * from one by taking the device away and adding a new one.
  */
-static void device_failed(struct host *host)
+static void device_failed(struct device *device)
 {
 	GHashTableIter iterator;
 	void *value;
 
-	g_hash_table_iter_init(&iterator, host->cm->ids);
+	g_hash_table_iter_init(&iterator, device->host->ucma->ids);
 	while (g_hash_table_iter_next(&iterator, NULL, &value)) {
 		struct ucma_id *id = value;
 
-		if (!id->port)
+		if (!id->port || id->port->device != device)
 			continue;
 		ucma_id_detach(id);
 		id->state = UCMA_REMOVED;
@@ -202,6 +187,12 @@ static void device_failed(struct host *host)
 	}
 }
 
-MODULE(ucma, .order = ORDER_MANAGEMENT, .start = start, .stop = stop, .host_changed = host_changed,
-       .device_failed = device_failed, .port_changed = port_changed,
-       .host_status = ucma_host_status);
+const struct module ucma_module = {
+	.start = start,
+	.stop = stop,
+	.drivers = (const struct device_driver *const[]){ &rdma_cm_driver, NULL },
+	.host_changed = host_changed,
+	.device_failed = device_failed,
+	.port_changed = port_changed,
+	.host_status = ucma_host_status,
+};

@@ -1,7 +1,13 @@
-/* Multicast joins: through the SA on InfiniBand; on RoCE the group's address says it all. */
+#include "daemon/ucma/multicast.h"
+
 #include <infiniband/umad_sa_mcm.h>
 
-#include "daemon/ucma/private.h"
+#include "daemon/ucma/bind.h"
+#include "daemon/ucma/event.h"
+#include "daemon/ucma/host.h"
+#include "daemon/ucma/port.h"
+#include "daemon/ucma/report.h"
+#include "daemon/ucma/sa.h"
 #include "proto/field.h"
 
 enum {
@@ -19,7 +25,7 @@ static struct gid infiniband_mgid(const struct ucma_id *id, const union ucma_add
 	struct gid mgid = ucma_address_gid(address);
 	bool ipv4 = address->any.sa_family == AF_INET;
 
-	if (ucma_address_is_any(address))
+	if (ucma_address_is_any(id->fabric, address))
 		return (struct gid){ 0 };
 	if (address->any.sa_family == AF_IB ||
 	    (mgid.raw[0] == 0xff && field_load(mgid.raw + 2, 2) == SIGNATURE_SA))
@@ -43,7 +49,7 @@ static struct ucma_event *add_event(struct ucma_group *group, enum rdma_cm_event
 
 	event->group = group;
 	event->response.uid = group->uid;
-	event->response.id = group->handle;
+	event->response.id = group->number;
 	return event;
 }
 
@@ -122,7 +128,7 @@ static void tell_sa(struct ucma_group *group, bool join)
 }
 
 /* The SA knows of ports, not of ids: a port leaves with the last of its members. */
-static bool has_fellow_member(const struct ucma_group *group)
+static bool has_other_member(const struct ucma_group *group)
 {
 	for (const GList *link = group->id->port->groups.head; link; link = link->next) {
 		const struct ucma_group *other = link->data;
@@ -139,7 +145,7 @@ void ucma_group_destroy(struct ucma_group *group)
 	struct ucma_id *id = group->id;
 
 	ucma_sa_cancel(&group->query);
-	if (group->member && id->host->state == HOST_RUNNING && !has_fellow_member(group))
+	if (group->member && id->host->state == HOST_RUNNING && !has_other_member(group))
 		tell_sa(group, false);
 	for (GList *link = id->events.head, *next; link; link = next) {
 		struct ucma_event *event = link->data;
@@ -150,7 +156,7 @@ void ucma_group_destroy(struct ucma_group *group)
 	}
 	g_queue_unlink(&id->groups, &group->id_link);
 	g_queue_unlink(&id->port->groups, &group->port_link);
-	g_hash_table_remove(id->host->cm->groups, GUINT_TO_POINTER(group->handle));
+	g_hash_table_remove(id->host->ucma->groups, GUINT_TO_POINTER(group->number));
 	g_free(group);
 }
 
@@ -173,15 +179,16 @@ static int join(const struct ucma_call *call, const union ucma_address *address,
 		uint8_t join_state, uint64_t response_address)
 {
 	struct ucma_id *id = call->id;
-	struct cm_host *host = id->host->cm;
+	struct ucma_host *host = id->host->ucma;
 
 	if ((id->state != UCMA_BOUND && id->state != UCMA_ADDRESS_RESOLVED) ||
-	    id->qp_type != IBV_QPT_UD || (ucma_is_roce() && !ucma_address_is_multicast(address)))
+	    id->qp_type != IBV_QPT_UD ||
+	    (fabric_is_roce(id->fabric) && !ucma_address_is_multicast(address)))
 		return -EINVAL;
 	if (id->port->groups.length >= MAX_MEMBERSHIPS)
 		return -ENOMEM;
 
-	struct ucma_abi_create_id_resp response = { ucma_new_handle(host, host->groups) };
+	struct ucma_abi_create_id_resp response = { ucma_new_number(host, host->groups) };
 	int error = ucma_respond(call, response_address, &response, sizeof(response));
 
 	if (error)
@@ -191,14 +198,15 @@ static int join(const struct ucma_call *call, const union ucma_address *address,
 
 	group->id = id;
 	group->id_link.data = group->port_link.data = group;
-	group->handle = response.id;
+	group->number = response.id;
 	group->uid = uid;
 	group->join_state = join_state;
-	group->mgid = ucma_is_roce() ? ucma_address_gid(address) : infiniband_mgid(id, address);
+	group->mgid = fabric_is_roce(id->fabric) ? ucma_address_gid(address)
+						 : infiniband_mgid(id, address);
 	g_queue_push_tail_link(&id->groups, &group->id_link);
 	g_queue_push_tail_link(&id->port->groups, &group->port_link);
-	g_hash_table_insert(host->groups, GUINT_TO_POINTER(group->handle), group);
-	if (ucma_is_roce())
+	g_hash_table_insert(host->groups, GUINT_TO_POINTER(group->number), group);
+	if (fabric_is_roce(id->fabric))
 		report_joined(group, &(struct cm_path){ .address.hop_limit = UCMA_ROCE_HOP_LIMIT });
 	else
 		tell_sa(group, true);
@@ -233,7 +241,7 @@ int ucma_join_multicast(const struct ucma_call *call)
 int ucma_leave_multicast(const struct ucma_call *call)
 {
 	const struct ucma_abi_destroy_id *command = call->command;
-	struct ucma_group *group = g_hash_table_lookup(call->file->device->host->cm->groups,
+	struct ucma_group *group = g_hash_table_lookup(call->file->device_file->host->ucma->groups,
 						       GUINT_TO_POINTER(command->id));
 
 	if (!group || group->id->file != call->file)

@@ -1,7 +1,11 @@
-/* What a program may ask about an id, and set on it. */
+#include "daemon/ucma/query.h"
+
 #include <infiniband/umad_sa.h>
 
-#include "daemon/ucma/private.h"
+#include "daemon/ucma/bind.h"
+#include "daemon/ucma/port.h"
+#include "daemon/ucma/route.h"
+#include "daemon/ucma/service.h"
 
 enum {
 	MAX_OFFERED_PATHS = 16,
@@ -41,7 +45,7 @@ static union ucma_address shown_source(const struct ucma_id *id)
 	struct gid address = ucma_port_address(ucma_default_port(id->host));
 
 	if (source.any.sa_family == AF_INET && id->state <= UCMA_LISTENING &&
-	    ucma_gid_is_ipv4(&address) && ucma_address_is_loopback(&source))
+	    ucma_gid_is_ipv4(&address) && ucma_address_is_loopback(id->fabric, &source))
 		ucma_address_set_gid(&source, &address);
 	return source;
 }
@@ -52,10 +56,11 @@ int ucma_query_route(const struct ucma_call *call)
 	const struct ucma_id *id = call->id;
 	struct ucma_abi_query_route_resp response = { .src_addr = shown_source(id).in6,
 						      .dst_addr = id->destination.in6,
-						      .ibdev_index = id->host->device_index };
+						      .ibdev_index =
+							      ucma_id_device(id)->generation };
 
 	if (id->port) {
-		response.node_guid = htobe64(id->host->node->info->guid);
+		response.node_guid = htobe64(id->port->device->node->info->guid);
 		response.port_num = id->port->subnet->number;
 		response.num_paths = id->has_route;
 		unpack_route(id, &response.ib_route[0]);
@@ -82,13 +87,13 @@ static int respond_with_addresses(const struct ucma_call *call, union ucma_addre
 	struct ucma_abi_query_addr_resp response = {
 		.src_size = ucma_address_size(source.any.sa_family),
 		.dst_size = ucma_address_size(destination.any.sa_family),
-		.ibdev_index = id->host->device_index,
+		.ibdev_index = ucma_id_device(id)->generation,
 	};
 
 	memcpy(&response.src_addr, &source, response.src_size);
 	memcpy(&response.dst_addr, &destination, response.dst_size);
 	if (id->port) {
-		response.node_guid = htobe64(id->host->node->info->guid);
+		response.node_guid = htobe64(id->port->device->node->info->guid);
 		response.port_num = id->port->subnet->number;
 		response.pkey = htobe16(id->path.pkey);
 	}
@@ -164,7 +169,7 @@ static int read_option(const struct ucma_call *call, void *value, size_t size)
 
 	if (command->optlen != size)
 		return -EINVAL;
-	return client_read_memory(call->device->client, command->optval, value, size);
+	return client_read_memory(call->device_call->client, command->optval, value, size);
 }
 
 static int set_ack_timeout(const struct ucma_call *call)

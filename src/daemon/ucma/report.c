@@ -1,32 +1,32 @@
-/* What rdma_cm tells the event log and `weft status`. */
+#include "daemon/ucma/report.h"
+
 #include <arpa/inet.h>
 
-#include "daemon/events.h"
-#include "daemon/ucma/private.h"
+#include "daemon/ucma/port.h"
 
 void ucma_log(const struct ucma_id *id, const char *cause, const char *format, ...)
 {
 	/* No QP number, so that a storm of failed connections counts as one. */
 	struct event event = { .kind = "cm",
 			       .cause = cause,
-			       .host = id->host,
-			       .pid = id->file->device->pid,
+			       .host = id->host->name,
+			       .pid = id->file->device_file->pid,
 			       .error = true };
 	va_list arguments;
 
-	if (event_absorbed(&event))
+	if (event_absorbed(id->fabric->log, &event))
 		return;
 	va_start(arguments, format);
 	g_autofree char *text = g_strdup_vprintf(format, arguments);
 	va_end(arguments);
-	event_log(&event, "%s", text);
+	event_log(id->fabric->log, &event, "%s", text);
 }
 
 static void log_silence(const struct ucma_id *id, const char *what)
 {
-	struct subnet_port *peer = subnet_find_gid(fabric.subnet, &id->path.address.dgid);
-	g_autofree char *why =
-		peer ? ucma_why_unreachable(id->port->subnet, peer, id->path.pkey) : NULL;
+	const struct port *peer =
+		port_of(subnet_find_gid(id->fabric->subnet, &id->path.address.dgid));
+	g_autofree char *why = peer ? ucma_why_unreachable(id->port, peer, id->path.pkey) : NULL;
 
 	ucma_log(id, "timeout", "%s %s timed out: %s", what,
 		 ucma_address_format(&id->destination).text,
@@ -62,16 +62,15 @@ void ucma_log_event(const struct ucma_id *id, enum rdma_cm_event_type type, int 
 void ucma_on_refused(void *context, const struct cm_path *sender, const char *reason)
 {
 	const struct ucma_port *port = context;
-	struct event event = { .kind = "cm",
-			       .cause = "bad-message",
-			       .host = host_of_port(port->subnet) };
+	struct event event = { .kind = "cm", .cause = "bad-message", .host = port->host->name };
 	char from[INET6_ADDRSTRLEN];
 
-	if (ucma_is_roce())
+	if (fabric_is_roce(port->host->fabric))
 		inet_ntop(AF_INET6, &sender->address.dgid, from, sizeof(from));
 	else
 		snprintf(from, sizeof(from), "LID %u", sender->address.dlid);
-	event_log(&event, "refused a CM message from %s: %s", from, reason);
+	event_log(port->host->fabric->log, &event, "refused a CM message from %s: %s", from,
+		  reason);
 }
 
 static const char *qp_type_name(enum ibv_qp_type type)
@@ -94,7 +93,7 @@ static const char *qp_type_name(enum ibv_qp_type type)
 static json_t *describe(const struct ucma_id *id)
 {
 	const struct cm_id *connection = id->connection;
-	json_t *entry = json_pack("{s:i, s:s, s:s, s:s}", "pid", id->file->device->pid, "type",
+	json_t *entry = json_pack("{s:i, s:s, s:s, s:s}", "pid", id->file->device_file->pid, "type",
 				  qp_type_name(id->qp_type), "state",
 				  connection ? cm_state_name(connection->state) : "LISTEN", "local",
 				  ucma_address_format(&id->source).text);
@@ -119,14 +118,15 @@ static json_t *describe(const struct ucma_id *id)
 	return entry;
 }
 
-static int compare_handles(const void *a, const void *b)
+static int compare_numbers(const void *a, const void *b)
 {
-	return (int)((const struct ucma_id *)a)->handle - (int)((const struct ucma_id *)b)->handle;
+	return (int)((const struct ucma_id *)a)->number - (int)((const struct ucma_id *)b)->number;
 }
 
 void ucma_host_status(struct host *host, json_t *status)
 {
-	g_autoptr(GList) ids = g_list_sort(g_hash_table_get_values(host->cm->ids), compare_handles);
+	g_autoptr(GList) ids =
+		g_list_sort(g_hash_table_get_values(host->ucma->ids), compare_numbers);
 	json_t *connections = json_array();
 
 	for (const GList *link = ids; link; link = link->next) {

@@ -1,54 +1,36 @@
-/*
- * Address resolution. No ARP packet is sent, but the outcome is ARP's: a neighbour must be
- * reachable and running, unless it has answered lately.
- */
-#include "daemon/ucma/private.h"
+#include "daemon/ucma/resolve.h"
+
+#include "daemon/ucma/bind.h"
+#include "daemon/ucma/event.h"
+#include "daemon/ucma/port.h"
+#include "daemon/ucma/report.h"
 
 #define NEIGHBOUR_LIFETIME (30 * SECOND) /* Linux's base_reachable_time */
 #define NEIGHBOUR_RETRY (100 * MILLISECOND)
 
-char *ucma_why_unreachable(struct subnet_port *from, struct subnet_port *to, uint16_t pkey)
+static struct port *local_port(const struct ucma_id *id)
 {
-	const struct host *host = host_of_port(to);
-	struct address address = { .slid = from->lid,
-				   .dlid = to->lid,
-				   .global = ucma_is_roce(),
-				   .hop_limit = UINT8_MAX,
-				   .sgid = from->gids[0],
-				   .dgid = to->gids[0] };
-
-	if (host->state != HOST_RUNNING)
-		return g_strdup_printf("%s %s", host->name,
-				       host->state == HOST_OFF ? "is powered off" : "has crashed");
-	if (host->device_removed)
-		return g_strdup_printf("the adapter of %s has been removed", host->name);
-
-	struct subnet_route route =
-		subnet_route(from, &address, pkey, (struct subnet_traffic){ 0 });
-
-	if (!route.drop)
-		return NULL;
-	return g_strdup_printf("packets for %s die at %s:%u, where %s", host->name,
-			       route.port->node->info->name, route.port->number,
-			       drop_cause_text(route.drop));
+	return id->port ? port_of(id->port->subnet) : ucma_default_port(id->host);
 }
 
 /* Binds the id to a port and a source address from which `peer` can be reached. */
 static void succeed(struct ucma_id *id, const struct gid *peer)
 {
-	struct subnet_port *port = id->port ? id->port->subnet : ucma_default_port(id->host);
+	struct port *port = local_port(id);
 	struct gid source = ucma_port_address(port);
 	struct gid wanted = ucma_address_gid(&id->destination);
 	bool link_local =
 		wanted.raw[0] == 0xfe || (wanted.raw[0] == 0xff && ucma_gid_is_ipv4(&source));
 
-	if (id->source.any.sa_family == AF_IB ? !ucma_is_roce() || link_local : link_local)
-		source = port->gids[0];
-	if (ucma_address_is_loopback(&id->destination) && id->source.any.sa_family != AF_IB)
+	if (id->source.any.sa_family == AF_IB ? !fabric_is_roce(id->fabric) || link_local
+					      : link_local)
+		source = port->subnet->gids[0];
+	if (ucma_address_is_loopback(id->fabric, &id->destination) &&
+	    id->source.any.sa_family != AF_IB)
 		source = wanted;
-	if (ucma_address_is_any(&id->source))
+	if (ucma_address_is_any(id->fabric, &id->source))
 		ucma_address_set_gid(&id->source, &source);
-	ucma_attach(id, port);
+	ucma_bind_to_device(id, port);
 	id->path.address.dgid = peer ? *peer : id->path.address.sgid;
 	id->state = UCMA_ADDRESS_RESOLVED;
 	ucma_event_add(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
@@ -63,10 +45,10 @@ static void fail(struct ucma_id *id, int error, const char *why)
 }
 
 /* NULL if the neighbour answers or need not be asked; else why not. */
-static char *ask_neighbour(struct ucma_id *id, struct subnet_port *neighbour)
+static char *ask_neighbour(struct ucma_id *id, struct port *neighbour)
 {
-	GHashTable *known = id->host->cm->neighbours;
-	struct subnet_port *port = id->port ? id->port->subnet : ucma_default_port(id->host);
+	GHashTable *known = id->host->ucma->neighbours;
+	struct port *port = local_port(id);
 
 	if (!neighbour)
 		return g_strdup("no host of this fabric has that address");
@@ -74,13 +56,14 @@ static char *ask_neighbour(struct ucma_id *id, struct subnet_port *neighbour)
 		return NULL;
 
 	const uint64_t *until = g_hash_table_lookup(known, neighbour);
-	char *why = ucma_why_unreachable(port, neighbour, port->pkeys[0]);
+	char *why = ucma_why_unreachable(port->ucma, neighbour, port->subnet->pkeys[0]);
 
 	if (!why)
-		g_hash_table_insert(known, neighbour,
-				    g_memdup2(&(uint64_t){ clock_now() + NEIGHBOUR_LIFETIME },
-					      sizeof(uint64_t)));
-	else if (until && *until > clock_now())
+		g_hash_table_insert(
+			known, neighbour,
+			g_memdup2(&(uint64_t){ clock_now(id->fabric->loop) + NEIGHBOUR_LIFETIME },
+				  sizeof(uint64_t)));
+	else if (until && *until > clock_now(id->fabric->loop))
 		g_clear_pointer(&why, g_free);
 	return why;
 }
@@ -88,18 +71,20 @@ static char *ask_neighbour(struct ucma_id *id, struct subnet_port *neighbour)
 static void find_neighbour(struct timer *timer)
 {
 	struct ucma_id *id = container_of(timer, struct ucma_id, address_timer);
-	struct subnet_port *neighbour = ucma_address_owner(&id->destination);
+	struct port *neighbour = ucma_address_owner(id->fabric, &id->destination);
 	g_autofree char *why = ask_neighbour(id, neighbour);
 	struct gid gid = ucma_address_gid(&id->destination);
 
-	if (!why && ucma_gid_index(neighbour, &gid) < 0)
-		gid = ucma_is_roce() ? ucma_port_address(neighbour) : neighbour->gids[0];
+	if (!why && ucma_gid_index(neighbour->subnet, &gid) < 0)
+		gid = fabric_is_roce(id->fabric) ? ucma_port_address(neighbour)
+						 : neighbour->subnet->gids[0];
 	if (!why)
 		succeed(id, &gid);
-	else if (clock_now() >= id->address_deadline)
+	else if (clock_now(id->fabric->loop) >= id->address_deadline)
 		fail(id, -ETIMEDOUT, why);
 	else
-		timer_start(timer, MIN(id->address_deadline, clock_now() + NEIGHBOUR_RETRY));
+		timer_start(timer, MIN(id->address_deadline,
+				       clock_now(id->fabric->loop) + NEIGHBOUR_RETRY));
 }
 
 static void resolve_beyond_fabric(struct ucma_id *id)
@@ -107,7 +92,7 @@ static void resolve_beyond_fabric(struct ucma_id *id)
 	struct gid ours = ucma_port_address(ucma_default_port(id->host));
 	struct gid theirs = ucma_address_gid(&id->destination);
 
-	if (!fabric.options.wire)
+	if (!id->fabric->options.wire)
 		fail(id, -ENODEV,
 		     "it is outside this fabric; use a host's name or address, such as h2 or 127.1.0.2, or --wire to reach another machine");
 	else if (ucma_gid_is_ipv4(&ours) != ucma_gid_is_ipv4(&theirs))
@@ -136,15 +121,16 @@ static int resolve(struct ucma_id *id, const union ucma_address *source,
 		return -EINVAL;
 
 	id->state = UCMA_ADDRESS_QUERY;
-	id->address_timer.fire = find_neighbour;
-	id->address_deadline = clock_now() + timeout_ms * MILLISECOND;
-	if (id->host->device_removed)
+	timer_init(&id->address_timer, id->fabric->loop, find_neighbour);
+	id->address_deadline = clock_now(id->fabric->loop) + timeout_ms * MILLISECOND;
+	if (ucma_id_device(id)->removed)
 		fail(id, -ENODEV, "this host's adapter has been removed");
-	else if (ucma_address_is_any(destination))
+	else if (ucma_address_is_any(id->fabric, destination))
 		succeed(id, NULL);
 	else if (destination->any.sa_family == AF_IB || ucma_address_is_multicast(destination))
 		succeed(id, &gid);
-	else if (ucma_address_owner(destination) || ucma_address_is_in_fabric(destination))
+	else if (ucma_address_owner(id->fabric, destination) ||
+		 ucma_address_is_in_fabric(destination))
 		find_neighbour(&id->address_timer);
 	else
 		resolve_beyond_fabric(id);

@@ -1,7 +1,11 @@
-/* Route resolution: a path from the SA, from the program, or on RoCE from the addresses alone. */
+#include "daemon/ucma/route.h"
+
 #include <infiniband/umad_sa.h>
 
-#include "daemon/ucma/private.h"
+#include "daemon/ucma/bind.h"
+#include "daemon/ucma/event.h"
+#include "daemon/ucma/report.h"
+#include "daemon/ucma/sa.h"
 
 enum {
 	FLOW_LABEL_MASK = 0xfffff,
@@ -17,35 +21,6 @@ enum {
 	PATH_PKEY = 1 << 13,
 	PATH_QOS_CLASS = 1 << 14,
 };
-
-int ucma_describe_path(const struct ucma_port *port, const struct cm_path *path,
-		       struct ib_uverbs_ah_attr *attributes)
-{
-	const struct address *address = &path->address;
-	const struct subnet_port *local = port->subnet;
-
-	*attributes = (struct ib_uverbs_ah_attr){
-		.dlid = address->dlid,
-		.sl = address->sl,
-		.src_path_bits = address->slid & ((1 << local->lmc) - 1),
-		.static_rate = path->rate,
-		.is_global = address->global,
-		.port_num = local->number,
-	};
-	if (!address->global)
-		return 0;
-
-	int gid_index = ucma_gid_index(local, &address->sgid);
-
-	if (gid_index < 0)
-		return gid_index;
-	memcpy(attributes->grh.dgid, &address->dgid, sizeof(address->dgid));
-	attributes->grh.sgid_index = gid_index;
-	attributes->grh.flow_label = address->flow_label;
-	attributes->grh.hop_limit = address->hop_limit;
-	attributes->grh.traffic_class = address->traffic_class;
-	return 0;
-}
 
 static uint8_t exactly(uint8_t value)
 {
@@ -93,7 +68,7 @@ static void adopt_record(struct ucma_id *id, const struct ibv_path_record *recor
 	address->slid = be16toh(record->slid);
 	address->flow_label = flow_and_hops >> 8 & FLOW_LABEL_MASK;
 	address->hop_limit = flow_and_hops;
-	address->global = address->hop_limit || ucma_is_roce();
+	address->global = address->hop_limit || fabric_is_roce(id->fabric);
 	address->traffic_class = record->tclass;
 	address->sl = be16toh(record->qosclass_sl) & 0xf;
 	id->path.pkey = be16toh(record->pkey);
@@ -174,7 +149,7 @@ int ucma_resolve_route(const struct ucma_call *call)
 
 	if (call->id->state != UCMA_ADDRESS_RESOLVED || !command->timeout_ms)
 		return -EINVAL;
-	if (ucma_is_roce())
+	if (fabric_is_roce(call->id->fabric))
 		make_roce_path(call->id);
 	else
 		query_path(call->id, command->timeout_ms);

@@ -1,7 +1,8 @@
-/* Questions to the subnet administrator. */
+#include "daemon/ucma/sa.h"
+
 #include <infiniband/umad_sa.h>
 
-#include "daemon/ucma/private.h"
+#include "daemon/ucma/port.h"
 
 enum {
 	SA_ATTEMPTS = 10

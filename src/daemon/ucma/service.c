@@ -1,7 +1,10 @@
-/* Service resolution: a destination from the SA's service records, by id or by name. */
+#include "daemon/ucma/service.h"
+
 #include <infiniband/umad_sa.h>
 
-#include "daemon/ucma/private.h"
+#include "daemon/ucma/event.h"
+#include "daemon/ucma/report.h"
+#include "daemon/ucma/sa.h"
 
 enum {
 	TIMEOUT_MS = 2000, /* Linux's; the program gives none */
@@ -80,7 +83,7 @@ int ucma_resolve_service(const struct ucma_call *call)
 
 	if (id->state != UCMA_BOUND)
 		return -EINVAL;
-	if (ucma_is_roce())
+	if (fabric_is_roce(id->fabric))
 		return -EOPNOTSUPP;
 	memcpy(record.name, command->name, strnlen(command->name, sizeof(record.name) - 1));
 	id->state = UCMA_SERVICE_QUERY;

@@ -1,9 +1,8 @@
 /* /dev/infiniband/umadN: MAD agents for programs, with version 5 of Linux's ABI. */
 #include <errno.h>
 
-#include "daemon/device.h"
-#include "daemon/events.h"
 #include "daemon/umad/abi.h"
+#include "daemon/umad/drivers.h"
 #include "proto/mad.h"
 #include "subnet/agent.h"
 
@@ -78,7 +77,7 @@ static void queue_record(struct umad_file *umad, struct ib_user_mad_hdr *header,
 	g_byte_array_append(record, mad, length);
 	g_queue_push_tail(&umad->records, record);
 	umad->queued_bytes += record->len;
-	device_wake(umad->file);
+	device_file_wake(umad->file);
 }
 
 static void receive(void *context, const struct mad_message *message)
@@ -89,9 +88,10 @@ static void receive(void *context, const struct mad_message *message)
 
 	/* Responses always get in: write() stops a program that does not read them. */
 	if (umad->queued_bytes > MAX_QUEUED_BYTES && !message->request) {
-		event_log(&(struct event){ .kind = "drop",
+		event_log(umad->file->host->fabric->log,
+			  &(struct event){ .kind = "drop",
 					   .cause = "umad-full",
-					   .host = umad->file->host,
+					   .host = umad->file->host->name,
 					   .pid = umad->file->pid },
 			  "a MAD was dropped: %d MiB wait unread on the umad device",
 			  MAX_QUEUED_BYTES >> 20);
@@ -158,7 +158,7 @@ static int file_read(struct device_call *call, uint64_t buffer, size_t length)
 		return err ?: -ENOSPC;
 	g_byte_array_unref(g_queue_pop_head(&umad->records));
 	umad->queued_bytes -= size;
-	device_set_ready(call->file, umad->records.length);
+	device_file_set_ready(call->file, umad->records.length);
 	return size;
 }
 
@@ -208,7 +208,7 @@ static int add_agent(struct device_call *call, struct mad_agent_config *config, 
 	config->timed_out = timed_out;
 	config->context = &umad->slots[id];
 
-	int err = mad_agent_register(call->file->port, config, &umad->slots[id].agent)
+	int err = mad_agent_register(call->file->port->subnet, config, &umad->slots[id].agent)
 			  ?: client_write_memory(call->client, argument, &id, sizeof(id));
 
 	if (err)
@@ -303,5 +303,14 @@ static int file_ioctl(struct device_call *call, unsigned int command, uint64_t a
 	}
 }
 
-DEVICE_DRIVER(umad, .per_port = true, .major = 231, .minor = 0, .open = file_open,
-	      .close = file_close, .read = file_read, .write = file_write, .ioctl = file_ioctl);
+const struct device_driver umad_driver = {
+	.name = "umad",
+	.per_port = true,
+	.major = 231,
+	.minor = 0,
+	.open = file_open,
+	.close = file_close,
+	.read = file_read,
+	.write = file_write,
+	.ioctl = file_ioctl,
+};

@@ -1,10 +1,10 @@
-/* IP addresses, the GIDs that stand for them, and the interface that has ours. */
+#include "daemon/wire/address.h"
+
 #include <arpa/inet.h>
 #include <errno.h>
 #include <ifaddrs.h>
 #include <netdb.h>
 
-#include "daemon/wire/private.h"
 #include "proto/frame.h"
 #include "proto/grh.h"
 
@@ -23,28 +23,20 @@ struct gid wire_gid(const union wire_address *address)
 	return gid;
 }
 
-union wire_address wire_peer(const struct gid *gid)
+union wire_address wire_peer(const struct wire *wire, const struct gid *gid)
 {
-	union wire_address address = wire.local;
+	union wire_address address = wire->local;
 
-	if (wire_is_ipv4())
+	if (wire_is_ipv4(wire))
 		memcpy(&address.in.sin_addr, gid->raw + IPV4_OFFSET, sizeof(struct in_addr));
 	else
 		memcpy(&address.in6.sin6_addr, gid, sizeof(*gid));
 	return address;
 }
 
-bool wire_has_family_of(const struct gid *gid)
+bool wire_has_family_of(const struct wire *wire, const struct gid *gid)
 {
-	return grh_is_ipv4(&(struct address){ .dgid = *gid }) == wire_is_ipv4();
-}
-
-bool wire_is_multicast(const struct gid *gid)
-{
-	union wire_address address = wire_peer(gid);
-
-	return wire_is_ipv4() ? IN_MULTICAST(ntohl(address.in.sin_addr.s_addr))
-			      : IN6_IS_ADDR_MULTICAST(&address.in6.sin6_addr);
+	return grh_is_ipv4(&(struct address){ .dgid = *gid }) == wire_is_ipv4(wire);
 }
 
 const char *wire_format(const union wire_address *address, char text[INET6_ADDRSTRLEN])
@@ -104,7 +96,7 @@ static bool has_address(const union wire_address *listed, const union wire_addre
 	return !memcmp(&a, &b, sizeof(a)) || (is_ipv4_loopback(listed) && is_ipv4_loopback(wanted));
 }
 
-bool wire_find_local(const char *text, GString *error)
+bool wire_find_local(struct wire *wire, const char *text, GString *error)
 {
 	union wire_address wanted, listed;
 	bool numeric = parse_address(text, &wanted);
@@ -130,8 +122,8 @@ bool wire_find_local(const char *text, GString *error)
 		if (rank <= best)
 			continue;
 		best = rank;
-		wire.local = numeric && is_ipv4_loopback(&wanted) ? wanted : listed;
-		g_strlcpy(wire.interface, entry->ifa_name, sizeof(wire.interface));
+		wire->local = numeric && is_ipv4_loopback(&wanted) ? wanted : listed;
+		g_strlcpy(wire->interface, entry->ifa_name, sizeof(wire->interface));
 	}
 	freeifaddrs(list);
 	if (!best)

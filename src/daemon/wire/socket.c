@@ -1,4 +1,5 @@
-/* Opens UDP port 4791, as two sockets, and one more for each multicast group. */
+#include "daemon/wire/socket.h"
+
 #include <errno.h>
 #include <infiniband/umad_cm.h>
 #include <infiniband/umad_types.h>
@@ -6,7 +7,7 @@
 #include <netinet/udp.h>
 #include <unistd.h>
 
-#include "daemon/wire/private.h"
+#include "daemon/wire/address.h"
 #include "proto/grh.h"
 
 enum {
@@ -20,16 +21,18 @@ static bool set_option(int fd, int level, int name, int value)
 	return !setsockopt(fd, level, name, &value, sizeof(value));
 }
 
-static bool open_socket(int *opened, const union wire_address *address, bool shares_port)
+static bool open_socket(const struct wire *wire, int *opened, const union wire_address *address,
+			bool shares_port)
 {
-	int fd = socket(wire.local.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	int fd = socket(wire->local.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
 	*opened = fd;
 	/* RoCE forbids fragments, and its senders leave the UDP checksum 0, on IPv6 too. */
 	return fd >= 0 &&
-	       (wire_is_ipv4() ? set_option(fd, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO)
-			       : set_option(fd, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO) &&
-					 set_option(fd, SOL_UDP, UDP_NO_CHECK6_RX, 1)) &&
+	       (wire_is_ipv4(wire)
+			? set_option(fd, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO)
+			: set_option(fd, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO) &&
+				  set_option(fd, SOL_UDP, UDP_NO_CHECK6_RX, 1)) &&
 	       set_option(fd, SOL_UDP, UDP_GRO, 1) && set_option(fd, SOL_SOCKET, SO_RXQ_OVFL, 1) &&
 	       set_option(fd, SOL_SOCKET, SO_RCVBUF, SOCKET_BUFFER) &&
 	       set_option(fd, SOL_SOCKET, SO_SNDBUF, SOCKET_BUFFER) &&
@@ -38,12 +41,13 @@ static bool open_socket(int *opened, const union wire_address *address, bool sha
 }
 
 /* Without this, the routing table would choose the interface for what we send to a group. */
-static bool choose_multicast_interface(void)
+static bool choose_multicast_interface(const struct wire *wire)
 {
-	struct ip_mreqn ipv4 = { .imr_ifindex = (int)if_nametoindex(wire.interface) };
+	struct ip_mreqn ipv4 = { .imr_ifindex = (int)if_nametoindex(wire->interface) };
 
-	return wire_is_ipv4() ? !setsockopt(wire.fd, SOL_IP, IP_MULTICAST_IF, &ipv4, sizeof(ipv4))
-			      : set_option(wire.fd, SOL_IPV6, IPV6_MULTICAST_IF, ipv4.imr_ifindex);
+	return wire_is_ipv4(wire)
+		       ? !setsockopt(wire->fd, SOL_IP, IP_MULTICAST_IF, &ipv4, sizeof(ipv4))
+		       : set_option(wire->fd, SOL_IPV6, IPV6_MULTICAST_IF, ipv4.imr_ifindex);
 }
 
 /*
@@ -55,17 +59,17 @@ static bool keep_to_interface(int fd, unsigned int index)
 	return set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)index) || errno == EPERM;
 }
 
-int wire_open_group_socket(const struct gid *group)
+int wire_open_group_socket(const struct wire *wire, const struct gid *group)
 {
-	union wire_address address = wire_peer(group);
-	struct group_req request = { .gr_interface = if_nametoindex(wire.interface) };
+	union wire_address address = wire_peer(wire, group);
+	struct group_req request = { .gr_interface = if_nametoindex(wire->interface) };
 	int fd;
 
-	if (!wire_is_ipv4())
+	if (!wire_is_ipv4(wire))
 		address.in6.sin6_scope_id = request.gr_interface;
 	memcpy(&request.gr_group, &address, sizeof(address));
-	if (open_socket(&fd, &address, true) && keep_to_interface(fd, request.gr_interface) &&
-	    !setsockopt(fd, wire_is_ipv4() ? SOL_IP : SOL_IPV6, MCAST_JOIN_GROUP, &request,
+	if (open_socket(wire, &fd, &address, true) && keep_to_interface(fd, request.gr_interface) &&
+	    !setsockopt(fd, wire_is_ipv4(wire) ? SOL_IP : SOL_IPV6, MCAST_JOIN_GROUP, &request,
 			sizeof(request)))
 		return fd;
 
@@ -76,7 +80,7 @@ int wire_open_group_socket(const struct gid *group)
 }
 
 /* The filter gives the socket's index, by order of binding; 0 if the datagram is too short. */
-static bool steer_requests(void)
+static bool steer_requests(const struct wire *wire)
 {
 	struct sock_filter steps[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, DESTINATION_QP_WORD),
@@ -90,20 +94,20 @@ static bool steer_requests(void)
 	};
 	struct sock_fprog program = { G_N_ELEMENTS(steps), steps };
 
-	return !setsockopt(wire.fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program,
+	return !setsockopt(wire->fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program,
 			   sizeof(program));
 }
 
-bool wire_open_sockets(GString *error)
+bool wire_open_sockets(struct wire *wire, GString *error)
 {
-	socklen_t size = sizeof(wire.receive_buffer);
+	socklen_t size = sizeof(wire->receive_buffer);
 
 	/* The first socket shares the port only once it has it, so that a second fabric fails. */
-	if (open_socket(&wire.fd, &wire.local, false) &&
-	    set_option(wire.fd, SOL_SOCKET, SO_REUSEPORT, 1) &&
-	    open_socket(&wire.requests_fd, &wire.local, true) && steer_requests() &&
-	    choose_multicast_interface() &&
-	    !getsockopt(wire.fd, SOL_SOCKET, SO_RCVBUF, &wire.receive_buffer, &size))
+	if (open_socket(wire, &wire->fd, &wire->local, false) &&
+	    set_option(wire->fd, SOL_SOCKET, SO_REUSEPORT, 1) &&
+	    open_socket(wire, &wire->requests_fd, &wire->local, true) && steer_requests(wire) &&
+	    choose_multicast_interface(wire) &&
+	    !getsockopt(wire->fd, SOL_SOCKET, SO_RCVBUF, &wire->receive_buffer, &size))
 		return true;
 	if (errno == EADDRINUSE)
 		g_string_assign(

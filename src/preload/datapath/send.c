@@ -165,8 +165,10 @@ static inline bool continues(const struct ibv_send_wr *wr, const struct ibv_send
 	       next->wr.rdma.remote_addr == wr->wr.rdma.remote_addr + wr->sg_list->length;
 }
 
-/* With the send lock held. `start` is the first request's. Leaves `*list` at the request that
- * failed. */
+/*
+ * With the send lock held. `start` is how far the first request has come. Leaves `*list` at the
+ * request that failed.
+ */
 __attribute__((noinline)) static int post_list(struct qp *qp, struct ibv_send_wr **list,
 					       enum post_result start, bool *queued, uintptr_t site)
 {

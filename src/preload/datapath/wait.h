@@ -1,5 +1,7 @@
-/* Every wait, spin and yield of the library. wait.c has the table, and docs/verbs.md the users'
- * copy. */
+/*
+ * Every wait, spin and yield of the library. wait.c has the table, which docs/verbs.md repeats for
+ * users.
+ */
 #pragma once
 
 #include "preload/objects/qp.h"
@@ -53,8 +55,7 @@ static inline bool wait_is_skipped(struct backoff *backoff)
 	return true;
 }
 
-/* The calling thread's empty polls since it posted a send, found a completion or looked for others.
- */
+/* This thread's empty polls since it posted a send, found a completion or looked for others. */
 extern _Thread_local unsigned int empty_polls;
 
 /* Returns whether it did. `process` is the daemon's id for this one. */

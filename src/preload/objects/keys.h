@@ -5,8 +5,7 @@
 
 #define MANY_QUEUES UINT32_MAX
 
-/* It stays good for as long as the process, so objects keep copies. A forked child needs its own.
- */
+/* It lasts as long as the process, so objects keep copies. A forked child needs its own. */
 struct keys {
 	const struct key_table *table;
 	/*

@@ -1,0 +1,19 @@
+/* What other modules may ask of the adapters, and what a fault can do to them. */
+#pragma once
+
+#include "daemon/model/fabric.h"
+
+/* A module's answer to watches_fast_calls may have changed. Safe inside any hook. */
+void adapters_review_fast_calls(struct fabric *fabric);
+
+/* Whether a CQ of that QP holds an entry. False if the device has no such QP. */
+bool adapter_qp_has_unpolled_entries(const struct device *device, uint32_t qpn);
+
+/* The numbers of the device's QPs or CQs, as uint32_t. */
+GArray *adapter_list_qps(const struct device *device);
+GArray *adapter_list_cqs(const struct device *device);
+/* These strike the one numbered, or with 0 all of the device's, and return how many they did. */
+unsigned int adapter_fail_qps(struct device *device, uint32_t qpn);
+unsigned int adapter_overrun_cqs(struct device *device, uint32_t number);
+/* Each open context gets DEVICE_FATAL and fails from then on. Returns how many there were. */
+unsigned int adapter_fail_device(struct device *device);

@@ -1,0 +1,76 @@
+/* Writing. Adjacent packets wait on the stage, and are written with one call. */
+#include "daemon/adapter/memory/private.h"
+#include "daemon/adapter/memory/shadow.h"
+
+/* Programs poll on a WRITE's last bytes, so its last word is copied by itself, after the rest. */
+static int write_in_order(const struct location *to, const uint8_t *bytes, bool ends_write)
+{
+	uint32_t tail = ends_write ? MIN(to->length, (to->address + to->length - 1) % 8 + 1) : 0;
+
+	return client_write_tail_last(to->owner->client, to->address, bytes, to->length, tail);
+}
+
+static void land(struct memory *memory, bool ends_write)
+{
+	struct stage *stage = &memory->stage;
+	struct location *to = &stage->location;
+
+	if (!to->length)
+		return;
+	if (memory->dice ? weak_write(stage->qp, to, stage->bytes, ends_write)
+			 : write_in_order(to, stage->bytes, ends_write))
+		stage->qp->memory->write_error = memory_fault(stage->qp, to->owner);
+	shadows_note_write(to->owner, to->address, stage->bytes, to->length);
+	to->length = 0;
+}
+
+void stage_land(struct memory *memory)
+{
+	land(memory, false);
+}
+
+void memory_write(struct qp *qp, const struct location *location, const void *from, bool borrowed)
+{
+	struct memory *memory = qp_adapters(qp)->memory;
+	struct stage *stage = &memory->stage;
+	uint32_t staged;
+
+	if (stage->qp != qp || stage->location.owner != location->owner ||
+	    stage->location.address + stage->location.length != location->address ||
+	    location->length > sizeof(stage->copy) - stage->location.length)
+		stage_land(memory);
+	staged = stage->location.length;
+	if (!staged) {
+		stage->qp = qp;
+		stage->location = *location;
+		stage->bytes = from;
+	}
+	if (!borrowed || from != stage->bytes + staged) {
+		if (stage->bytes != stage->copy)
+			stage->bytes = memcpy(stage->copy, stage->bytes, staged);
+		memcpy(stage->copy + staged, from, location->length);
+	}
+	stage->location.length = staged + location->length;
+}
+
+int memory_end_message(struct qp *qp, bool ends_write)
+{
+	struct memory *memory = qp_adapters(qp)->memory;
+	int error;
+
+	if (memory->stage.qp == qp)
+		land(memory, ends_write);
+	error = qp->memory->write_error;
+	qp->memory->write_error = 0;
+	return error;
+}
+
+void memory_forget(struct qp *qp)
+{
+	struct stage *stage = &qp_adapters(qp)->memory->stage;
+
+	if (stage->qp == qp)
+		stage->location.length = 0;
+	qp->memory->write_error = 0;
+	memory_land_held(qp);
+}

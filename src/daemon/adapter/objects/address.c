@@ -1,0 +1,72 @@
+#include "daemon/adapter/objects/address.h"
+
+unsigned int adapter_pkey_count(const struct adapter *adapter)
+{
+	return adapter_is_roce(adapter) ? 1 : SUBNET_PKEYS;
+}
+
+uint16_t qp_pkey(const struct qp *qp)
+{
+	return qp_port(qp)->subnet->pkeys[qp->transport.attr.pkey_index];
+}
+
+const char *address_fault(const struct adapter *adapter, const struct ibv_ah_attr *av)
+{
+	const struct port *port = device_port(adapter->device, av->port_num);
+
+	if (!port)
+		return "the address vector names a port that the device lacks";
+	if (adapter_is_roce(adapter) && !av->is_global)
+		return "on RoCE an address vector needs is_global and a GID";
+	if (av->is_global && av->grh.sgid_index >= port->subnet->gid_count)
+		return "sgid_index is beyond the port's GID table";
+	return av->sl > 15 ? "the service level is above 15" : NULL;
+}
+
+struct address address_from(const struct qp *qp, const struct ibv_ah_attr *av)
+{
+	const struct subnet_port *port = qp_port(qp)->subnet;
+	struct address address = { .global = av->is_global || adapter_is_roce(qp->adapter) };
+
+	if (!adapter_is_roce(qp->adapter)) {
+		address.slid = port->lid | (av->src_path_bits & ((1U << port->lmc) - 1));
+		address.dlid = av->dlid;
+		address.sl = av->sl & 15;
+	}
+	if (!address.global)
+		return address;
+	address.traffic_class = av->grh.traffic_class;
+	address.hop_limit = av->grh.hop_limit;
+	address.flow_label = av->grh.flow_label & 0xfffff;
+	memcpy(&address.dgid, &av->grh.dgid, sizeof(address.dgid));
+	if (av->grh.sgid_index < port->gid_count)
+		address.sgid = port->gids[av->grh.sgid_index];
+	return address;
+}
+
+bool address_is_for(const struct address *address, const struct subnet_port *port)
+{
+	for (unsigned int i = 0; address->global && i < port->gid_count; i++)
+		if (!memcmp(&address->dgid, &port->gids[i], sizeof(address->dgid)))
+			return true;
+	return !address->global;
+}
+
+bool address_is_peer(const struct qp *qp, const struct address *address)
+{
+	const struct ibv_ah_attr *av = &qp->transport.attr.ah_attr;
+
+	if (adapter_is_roce(qp->adapter))
+		return !memcmp(&address->sgid, &av->grh.dgid, sizeof(address->sgid));
+	return !((address->slid ^ av->dlid) >> qp_port(qp)->subnet->lmc);
+}
+
+struct address address_of_peer(const struct qp *qp)
+{
+	return address_from(qp, &qp->transport.attr.ah_attr);
+}
+
+uint8_t address_path_bits(const struct qp *qp, const struct address *address)
+{
+	return address->dlid & ((1U << qp_port(qp)->subnet->lmc) - 1);
+}

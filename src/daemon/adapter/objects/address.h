@@ -1,0 +1,19 @@
+/* Address vectors, and what an adapter checks of a packet's addresses. */
+#pragma once
+
+#include "daemon/adapter/objects/qp.h"
+
+unsigned int adapter_pkey_count(const struct adapter *adapter);
+uint16_t qp_pkey(const struct qp *qp);
+/* What is wrong with an address vector, or NULL. */
+const char *address_fault(const struct adapter *adapter, const struct ibv_ah_attr *av);
+/* The addresses of a packet from the QP. An sgid_index out of range gives a zero GID. */
+struct address address_from(const struct qp *qp, const struct ibv_ah_attr *av);
+/* The same for a connected QP's own vector. */
+struct address address_of_peer(const struct qp *qp);
+/* Whether the port takes a unicast packet that has been routed to it. */
+bool address_is_for(const struct address *address, const struct subnet_port *port);
+/* Whether a packet comes from where a connected QP sends to. */
+bool address_is_peer(const struct qp *qp, const struct address *address);
+/* The bits of a packet's DLID that tell the LIDs of the QP's port apart. */
+uint8_t address_path_bits(const struct qp *qp, const struct address *address);

@@ -1,0 +1,74 @@
+#include "daemon/adapter/objects/verb.h"
+
+#include <errno.h>
+
+int verb_refuse(struct verb *verb, int error, const char *format, ...)
+{
+	g_autofree char *reason = NULL;
+	va_list arguments;
+
+	va_start(arguments, format);
+	reason = g_strdup_vprintf(format, arguments);
+	va_end(arguments);
+	TRACE(verb->adapters, verb_refused, verb, error, reason);
+	return -error;
+}
+
+void *verb_find(const struct verb *verb, uint32_t id, enum object_kind kind)
+{
+	struct object *object = object_of_kind(verb->owner, id, kind);
+
+	return object && object->context == verb->object->context ? object : NULL;
+}
+
+static void *new_object(struct verb *verb, struct adapter *adapter, enum object_kind kind,
+			size_t size)
+{
+	const struct object_kind_info *info = &object_kinds[kind];
+	struct process *owner = verb->owner;
+	struct object *object;
+
+	if (info->limit && adapter->counts[kind] == info->limit) {
+		verb_refuse(verb, ENOMEM, "the host is at its limit of %u %ss", info->limit,
+			    info->name);
+		return NULL;
+	}
+	if (!owner->spare_ids->len && owner->objects->len == LIMIT_OBJECTS) {
+		verb_refuse(verb, ENOMEM, "the process is at its limit of %u objects",
+			    LIMIT_OBJECTS - 1);
+		return NULL;
+	}
+	object = g_malloc0(size);
+	*object = (struct object){
+		.kind = kind,
+		.owner = owner,
+		.context =
+			kind == OBJECT_CONTEXT ? (struct context *)object : verb->object->context,
+		.adapter = adapter,
+		.cookie = verb->request.cookie,
+		.site = verb->request.site,
+	};
+	object_add(object);
+	verb->reply.object_id = object->id;
+	return object;
+}
+
+void *verb_new_object(struct verb *verb, enum object_kind kind, size_t size)
+{
+	return new_object(verb, verb->object->adapter, kind, size);
+}
+
+struct context *verb_new_context(struct verb *verb, struct adapter *adapter)
+{
+	return new_object(verb, adapter, OBJECT_CONTEXT, sizeof(struct context));
+}
+
+struct block *verb_new_block(struct verb *verb, enum block_kind kind, size_t size)
+{
+	struct block *block = block_new(verb->owner->arena, kind, size);
+
+	if (!block)
+		verb_refuse(verb, ENOMEM, "the daemon could not get shared memory: %s",
+			    g_strerror(errno));
+	return block;
+}

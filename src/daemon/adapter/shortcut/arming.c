@@ -1,0 +1,75 @@
+#include "daemon/adapter/shortcut/arming.h"
+
+#include "daemon/core/scheduling.h"
+
+#define TICK MILLISECOND
+
+enum {
+	MOST_TICKS = 200 /* for a process that is starved of a CPU */
+};
+
+struct look {
+	struct process *process;
+	bool any;
+};
+
+static bool is_armed_over_entries(const struct cq *cq, uint32_t head)
+{
+	uint32_t arm = cq->ring.shared->notify & CQ_ARM_MASK;
+
+	return arm && cq_holds_entry(&cq->ring, head, !(arm & CQ_ARM_ANY));
+}
+
+static void look_at_cq(void *context, uint32_t id)
+{
+	struct look *look = context;
+	struct cq *cq = object_of_kind(look->process, id, OBJECT_CQ);
+	pid_t pid = look->process->client->pid;
+	struct arming *arming;
+	uint32_t head;
+
+	look->any = true;
+	if (!cq)
+		return;
+	arming = &cq->shortcut->arming;
+	head = cq_position(cq->ring.shared->head);
+	if (!is_armed_over_entries(cq, head)) {
+		arming->ticks = 0;
+	} else if (!arming->ticks || head != arming->head) {
+		*arming = (struct arming){ 1, head, scheduling_cpu_time(pid) };
+	} else if (++arming->ticks == MOST_TICKS || !scheduling_is_starved(pid, arming->cpu_time)) {
+		arming->ticks = 0;
+		cq_fire(cq->ring.shared, true);
+		cq_deliver(cq);
+	}
+	if (arming->ticks)
+		object_set_add(&look->process->page->armed_cqs, id);
+}
+
+/*
+ * We clear `watching_arms` and then empty the set, each with a full fence. That pairs with the
+ * library's ask_daemon_to_watch(), which adds to the set and then sets `watching_arms`. So either
+ * we find its CQ, or it rings the doorbell.
+ */
+static void on_tick(struct timer *timer)
+{
+	struct look look = { container_of(timer, struct process_shortcut, arming_tick)->process };
+	struct process_page *page = look.process->page;
+
+	page->watching_arms = false;
+	object_set_visit(&page->armed_cqs, look.process->objects->len, true, look_at_cq, &look);
+	if (!look.any)
+		return;
+	page->watching_arms = true;
+	timer_start_after(timer, TICK);
+}
+
+void arming_watch(struct process *process)
+{
+	struct timer *tick = &process->shortcut->arming_tick;
+
+	if (timer_running(tick))
+		return;
+	timer_init(tick, process->adapters->loop, on_tick);
+	timer_start_after(tick, 0);
+}

@@ -1,0 +1,123 @@
+/* Contexts, and the objects that have no more to them than a count. */
+#include <errno.h>
+
+#include "daemon/adapter/objects/address.h"
+#include "daemon/adapter/verbs/handlers.h"
+
+struct dm {
+	struct object object;
+	uint64_t length;
+};
+
+/* Its program's end goes with the reply. NULL, with the reason given, is -ENOMEM. */
+static struct event_socket *new_socket(struct verb *verb)
+{
+	struct event_socket *socket = event_socket_new(verb->adapters->loop);
+
+	if (socket)
+		verb->fd = event_socket_program_end(socket);
+	else
+		verb_refuse(verb, ENOMEM, "the daemon could not make a socket: %s",
+			    g_strerror(errno));
+	return socket;
+}
+
+int verb_open(struct verb *verb)
+{
+	struct device *device = host_device(verb->client->host);
+	struct event_socket *socket;
+	struct context *context;
+
+	if (device->removed)
+		return verb_refuse(verb, ENODEV, "a fault has taken the host's adapter away");
+	if (!adapter_get(verb->adapters, device))
+		return verb_refuse(verb, ENOMEM, "the daemon is out of memory or descriptors: %s",
+				   g_strerror(errno));
+	verb->reply.open.keys = device->adapter->keys->id;
+	socket = new_socket(verb);
+	context = socket ? verb_new_context(verb, device->adapter) : NULL;
+	if (!context) {
+		g_clear_pointer(&socket, event_socket_free);
+		return -ENOMEM;
+	}
+	context->events = socket;
+	return 0;
+}
+
+int verb_create_channel(struct verb *verb)
+{
+	struct event_socket *socket = new_socket(verb);
+	struct channel *channel =
+		socket ? verb_new_object(verb, OBJECT_CHANNEL, sizeof(*channel)) : NULL;
+
+	if (!channel) {
+		g_clear_pointer(&socket, event_socket_free);
+		return -ENOMEM;
+	}
+	channel->events = socket;
+	return 0;
+}
+
+void channel_take_down(struct object *object)
+{
+	event_socket_free(((struct channel *)object)->events);
+}
+
+int verb_query_device(struct verb *verb)
+{
+	const struct topology_node *info = verb->object->adapter->device->node->info;
+
+	verb->reply.device.system_guid = info->system_guid;
+	verb->reply.device.vendor_id = info->vendor_id;
+	verb->reply.device.device_id = info->device_id;
+	return 0;
+}
+
+int verb_alloc_pd(struct verb *verb)
+{
+	uint32_t *last_number = &verb->adapters->last_pd;
+	struct pd *base = verb->object->kind == OBJECT_PD ? (struct pd *)verb->object : NULL;
+	struct pd *pd = verb_new_object(verb, OBJECT_PD, sizeof(*pd));
+
+	if (!pd)
+		return -ENOMEM;
+	if (!base)
+		*last_number = *last_number % UINT32_MAX + 1;
+	pd->number = verb->reply.pd = base ? base->number : *last_number;
+	object_hold(&pd->object, base);
+	return 0;
+}
+
+int verb_alloc_dm(struct verb *verb)
+{
+	struct adapter *adapter = verb->object->adapter;
+	struct dm *dm;
+
+	if (verb->request.dm_length > LIMIT_DEVICE_MEMORY - adapter->device_memory)
+		return verb_refuse(verb, ENOMEM, "too little of the host's device memory is free");
+	dm = verb_new_object(verb, OBJECT_DM, sizeof(*dm));
+	if (!dm)
+		return -ENOMEM;
+	dm->length = verb->request.dm_length;
+	adapter->device_memory += dm->length;
+	return 0;
+}
+
+void dm_take_down(struct object *object)
+{
+	object->adapter->device_memory -= ((struct dm *)object)->length;
+}
+
+int verb_create_ah(struct verb *verb)
+{
+	const char *fault = address_fault(verb->object->adapter, &verb->request.ah);
+	struct object *ah;
+
+	if (fault)
+		return verb_refuse(verb, EINVAL, "%s", fault);
+	ah = verb_new_object(verb, OBJECT_AH, sizeof(*ah));
+	if (!ah)
+		return -ENOMEM;
+	object_hold(ah, verb->object);
+	return 0;
+}

@@ -1,0 +1,127 @@
+/* Making, resizing and destroying CQs. */
+#include <errno.h>
+
+#include "daemon/adapter/engine/completion.h"
+#include "daemon/adapter/shortcut/cq_lock.h"
+#include "daemon/adapter/shortcut/gate.h"
+#include "daemon/adapter/shortcut/landing.h"
+#include "daemon/adapter/shortcut/shortcut.h"
+#include "daemon/adapter/verbs/handlers.h"
+
+static int check_entries(struct verb *verb, uint32_t entries)
+{
+	if (entries < 1 || entries > LIMIT_CQE)
+		return verb_refuse(verb, EINVAL, "cqe is %d; it must be from 1 to %u", (int)entries,
+				   LIMIT_CQE);
+	return 0;
+}
+
+static void adopt_ring(struct verb *verb, struct cq *cq, struct block *block, uint32_t capacity)
+{
+	cq_set_ring(cq, block, capacity);
+	verb->reply.cq.memory = block->ref;
+	verb->reply.cq.capacity = capacity;
+}
+
+int verb_create_cq(struct verb *verb)
+{
+	const struct verbs_request *request = &verb->request;
+	struct channel *channel = verb_find(verb, request->cq.channel, OBJECT_CHANNEL);
+	struct pd *domain = verb_find(verb, request->cq.parent_domain, OBJECT_PD);
+	uint32_t capacity;
+	struct block *block;
+	struct cq *cq;
+
+	if (check_entries(verb, request->cq.entries))
+		return -EINVAL;
+	if ((request->cq.channel && !channel) || (request->cq.parent_domain && !domain))
+		return verb_refuse(verb, EINVAL, "the channel or the domain is another context's");
+	capacity = cq_capacity(request->cq.entries);
+	block = verb_new_block(verb, BLOCK_CQ, cq_size(capacity));
+	cq = block ? verb_new_object(verb, OBJECT_CQ, sizeof(*cq)) : NULL;
+	if (!cq) {
+		block_put(block);
+		return -ENOMEM;
+	}
+	cq->number = ++verb->object->adapter->last_cqn;
+	cq->channel = channel;
+	cq->timestamps = request->cq.timestamps;
+	cq->ignore_overrun = request->cq.ignore_overrun;
+	shortcut_add_cq(cq);
+	object_hold(&cq->object, channel);
+	object_hold(&cq->object, domain);
+	adopt_ring(verb, cq, block, capacity);
+	return 0;
+}
+
+void cq_take_down(struct object *object)
+{
+	struct cq *cq = (struct cq *)object;
+
+	task_cancel(&cq->fail_qps);
+	shortcut_remove_cq(cq);
+	block_put(cq->byte_ring);
+}
+
+int verb_sync_cq(struct verb *verb)
+{
+	struct cq *cq = (struct cq *)verb->object;
+
+	landing_sync(cq);
+	cq_lock(cq);
+	cq_unlock(cq);
+	return 0;
+}
+
+/* The entries close up towards the tail, which keeps its position. Their payloads have landed. */
+static void move_entries(const struct cq *cq, const struct cq_ring *to, uint32_t span)
+{
+	const struct cq_ring *from = &cq->ring;
+	uint32_t head = cq->position;
+
+	for (uint32_t i = 1; i <= span; i++) {
+		const struct cqe *cqe = cq_entry(from, cq->position - i);
+
+		if (!cqe)
+			continue;
+		head--;
+		cq_slot(to, head)->cqe = *cqe;
+		cq_slot(to, head)->word = slot_word(head, SLOT_FULL);
+	}
+	to->shared->head = cq_word(head, cq_cursor(from->shared->head));
+	to->shared->notify = from->shared->notify;
+	to->shared->delivered = cq->delivered;
+}
+
+/* The process holds off its own posts and polls meanwhile. */
+int verb_resize_cq(struct verb *verb)
+{
+	struct cq *cq = (struct cq *)verb->object;
+	struct block *block = NULL;
+	uint32_t capacity, span;
+	int error = check_entries(verb, verb->request.entries);
+
+	if (error)
+		return error;
+	for (GList *link = cq->object.context->objects[OBJECT_QP].head; link; link = link->next)
+		if (((struct qp *)link->data)->recv_cq == cq)
+			gates_close_incoming(link->data);
+	landing_sync(cq);
+	capacity = cq_capacity(verb->request.entries);
+	cq_lock(cq);
+	span = cq_span(cq);
+	if (cq_count_entries(cq, span) > verb->request.entries)
+		error = verb_refuse(verb, EINVAL, "the CQ holds more than %u completions",
+				    verb->request.entries);
+	else if (!(block = verb_new_block(verb, BLOCK_CQ, cq_size(capacity))))
+		error = -ENOMEM;
+	if (block) {
+		struct cq_ring ring = cq_view(block->memory, capacity);
+
+		move_entries(cq, &ring, span);
+		cq_abandon_ring(cq);
+		adopt_ring(verb, cq, block, capacity);
+	}
+	cq_unlock(cq);
+	return error;
+}

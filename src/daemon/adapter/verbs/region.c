@@ -1,0 +1,141 @@
+/* Registering regions and making windows. */
+#include <errno.h>
+
+#include "daemon/adapter/memory/memory.h"
+#include "daemon/adapter/objects/region.h"
+#include "daemon/adapter/verbs/handlers.h"
+
+enum {
+	/* A slot is reused only with this many others spare, and then with the next tag. */
+	KEY_QUARANTINE = 1024,
+	REGION_FLAGS = IBV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE | IBV_ACCESS_MW_BIND |
+		       IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB,
+	OPTIONAL_FLAGS = 0x3ff * IBV_ACCESS_OPTIONAL_FIRST,
+};
+
+/* Hosts differ in the bits above the index, so that one's key is seldom good on another. */
+static struct key_record *take_record(struct adapter *adapter)
+{
+	uint32_t used = g_hash_table_size(adapter->key_records);
+	struct key_record *record;
+	uint32_t key;
+
+	if (adapter->spare_keys.length > KEY_QUARANTINE) {
+		record = g_queue_pop_head(&adapter->spare_keys);
+		key = number_to_try(adapter, key_with_tag(record->key, record->key + 1));
+		record->key = (key & ~((KEY_SLOTS - 1U) << 8)) | key_index(record->key) << 8;
+		return record;
+	}
+	do
+		key = number_to_try(adapter, adapter_host(adapter)->number << 26 | ++used << 8 | 1);
+	while (!key_index(key) || key_record_of(adapter, key));
+	record = g_new0(struct key_record, 1);
+	record->key = key;
+	g_hash_table_insert(adapter->key_records, GUINT_TO_POINTER(key_index(key)), record);
+	return record;
+}
+
+static struct region *region_new(struct verb *verb, enum object_kind kind)
+{
+	struct region *region = verb_new_object(verb, kind, sizeof(*region));
+
+	if (!region)
+		return NULL;
+	region->pd = (struct pd *)verb->object;
+	region->record = take_record(verb->object->adapter);
+	region->record->region = region;
+	region->record->client = verb->owner->client->id;
+	region->record->ended = NULL;
+	region->grant.key = verb->reply.key = region->record->key;
+	object_hold(&region->object, region->pd);
+	return region;
+}
+
+void region_take_down(struct object *object)
+{
+	struct region *region = (struct region *)object;
+
+	memory_revoke(region, object->kind == OBJECT_MR ? "deregistered" : "deallocated",
+		      object->site);
+	region->record->region = NULL;
+	g_queue_push_tail(&object->adapter->spare_keys, region->record);
+}
+
+static int check_region(struct verb *verb)
+{
+	uint32_t access = verb->request.mr.access;
+	uint64_t address = verb->request.mr.address;
+	uint64_t length = verb->request.mr.length;
+	bool implicit = (access & IBV_ACCESS_ON_DEMAND) && !address && length == UINT64_MAX;
+
+	if (access & ~(REGION_FLAGS | OPTIONAL_FLAGS))
+		return verb_refuse(verb, EINVAL, "access has unknown flags (0x%x)", access);
+	if ((access & ACCESS_REMOTE_CHANGE) && !(access & IBV_ACCESS_LOCAL_WRITE))
+		return verb_refuse(verb, EINVAL,
+				   "REMOTE_WRITE and REMOTE_ATOMIC need LOCAL_WRITE too");
+	if ((!implicit && length > LIMIT_MR_SIZE) || address + length < address ||
+	    verb->request.mr.iova + length < length)
+		return verb_refuse(verb, EINVAL, "the region is too long, or wraps around");
+	return 0;
+}
+
+static void describe(struct region *region, const struct verbs_request *request)
+{
+	region->grant.pd = region->pd->number;
+	region->grant.flags = (request->mr.access & (REGION_FLAGS | IBV_ACCESS_RELAXED_ORDERING)) |
+			      KEY_VALID | (request->mr.shared ? KEY_SHARED : 0);
+	region->grant.iova = request->mr.iova;
+	region->grant.length = request->mr.length;
+	region->grant.address = request->mr.address;
+	memory_grant(region, request->site);
+	TRACE(region->object.adapter->all, region_registered, region, request->mr.marked);
+}
+
+int verb_reg_mr(struct verb *verb)
+{
+	int error = check_region(verb);
+	struct region *region = error ? NULL : region_new(verb, OBJECT_MR);
+
+	if (!region)
+		return error ? error : -ENOMEM;
+	object_hold(&region->object, verb_find(verb, verb->request.mr.dm, OBJECT_DM));
+	describe(region, &verb->request);
+	return 0;
+}
+
+/* The keys stay the same, as on ConnectX adapters. */
+int verb_rereg_mr(struct verb *verb)
+{
+	struct region *region = (struct region *)verb->object;
+	struct pd *pd = verb_find(verb, verb->request.mr.pd, OBJECT_PD);
+
+	if (!pd)
+		return verb_refuse(verb, EINVAL, "the PD is another context's");
+	if (region->object.users)
+		return verb_refuse(verb, EBUSY, "a memory window is bound to the region");
+	if (check_region(verb))
+		return -EINVAL;
+	memory_revoke(region, "re-registered", verb->request.site);
+	object_release(&region->object, region->pd);
+	object_hold(&region->object, pd);
+	region->pd = pd;
+	describe(region, &verb->request);
+	verb->reply.key = region->grant.key;
+	return 0;
+}
+
+int verb_alloc_mw(struct verb *verb)
+{
+	struct region *window;
+
+	if (verb->request.mw_type != IBV_MW_TYPE_1 && verb->request.mw_type != IBV_MW_TYPE_2)
+		return verb_refuse(verb, EINVAL, "there is no window of type %u",
+				   verb->request.mw_type);
+	window = region_new(verb, OBJECT_MW);
+	if (!window)
+		return -ENOMEM;
+	window->type = verb->request.mw_type;
+	window->grant.flags = KEY_WINDOW;
+	memory_grant(window, verb->request.site);
+	return 0;
+}

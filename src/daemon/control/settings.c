@@ -1,0 +1,120 @@
+/*
+ * FABRIC OPTIONS as the command line sends them: "hosts" is a number, "topology" the file's text in
+ * base64, "no-shortcut" true, and the rest strings, each already checked for its form.
+ */
+#include <inttypes.h>
+
+#include "daemon/control/private.h"
+
+enum {
+	DEFAULT_HOSTS = 4
+};
+
+static const char *text_of(json_t *given, const char *name)
+{
+	return json_string_value(json_object_get(given, name));
+}
+
+static bool is(json_t *given, const char *name, const char *value)
+{
+	return !g_strcmp0(text_of(given, name), value);
+}
+
+struct topology *settings_topology(json_t *given, GString *error)
+{
+	json_t *hosts = json_object_get(given, "hosts");
+	json_int_t count = hosts		    ? json_integer_value(hosts)
+			   : text_of(given, "wire") ? 1
+						    : DEFAULT_HOSTS;
+	const char *encoded = text_of(given, "topology");
+
+	if (encoded) {
+		size_t length;
+		g_autofree char *text = (char *)g_base64_decode(encoded, &length);
+		struct topology_error fault;
+		struct topology *topology = topology_parse(text, length, &fault);
+
+		if (!topology)
+			g_string_printf(error, "topology, line %u: %s", fault.line, fault.cause);
+		return topology;
+	}
+	if (count >= 1 && count <= TOPOLOGY_MAX_HOSTS)
+		return topology_default(count);
+	g_string_printf(error, "a fabric has 1 to %d hosts", TOPOLOGY_MAX_HOSTS);
+	return NULL;
+}
+
+struct fabric_options settings_options(json_t *given)
+{
+	const char *seed = text_of(given, "seed");
+	bool roce =
+		is(given, "link", "roce") || (text_of(given, "wire") && !text_of(given, "link"));
+
+	return (struct fabric_options){
+		.link = roce ? SUBNET_ROCE : SUBNET_INFINIBAND,
+		.embedded_sm = !is(given, "sm", "none"),
+		.weak_ordering = is(given, "ordering", "weak"),
+		.no_shortcut = json_is_true(json_object_get(given, "no-shortcut")),
+		.seed = seed ? g_ascii_strtoull(seed, NULL, 10) : g_random_int(),
+		.capture = g_intern_string(text_of(given, "capture")),
+		.wire = g_intern_string(text_of(given, "wire")),
+	};
+}
+
+json_t *settings_to_json(const struct fabric *fabric)
+{
+	const struct fabric_options *options = &fabric->options;
+	g_autofree char *seed = g_strdup_printf("%" PRIu64, options->seed);
+
+	return json_pack("{si ss ss ss ss sb ss? ss?}", "hosts", fabric->host_count, "link",
+			 options->link == SUBNET_ROCE ? "roce" : "ib", "sm",
+			 options->embedded_sm ? "embedded" : "none", "ordering",
+			 options->weak_ordering ? "weak" : "kept", "seed", seed, "no-shortcut",
+			 options->no_shortcut, "capture", options->capture, "wire", options->wire);
+}
+
+static bool topology_agrees(const struct fabric *fabric, json_t *given, GString *error)
+{
+	struct topology *topology = settings_topology(given, error);
+
+	if (!topology)
+		return false;
+
+	g_autoptr(GString) asked = g_string_new(NULL);
+	g_autoptr(GString) running = g_string_new(NULL);
+
+	topology_print(topology, asked);
+	topology_print(subnet_topology(fabric->subnet), running);
+	topology_free(topology);
+	if (g_string_equal(asked, running))
+		return true;
+	g_string_assign(error, "with another topology");
+	return false;
+}
+
+static void describe(GString *out, const char *name, json_t *value)
+{
+	if (json_is_string(value))
+		g_string_printf(out, "with --%s %s", name, json_string_value(value));
+	else if (json_is_integer(value))
+		g_string_printf(out, "with --%s %lld", name, json_integer_value(value));
+	else
+		g_string_printf(out, "without --%s", name);
+}
+
+bool settings_agree(const struct fabric *fabric, json_t *given, GString *error)
+{
+	json_auto_t *running = settings_to_json(fabric);
+	const char *name;
+	json_t *value;
+
+	json_object_foreach(running, name, value) {
+		json_t *asked = json_object_get(given, name);
+
+		if (asked && !json_equal(asked, value)) {
+			describe(error, name, value);
+			return false;
+		}
+	}
+	return !json_object_get(given, "topology") || topology_agrees(fabric, given, error);
+}

@@ -1,0 +1,95 @@
+/* The answer to `weft status`, which modules add to. */
+#include <arpa/inet.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "daemon/control/private.h"
+
+static json_t *address_json(int family, const void *address)
+{
+	char text[INET6_ADDRSTRLEN];
+
+	return json_string(inet_ntop(family, address, text, sizeof(text)));
+}
+
+static json_t *counters_json(const struct port *port)
+{
+	json_t *counters = json_object();
+
+	for (enum port_counter i = 0; i < COUNTER_COUNT; i++)
+		if (port_counter_name(i))
+			json_object_set_new(counters, port_counter_name(i),
+					    json_integer(port_counter_value(i, port->subnet)));
+	for (enum hw_counter i = 0; i < HW_COUNTERS; i++)
+		json_object_set_new(counters, hw_counter_name(i), json_integer(port->counters[i]));
+	return counters;
+}
+
+static json_t *port_json(const struct port *own)
+{
+	static const char *const states[] = {
+		[IBV_PORT_DOWN] = "down",
+		[IBV_PORT_INIT] = "init",
+		[IBV_PORT_ARMED] = "armed",
+		[IBV_PORT_ACTIVE] = "active",
+	};
+	const struct subnet_port *port = own->subnet;
+	json_t *gids = json_array();
+	json_t *peer = NULL;
+
+	for (unsigned int i = 0; i < port->gid_count; i++)
+		json_array_append_new(gids, address_json(AF_INET6, port->gids[i].raw));
+	if (port->peer)
+		peer = json_sprintf("%s:%u", port->peer->node->info->name, port->peer->number);
+	return json_pack("{si ss si so so? si so}", "number", port->number, "state",
+			 states[port->state], "lid", port->lid, "gids", gids, "peer", peer, "mbps",
+			 link_rate_mbps(port->rate), "counters", counters_json(own));
+}
+
+static json_t *client_json(struct client *client)
+{
+	json_t *status =
+		json_pack("{si so}", "pid", client->pid, "command", json_text(client->command));
+
+	MODULES_CALL(client->host->fabric, client_status, client, status);
+	return status;
+}
+
+static json_t *host_json(struct host *host)
+{
+	const struct device *device = host_device(host);
+	uint32_t address = htonl(host_address(host));
+	json_t *ports = json_array();
+	json_t *processes = json_array();
+
+	for (unsigned int i = 1; device_port(device, i); i++)
+		json_array_append_new(ports, port_json(device_port(device, i)));
+	for (GList *link = host->clients.head; link; link = link->next)
+		json_array_append_new(processes, client_json(link->data));
+
+	json_t *status =
+		json_pack("{ss so ss so so so}", "name", host->name, "address",
+			  address_json(AF_INET, &address), "state", host_state_name(host->state),
+			  "guid", json_sprintf("0x%016" PRIx64, device->node->info->guid), "ports",
+			  ports, "processes", processes);
+
+	MODULES_CALL(host->fabric, host_status, host, status);
+	return status;
+}
+
+void handle_status(struct fabric *fabric, struct request *request, json_t *arguments)
+{
+	json_t *hosts = json_array();
+
+	MODULES_CALL(fabric, harvest_counters, fabric);
+	for (unsigned int i = 0; i < fabric->host_count; i++)
+		json_array_append_new(hosts, host_json(&fabric->hosts[i]));
+
+	json_t *status = json_pack("{ss ss si ss ss so so}", "fabric", fabric->name, "directory",
+				   fabric->directory, "pid", getpid(), "version", weft_build_id,
+				   "lifetime", lifetime_name(fabric->daemon->lifetime), "options",
+				   settings_to_json(fabric), "hosts", hosts);
+
+	MODULES_CALL(fabric, status, fabric, status);
+	request_reply(request, status);
+}

@@ -1,0 +1,205 @@
+#include "daemon/core/client.h"
+
+#include <errno.h>
+#include <linux/magic.h>
+#include <sys/pidfd.h>
+#include <sys/uio.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+struct event client_event(const struct client *client, const char *kind, const char *cause,
+			  bool error)
+{
+	return (struct event){ kind, cause, client->host_name, client->pid, .error = error };
+}
+
+static void stop_watching(struct client *client)
+{
+	ev_io_stop(client->loop->ev, &client->socket);
+	ev_io_stop(client->loop->ev, &client->exit);
+}
+
+void client_free(struct client *client)
+{
+	stop_watching(client);
+	task_cancel(&client->clean_up);
+	close(client->socket.fd);
+	signal_target_close(&client->signals);
+	close(client->memory);
+	g_free(client);
+}
+
+void client_lose(struct client *client)
+{
+	if (client->gone)
+		return;
+	client->gone = true;
+	stop_watching(client);
+	client->ops->lost(client);
+}
+
+void client_fail(struct client *client, const char *format, ...)
+{
+	struct event event = client_event(client, "client", "bad-input", true);
+	va_list arguments;
+
+	if (client->gone)
+		return;
+	va_start(arguments, format);
+	g_autofree char *reason = g_strdup_vprintf(format, arguments);
+	va_end(arguments);
+	event_log(client->log, &event, "%s was cut off: %s", client->command, reason);
+	client_lose(client);
+}
+
+void client_reply(struct client *client, int status, const void *body, size_t length,
+		  const int *fds, unsigned int fd_count)
+{
+	struct message reply;
+
+	if (client->gone)
+		return;
+	message_init(&reply, client->unanswered, body, length);
+	reply.header.status = status;
+	for (unsigned int i = 0; i < fd_count; i++)
+		message_add_fd(&reply, fds[i]);
+	client->unanswered = 0;
+
+	int err = message_send(client->socket.fd, &reply);
+
+	if (err == -ECONNRESET)
+		client_lose(client);
+	else if (err)
+		client_fail(client, "it cannot take a reply (%s)", g_strerror(-err));
+}
+
+static void readable(struct ev_loop *loop, ev_io *watcher, int events)
+{
+	struct client *client = container_of(watcher, struct client, socket);
+	struct message request;
+	int err = message_receive(watcher->fd, &request);
+
+	if (err == -EAGAIN)
+		return;
+	if (!client->id || (err && err != -EBADMSG)) {
+		client_lose(client);
+	} else if (err) {
+		client_fail(client, "it sent a packet that is no message");
+	} else if (client->unanswered) {
+		client_fail(client, "it sent a request before the last was answered");
+	} else {
+		client->unanswered = request.header.type;
+		client->ops->serve(client, &request);
+	}
+	message_close_fds(&request);
+}
+
+static void exited(struct ev_loop *loop, ev_io *watcher, int events)
+{
+	client_lose(container_of(watcher, struct client, exit));
+}
+
+void client_refuse(struct client *client, int status, const char *format, ...)
+{
+	struct event event = client_event(client, "client", "refused", true);
+	va_list arguments;
+	struct message reply;
+
+	message_init(&reply, MSG_ATTACH, NULL, 0);
+	va_start(arguments, format);
+	g_vsnprintf((char *)reply.body, sizeof(reply.body), format, arguments);
+	va_end(arguments);
+	reply.length = strlen((char *)reply.body);
+	reply.header.status = status;
+	message_send(client->socket.fd, &reply);
+	event_log(client->log, &event, "%s cannot attach: %s", client->command, reply.body);
+	client_free(client);
+}
+
+static void read_command(struct client *client)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%d/comm", client->pid);
+	g_autofree char *text = NULL;
+	bool known = g_file_get_contents(path, &text, NULL, NULL);
+
+	g_strlcpy(client->command, known ? g_strchomp(text) : "?", sizeof(client->command));
+}
+
+struct client *client_new(struct loop *loop, struct event_log *log, const struct client_ops *ops,
+			  int socket, pid_t pid, struct message *attach)
+{
+	struct client *client = g_new(struct client, 1);
+
+	*client = (struct client){
+		.pid = pid,
+		.memory = message_take_fd(attach, ATTACH_MEMORY),
+		.link.data = client,
+		.loop = loop,
+		.log = log,
+		.ops = ops,
+		.unanswered = MSG_ATTACH,
+	};
+	signal_target_init(&client->signals, attach);
+	read_command(client);
+	ev_io_init(&client->socket, readable, socket, EV_READ);
+	ev_io_start(loop->ev, &client->socket);
+	return client;
+}
+
+int client_watch_exit(struct client *client)
+{
+	if (!client->pid)
+		return 0;
+	client->signals.pidfd = pidfd_open(client->pid, 0);
+	if (client->signals.pidfd < 0)
+		return -errno;
+	ev_io_init(&client->exit, exited, client->signals.pidfd, EV_READ);
+	ev_io_start(client->loop->ev, &client->exit);
+	return 0;
+}
+
+void client_set_paused(struct client *client, bool paused)
+{
+	if (paused)
+		ev_io_stop(client->loop->ev, &client->socket);
+	else if (!client->gone)
+		ev_io_start(client->loop->ev, &client->socket);
+}
+
+int client_read_memory(const struct client *client, uint64_t address, void *data, size_t length)
+{
+	return pread(client->memory, data, length, address) == (ssize_t)length ? 0 : -EFAULT;
+}
+
+int client_write_memory(const struct client *client, uint64_t address, const void *data,
+			size_t length)
+{
+	return pwrite(client->memory, data, length, address) == (ssize_t)length ? 0 : -EFAULT;
+}
+
+/* The kernel finishes each piece before it begins the next. */
+int client_write_tail_last(const struct client *client, uint64_t address, const void *data,
+			   size_t length, size_t tail)
+{
+	const struct iovec pieces[] = { { (void *)data, length - tail },
+					{ (uint8_t *)data + length - tail, tail } };
+
+	if (!tail || tail == length)
+		return client_write_memory(client, address, data, length);
+	return pwritev(client->memory, pieces, 2, address) == (ssize_t)length ? 0 : -EFAULT;
+}
+
+/* Address 0 is not mapped, which is an error; only a process with no memory gives 0. */
+bool memory_is_gone(int mem_fd)
+{
+	char byte;
+
+	return pread(mem_fd, &byte, 1, 0) == 0;
+}
+
+bool fd_is_in_proc(int fd)
+{
+	struct statfs filesystem;
+
+	return !fstatfs(fd, &filesystem) && filesystem.f_type == PROC_SUPER_MAGIC;
+}

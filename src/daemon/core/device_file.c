@@ -1,0 +1,296 @@
+#include "daemon/core/device_file.h"
+
+#include <errno.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+/*
+ * Each is a pair of sockets. The *visible* one is the program's descriptor. It is readable while it
+ * holds bytes, which the daemon sends from its own end.
+ */
+struct open_file {
+	struct device_file file; /* first, so that the table holds both */
+	struct device_files *files;
+	gint64 inode;  /* of the visible socket */
+	ev_io watcher; /* of the daemon's end */
+	bool opening;  /* the driver's open said DEVICE_WAIT */
+	bool ready;
+	bool signalled; /* the visible socket holds bytes */
+	bool frozen;
+	bool abandoned; /* its last descriptor has gone while it was frozen */
+};
+
+struct call {
+	struct device_call public;
+	const struct device_request *request;
+	struct message *message;
+	struct open_file *other; /* that of the second descriptor */
+	int32_t wanted_fd;
+};
+
+static struct open_file *file_behind(const struct device_files *files, int fd)
+{
+	struct stat status;
+
+	if (fstat(fd, &status) || !S_ISSOCK(status.st_mode))
+		return NULL;
+	return g_hash_table_lookup(files->by_inode, &(gint64){ status.st_ino });
+}
+
+/* If the socket is full, it already holds hundreds of wake-ups, and one more adds nothing. */
+void device_file_wake(struct device_file *file)
+{
+	struct open_file *open = container_of(file, struct open_file, file);
+
+	open->ready = true;
+	open->signalled |= send(open->watcher.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+}
+
+void device_file_set_ready(struct device_file *file, bool ready)
+{
+	struct open_file *open = container_of(file, struct open_file, file);
+
+	open->ready = ready;
+	if (ready && !open->signalled)
+		device_file_wake(file);
+}
+
+/*
+ * Leaves one byte in the visible socket if the file is ready, and none if not. The bytes are
+ * counted afresh, since a read that no hook saw may have had some.
+ */
+static void sync_readiness(struct open_file *open, int visible)
+{
+	int held = 0;
+
+	if (!open->signalled)
+		return;
+	ioctl(visible, FIONREAD, &held);
+	if (held > open->ready) {
+		g_autofree char *spare = g_malloc(held);
+
+		recv(visible, spare, held - open->ready, MSG_DONTWAIT);
+	}
+	open->signalled = held && open->ready;
+	device_file_set_ready(&open->file, open->ready);
+}
+
+static void file_free(struct open_file *open)
+{
+	g_hash_table_remove(open->files->by_inode, &open->inode);
+	ev_io_stop(open->files->loop->ev, &open->watcher);
+	close(open->watcher.fd);
+	g_free(open);
+}
+
+void device_file_close(struct device_file *file)
+{
+	if (file->driver->close)
+		file->driver->close(file);
+	file_free(container_of(file, struct open_file, file));
+}
+
+static void hung_up(struct ev_loop *loop, ev_io *watcher, int events)
+{
+	struct open_file *open = container_of(watcher, struct open_file, watcher);
+	char stray[256];
+	ssize_t size = recv(watcher->fd, stray, sizeof(stray), MSG_DONTWAIT);
+
+	if (size > 0 || (size < 0 && errno == EAGAIN))
+		return;
+	if (open->frozen) {
+		open->abandoned = true;
+		ev_io_stop(loop, watcher);
+	} else {
+		device_file_close(&open->file);
+	}
+}
+
+static int name_socket(int fd, unsigned int major, unsigned int minor)
+{
+	struct sockaddr_un name = { .sun_family = AF_UNIX };
+	int length = g_snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1, DEVICE_SOCKET_FORMAT,
+				major, minor, g_random_int(), g_random_int());
+
+	return bind(fd, (struct sockaddr *)&name,
+		    offsetof(struct sockaddr_un, sun_path) + 1 + length);
+}
+
+/* Returns the visible socket, or a negative errno. */
+static int file_new(struct device_files *files, const struct device_file *file, unsigned int minor,
+		    struct open_file **result)
+{
+	struct stat status;
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
+		return -errno;
+	if (name_socket(ends[1], file->driver->major, minor) || fstat(ends[1], &status)) {
+		int err = -errno;
+
+		close(ends[0]);
+		close(ends[1]);
+		return err;
+	}
+
+	struct open_file *open = g_new0(struct open_file, 1);
+
+	open->file = *file;
+	open->inode = status.st_ino;
+	open->files = files;
+	g_hash_table_insert(files->by_inode, &open->inode, open);
+	ev_io_init(&open->watcher, hung_up, ends[0], EV_READ);
+	/* A close is seen before any request that the program made after it. */
+	ev_set_priority(&open->watcher, 1);
+	ev_io_start(files->loop->ev, &open->watcher);
+	*result = open;
+	return ends[1];
+}
+
+/* With an error, the file is gone. */
+static int try_open(struct call *call, struct open_file *open, int visible)
+{
+	call->public.file = &open->file;
+
+	int result = open->file.driver->open ? open->file.driver->open(&call->public) : 0;
+
+	open->opening = result == DEVICE_WAIT;
+	if (result && !open->opening)
+		file_free(open);
+	else
+		sync_readiness(open, visible);
+	return result;
+}
+
+void device_files_open(struct device_files *files, struct client *client,
+		       const struct device_file *file, unsigned int minor)
+{
+	struct call call = { .public.client = client };
+	struct open_file *open = NULL;
+	int visible = file_new(files, file, minor, &open);
+
+	if (!open) {
+		client_reply(client, visible, NULL, 0, NULL, 0);
+		return;
+	}
+
+	int result = try_open(&call, open, visible);
+
+	client_reply(client, result, NULL, 0, &visible, !result || result == DEVICE_WAIT);
+	close(visible);
+}
+
+static int serve_write(struct call *call, size_t inline_length)
+{
+	const struct device_driver *driver = call->public.file->driver;
+	const struct device_request *request = call->request;
+
+	if (!driver->write || request->length > DEVICE_MAX_WRITE)
+		return -EINVAL;
+	if (request->length == inline_length)
+		return driver->write(&call->public, request->data, inline_length);
+
+	g_autofree void *data = g_malloc(request->length + 1);
+	int err = client_read_memory(call->public.client, request->address, data, request->length);
+
+	return err ? err : driver->write(&call->public, data, request->length);
+}
+
+static int call_driver(struct call *call, size_t inline_length)
+{
+	const struct device_driver *driver = call->public.file->driver;
+	const struct device_request *request = call->request;
+
+	switch (request->operation) {
+	case DEVICE_READ:
+		return driver->read ? driver->read(&call->public, request->address, request->length)
+				    : -EINVAL;
+	case DEVICE_WRITE:
+		return serve_write(call, inline_length);
+	case DEVICE_IOCTL:
+		return driver->ioctl
+			       ? driver->ioctl(&call->public, request->length, request->address)
+			       : -ENOTTY;
+	default:
+		return -EINVAL;
+	}
+}
+
+static int serve_call(const struct device_files *files, struct call *call, size_t inline_length)
+{
+	const struct message *message = call->message;
+	struct open_file *open = message->fd_count ? file_behind(files, message->fds[0]) : NULL;
+
+	/* It may be a file of another fabric, or from before the host lost power. */
+	if (!open || open->frozen)
+		return -ENODEV;
+	if (open->opening != (call->request->operation == DEVICE_REOPEN))
+		return -EINVAL;
+	if (open->opening)
+		return try_open(call, open, message->fds[0]);
+	call->public.file = &open->file;
+	call->other = message->fd_count > 1 ? file_behind(files, message->fds[1]) : NULL;
+
+	int result = call_driver(call, inline_length);
+
+	sync_readiness(open, message->fds[0]);
+	if (call->other)
+		sync_readiness(call->other, message->fds[1]);
+	return result;
+}
+
+int device_file_resolve_fd(struct device_call *public, int fd, struct device_file **file)
+{
+	struct call *call = container_of(public, struct call, public);
+	struct open_file *other = call->other;
+
+	if (fd < 0)
+		return -EBADF;
+	if (call->message->fd_count < 2 || call->request->other_fd != fd) {
+		call->wanted_fd = fd;
+		return DEVICE_NEED_FD;
+	}
+	if (!other || other->opening || other->file.driver != public->file->driver ||
+	    other->file.host != public->file->host)
+		return -EINVAL;
+	*file = &other->file;
+	return 0;
+}
+
+void device_files_call(struct device_files *files, struct client *client, struct message *message)
+{
+	struct call call = { .public.client = client,
+			     .request = (const void *)message->body,
+			     .message = message };
+	int result = serve_call(files, &call, message->length - sizeof(*call.request));
+
+	client_reply(client, result, &call.wanted_fd, sizeof(call.wanted_fd), NULL, 0);
+}
+
+void device_file_set_frozen(struct device_file *file, bool frozen)
+{
+	struct open_file *open = container_of(file, struct open_file, file);
+
+	open->frozen = frozen;
+	if (!frozen && open->abandoned)
+		device_file_close(file);
+}
+
+void device_files_init(struct device_files *files, struct loop *loop)
+{
+	*files = (struct device_files){ loop, g_hash_table_new(g_int64_hash, g_int64_equal) };
+}
+
+GList *device_files_list(const struct device_files *files)
+{
+	return g_hash_table_get_values(files->by_inode);
+}
+
+void device_files_clear(struct device_files *files)
+{
+	g_list_free_full(device_files_list(files), (GDestroyNotify)device_file_close);
+	g_hash_table_unref(files->by_inode);
+}

@@ -1,0 +1,45 @@
+/*
+ * The fabric's socket, and the connections that come to it. Each says by its first message what it
+ * is: a program that attaches, a command with requests, or a look at a host's files.
+ */
+#pragma once
+
+#include "daemon/core/descriptors.h"
+#include "daemon/core/events.h"
+#include "ipc/message.h"
+
+struct request;
+struct server;
+
+/* What the server's owner does with them. Those that return false refuse what was sent. */
+struct server_ops {
+	/* Takes over the socket if it returns true. */
+	bool (*attach)(struct server *server, int socket, pid_t pid, struct message *attach);
+	/* `status` is 0 or a negative errno. */
+	bool (*prepare_tree)(struct server *server, const struct tree_request *request,
+			     int *status);
+	/* See core/request.h. */
+	bool (*request)(struct server *server, struct request *request, const char *name,
+			json_t *arguments);
+	/* Some connection has ended. */
+	void (*closed)(struct server *server);
+	descriptor_releaser *release_descriptor; /* is given the server */
+};
+
+/* Embedded in its owner, which sets the first three members and zeroes the rest. */
+struct server {
+	struct loop *loop;
+	struct event_log *log;
+	const struct server_ops *ops;
+
+	GQueue requests;
+	ev_io listener;
+	struct timer retry;
+	/* When each of the commands' reserved descriptors was last given to a connection. */
+	uint64_t accepted_at[COMMAND_DESCRIPTORS];
+};
+
+/* listener.c. Listens on FABRIC_SOCKET in the working directory. 0 or a negative errno. */
+int server_listen(struct server *server);
+/* connection.c. Takes over a connected socket that has yet to say MSG_HELLO. */
+void server_add_connection(struct server *server, int socket);

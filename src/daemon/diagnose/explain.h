@@ -1,0 +1,41 @@
+/*
+ * Says in the event log, and counts in hw_counters, what went wrong and why. Each function is the
+ * hook of the same name in adapter/trace.h, or in struct link_listener.
+ */
+#pragma once
+
+#include "daemon/diagnose/story.h"
+
+/* explain_completions.c */
+
+void explain_request_failed(struct qp *qp, const struct send_wqe *wqe, enum ibv_wc_status status,
+			    enum transport_cause cause);
+void explain_receive_failed(struct qp *qp, const struct recv_wqe *wqe,
+			    const struct receive_completion *completion, struct qp *sender);
+
+/* explain_events.c */
+
+void explain_qp_event(struct qp *qp, enum ibv_event_type event, enum transport_cause cause,
+		      const struct packet *packet, struct qp *sender);
+void explain_qp_fatal(struct qp *qp, const char *cause, const char *why);
+void explain_cq_overrun(struct cq *cq, const char *why);
+void explain_completion_lost(struct cq *cq, uint32_t qpn);
+void explain_srq_limit(struct srq *srq);
+void explain_port_event(struct process *process, struct port *port, enum ibv_event_type event);
+
+/* explain_calls.c */
+
+void explain_verb_refused(struct verb *verb, int error, const char *reason);
+void explain_library_refused(struct verb *verb);
+
+/* explain_packets.c */
+
+void explain_engine_noted(struct qp *qp, enum transport_note note, enum transport_cause cause,
+			  const struct packet *packet, struct qp *sender);
+void explain_packet_dropped(const struct adapters *adapters, struct subnet_port *port,
+			    const struct qp *qp, const struct packet *packet, struct qp *sender,
+			    const char *cause, const char *text);
+void explain_lost(const struct fabric *fabric, const struct frame *frame, const char *cause,
+		  const char *text);
+void explain_unroutable(const struct fabric *fabric, const struct frame *frame,
+			struct subnet_route route);

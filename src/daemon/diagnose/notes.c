@@ -1,0 +1,91 @@
+#include "daemon/diagnose/notes.h"
+
+struct process_notes *process_notes(const struct process *process)
+{
+	if (!process->notes) {
+		((struct process *)process)->notes = g_new0(struct process_notes, 1);
+		process->notes->sites =
+			g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)json_decref);
+	}
+	return process->notes;
+}
+
+struct object_notes *object_notes(const struct object *object)
+{
+	if (!object->notes)
+		((struct object *)object)->notes = g_new0(struct object_notes, 1);
+	return object->notes;
+}
+
+struct qp_notes *qp_notes(const struct qp *qp)
+{
+	if (!qp->notes)
+		((struct qp *)qp)->notes = g_new0(struct qp_notes, 1);
+	return qp->notes;
+}
+
+static void process_freed(struct process *process)
+{
+	if (process->notes)
+		g_hash_table_unref(process->notes->sites);
+	g_free(process->notes);
+}
+
+static void object_freed(struct object *object)
+{
+	g_free(object->notes);
+}
+
+static void qp_freed(struct qp *qp)
+{
+	if (qp->notes)
+		g_free(qp->notes->loss);
+	g_free(qp->notes);
+}
+
+static void qp_modified(struct qp *qp, enum ibv_qp_state state, const struct ibv_qp_attr *attr,
+			int mask)
+{
+	struct qp_notes *notes = qp_notes(qp);
+
+	if (state != IBV_QPS_ERR)
+		notes->told_of_error = false;
+	if (state == IBV_QPS_RESET)
+		g_clear_pointer(&notes->loss, g_free);
+	if (mask & IBV_QP_SQ_PSN)
+		notes->first_send_psn = attr->sq_psn & PSN_MASK;
+	if (mask & IBV_QP_RQ_PSN)
+		notes->first_receive_psn = attr->rq_psn & PSN_MASK;
+}
+
+static void qp_state_changed(struct qp *qp, enum transport_cause cause)
+{
+	qp_notes(qp)->error_cause = cause;
+}
+
+static void request_succeeded(struct qp *qp, const struct send_wqe *wqe, uint32_t index)
+{
+	struct qp_notes *notes = qp_notes(qp);
+
+	notes->engine_messages++;
+	notes->bytes += send_wqe_length(wqe);
+	qp_port(qp)->counters[HW_ENGINE_MESSAGES]++;
+	g_clear_pointer(&notes->loss, g_free);
+}
+
+static void shortcut_carried(struct qp *qp, uint64_t messages, uint64_t bytes)
+{
+	qp_notes(qp)->shortcut_messages += messages;
+	qp_notes(qp)->bytes += bytes;
+	qp_port(qp)->counters[HW_SHORTCUT_MESSAGES] += messages;
+}
+
+const struct trace_hooks notes_hooks = {
+	.process_freed = process_freed,
+	.object_freed = object_freed,
+	.qp_freed = qp_freed,
+	.qp_modified = qp_modified,
+	.qp_state_changed = qp_state_changed,
+	.request_succeeded = request_succeeded,
+	.shortcut_carried = shortcut_carried,
+};

@@ -1,0 +1,42 @@
+/* What diagnose/ remembers about a process, an object and a QP. Each is made on first need. */
+#pragma once
+
+#include "daemon/adapter/objects/qp.h"
+
+/* Keeps them up to date, and frees them. It subscribes last, since the others use them. */
+extern const struct trace_hooks notes_hooks;
+
+struct process_notes {
+	GHashTable *sites;	       /* see site_describe() */
+	struct process_checks *checks; /* NULL without --check */
+};
+
+/* Only --check has any. */
+struct object_notes {
+	uint32_t fatal_events; /* a bit for each type that it has had */
+	uint32_t receives;     /* an SRQ's: posted, as far as seen */
+
+	/* A region's pages have the mark, until this part is found to have lost it. */
+	bool marked;
+	uint64_t hole_start;
+	uint64_t hole_end;
+};
+
+struct qp_notes {
+	enum transport_cause error_cause; /* of the move to ERR or SQE */
+	bool told_of_error;
+	uint32_t first_send_psn; /* as the program set them */
+	uint32_t first_receive_psn;
+	char *loss; /* where its packets, or their answers, last died */
+	struct qp_checks *checks;
+
+	uint64_t engine_messages;
+	uint64_t shortcut_messages;
+	uint64_t bytes;
+	uint64_t retries;
+};
+
+/* These take const objects, since making the notes changes nothing that the adapter sees. */
+struct process_notes *process_notes(const struct process *process);
+struct object_notes *object_notes(const struct object *object);
+struct qp_notes *qp_notes(const struct qp *qp);

@@ -1,0 +1,228 @@
+#include "daemon/diagnose/story.h"
+
+#include <inttypes.h>
+
+#include "daemon/adapter/memory/memory.h"
+#include "daemon/adapter/objects/region.h"
+#include "ipc/maps.h"
+
+bool story_begin(struct story *story, const struct adapters *adapters, struct event event)
+{
+	if (event_absorbed(adapters->fabric->log, &event))
+		return false;
+	*story = (struct story){ event, g_string_new(NULL), adapters->fabric->log };
+	story->event.fields = json_object();
+	return true;
+}
+
+void story_end(struct story *story)
+{
+	event_log(story->log, &story->event, "%s", story->text->str);
+	g_string_free(story->text, true);
+}
+
+void story_add(struct story *story, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	g_string_append_vprintf(story->text, format, arguments);
+	va_end(arguments);
+}
+
+void story_set(struct story *story, const char *key, json_t *value)
+{
+	json_object_set_new(story->event.fields, key, value);
+}
+
+json_t *site_describe(const struct process *process, uint64_t site)
+{
+	enum {
+		MAX_SITES = 4096
+	};
+	GHashTable *sites = process_notes(process)->sites;
+	json_t *known = g_hash_table_lookup(sites, GSIZE_TO_POINTER(site));
+	g_autofree char *maps = NULL;
+	g_autofree char *name = NULL;
+	g_autofree char *text = NULL;
+	char path[PATH_MAX];
+	uint64_t offset;
+
+	if (known || !site)
+		return known;
+	maps = g_strdup_printf("/proc/%d/maps", process->client->pid);
+	if (!maps_locate(maps, site, path, &offset))
+		return NULL;
+	name = g_path_get_basename(path);
+	text = g_strdup_printf("%s+0x%" PRIx64, name, offset);
+	known = json_pack("{so so sI}", "text", json_text(text), "file", json_text(path), "offset",
+			  (json_int_t)offset);
+	if (g_hash_table_size(sites) == MAX_SITES)
+		g_hash_table_remove_all(sites);
+	g_hash_table_insert(sites, GSIZE_TO_POINTER(site), known);
+	return known;
+}
+
+void story_add_site(struct story *story, const char *lead, const struct process *process,
+		    uint64_t site)
+{
+	json_t *place = process ? site_describe(process, site) : NULL;
+
+	if (!place)
+		return;
+	story_add(story, "%s%s", lead, json_string_value(json_object_get(place, "text")));
+	if (!json_object_get(story->event.fields, "sites"))
+		story_set(story, "sites", json_array());
+	json_array_append(json_object_get(story->event.fields, "sites"), place);
+}
+
+static const struct process *process_of(const struct qp *qp)
+{
+	return qp->xrc_references ? ((struct object *)qp->xrc_references->data)->owner
+				  : qp->object.owner;
+}
+
+void story_add_qp(struct story *story, const struct qp *qp)
+{
+	const struct client *client = process_of(qp)->client;
+
+	story_add(story, "QP 0x%x of %s (pid %d) on %s", qp_number(qp), client->command,
+		  client->pid, client->host->name);
+}
+
+void story_add_request(struct story *story, const struct qp *qp, const struct send_wqe *wqe)
+{
+	const struct wr_info *info = wr_info(wqe->opcode);
+
+	story_add(story, "%s (wr_id %" PRIu64, info->name ? info->name : "the request", wqe->wr_id);
+	if (!(info->traits & WR_LOCAL))
+		story_add(story, ", %" PRIu64 " bytes", send_wqe_length(wqe));
+	story_add_site(story, ", posted at ", qp->object.owner, wqe->site);
+	story_add(story, ")");
+}
+
+bool qp_is_dying(const struct qp *qp)
+{
+	return qp_owner(qp) && qp_owner(qp)->dying;
+}
+
+struct event event_of_qp(const struct qp *qp, const char *kind, const char *cause, bool error)
+{
+	return (struct event){
+		kind,	       cause, adapter_host(qp->adapter)->name, process_of(qp)->client->pid,
+		qp_number(qp), error
+	};
+}
+
+static bool concerns_memory(enum transport_cause cause)
+{
+	return cause == CAUSE_GATHER_FAILED || cause == CAUSE_SCATTER_FAILED ||
+	       cause == CAUSE_RECEIVE_MEMORY || cause == CAUSE_REMOTE_MEMORY;
+}
+
+const char *cause_word(const struct qp *qp, enum transport_cause cause)
+{
+	static const char *const words[] = {
+		[KEY_OK] = "unmapped",
+		[KEY_UNKNOWN] = "bad_key",
+		[KEY_OTHER_PD] = "wrong_pd",
+		[KEY_OTHER_QP] = "wrong_qp",
+		[KEY_OUT_OF_RANGE] = "out_of_range",
+		[KEY_LACKS_RIGHT] = "no_access",
+	};
+
+	return concerns_memory(cause) ? words[memory_last_failure(qp)->verdict]
+				      : transport_cause_name(cause);
+}
+
+static void add_age(struct story *story, uint64_t time)
+{
+	uint64_t age = adapter_clock() - time;
+
+	if (age < MILLISECOND)
+		story_add(story, " %" PRIu64 " us ago", age / MICROSECOND);
+	else if (age < 10 * SECOND)
+		story_add(story, " %" PRIu64 " ms ago", age / MILLISECOND);
+	else
+		story_add(story, " %" PRIu64 " s ago", age / SECOND);
+}
+
+static void add_unknown_key(struct story *story, const struct qp *qp,
+			    const struct key_record *record)
+{
+	const struct memory_failure *failure = memory_last_failure(qp);
+	const struct process *owner =
+		record ? process_by_id(qp_adapters(qp), record->client) : NULL;
+
+	if (record && record->ended && record->ended_key == failure->access.key) {
+		story_add(story, " was %s", owner ? record->ended : "freed when its process ended");
+		add_age(story, record->ended_time);
+		story_add_site(story, " at ", owner, record->ended_site);
+		story_add_site(story, "; it was registered at ", owner, record->ended_made_site);
+	} else if (record && record->region && record->key == failure->access.key) {
+		story_add(story, failure->grant.flags & KEY_VALID
+					 ? " is a memory window's, which serves only as an rkey"
+					 : " is that of a memory window that is not bound");
+	} else {
+		story_add(
+			story,
+			" is not a key on %s: check that it came from that host, and its byte order",
+			adapter_host(qp->adapter)->name);
+	}
+}
+
+static const char *right_name(uint32_t rights)
+{
+	if (rights & IBV_ACCESS_REMOTE_ATOMIC)
+		return "REMOTE_ATOMIC";
+	if (rights & IBV_ACCESS_REMOTE_WRITE)
+		return "REMOTE_WRITE";
+	return rights & IBV_ACCESS_REMOTE_READ ? "REMOTE_READ" : "LOCAL_WRITE";
+}
+
+static void add_memory_failure(struct story *story, const struct qp *qp)
+{
+	const struct memory_failure *failure = memory_last_failure(qp);
+	const struct key_access *access = &failure->access;
+	const struct key_record *record = key_record_of(qp->adapter, access->key);
+
+	story_set(story, "key", json_integer(access->key));
+	story_add(story, "%s 0x%x", access->rights & ACCESS_REMOTE ? "rkey" : "lkey", access->key);
+	switch (failure->verdict) {
+	case KEY_UNKNOWN:
+		add_unknown_key(story, qp, record);
+		return;
+	case KEY_OK:
+		story_add(story, " is good, but %s", failure->why);
+		break;
+	case KEY_OTHER_PD:
+		story_add(story, " belongs to another PD than the QP does");
+		break;
+	case KEY_OTHER_QP:
+		story_add(story, " is a window that is bound to QP 0x%x", failure->grant.qpn);
+		break;
+	case KEY_OUT_OF_RANGE:
+		story_add(story,
+			  " covers %" PRIu64 " bytes at 0x%" PRIx64 ", not the %" PRIu64
+			  " bytes at 0x%" PRIx64,
+			  failure->grant.length, failure->grant.iova, access->length, access->iova);
+		break;
+	case KEY_LACKS_RIGHT:
+		story_add(story, " lacks IBV_ACCESS_%s", right_name(access->rights));
+		break;
+	}
+	if (record)
+		story_add_site(story, "; it was registered at ",
+			       process_by_id(qp_adapters(qp), record->client), record->made_site);
+}
+
+void story_add_cause(struct story *story, const struct qp *qp, enum transport_cause cause)
+{
+	story_add(story, "%s", transport_cause_text(cause));
+	if (concerns_memory(cause)) {
+		story_add(story, ": ");
+		add_memory_failure(story, qp);
+	} else if (cause == CAUSE_LOCAL_OPERATION_FAILED || cause == CAUSE_BAD_INVALIDATE) {
+		story_add(story, ": %s", memory_last_failure(qp)->why);
+	}
+}

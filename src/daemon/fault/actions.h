@@ -1,0 +1,14 @@
+/* The faults that happen at one moment: to hosts, cables and adapters. */
+#pragma once
+
+#include "daemon/fault/spec.h"
+
+/* NULL, or why the fault cannot strike as things stand. To be freed. */
+char *fault_check(const struct fault_spec *spec);
+/* Does what the fault says. Returns how many things it struck. */
+unsigned int fault_strike(struct fabric *fabric, const struct fault_spec *spec);
+/*
+ * For a fault that has struck nothing: why that is a failure, to be freed. NULL if it asks for a
+ * state, such as a link that is down, and things were in that state already.
+ */
+char *fault_explain_miss(const struct fault_spec *spec);

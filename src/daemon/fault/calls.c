@@ -1,0 +1,39 @@
+#include "daemon/fault/calls.h"
+
+#include "daemon/fault/registry.h"
+#include "daemon/fault/words.h"
+
+static bool waits_for_call(const struct fault *fault, const struct host *host)
+{
+	return fault->spec.kind == FAULT_FAIL && fault->state == FAULT_ACTIVE &&
+	       fault->spec.host == host;
+}
+
+int faults_fail_call(const struct client *client, const char *verb)
+{
+	struct event event = client_event(client, "fault", "failed-call", true);
+	int result = 0;
+	/* As with the other verbs, the extended form counts as the plain one. */
+	const char *plain = g_str_equal(verb, "ibv_wr_complete") ? "ibv_post_send" : verb;
+
+	LIVE_FAULTS_FOREACH(client->host->fabric->faults, fault) {
+		if (!waits_for_call(fault, client->host) || !g_str_equal(fault->spec.call, plain) ||
+		    ++fault->seen < fault->spec.nth)
+			continue;
+		fault->fired++;
+		result = -fault->spec.error;
+		event_log(client->log, &event, "%s fails with %s, by the fault `%s`", verb,
+			  strerrorname_np(fault->spec.error), fault->spec.text);
+		if (fault->spec.nth)
+			fault_end(fault);
+	}
+	return result;
+}
+
+bool faults_watch_fast_calls(const struct host *host)
+{
+	LIVE_FAULTS_FOREACH(host->fabric->faults, fault)
+		if (waits_for_call(fault, host) && verb_is_fast(fault->spec.call))
+			return true;
+	return false;
+}

@@ -1,0 +1,53 @@
+/* The faults of a fabric. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "daemon/fault/spec.h"
+#include "daemon/link/link.h"
+
+enum fault_state {
+	FAULT_WAITING, /* for its after= */
+	FAULT_ACTIVE,  /* on packets or calls; or a reboot under way */
+	FAULT_OVER,
+};
+
+struct fault {
+	struct faults *faults;
+	struct fault_spec spec;
+	uint64_t id; /* from 1 */
+	enum fault_state state;
+	uint64_t fired; /* how many packets, calls or objects it has struck */
+	uint64_t effects[CHANCES];
+	uint64_t delayed;
+	uint64_t overflowed; /* packets that were lost because too many were being delayed */
+	char *failure;	     /* why it could not strike, or NULL */
+	uint64_t seen;	     /* messages towards after=, and then matches towards nth= */
+	TAILQ_ENTRY(fault) live_link;
+	struct timer timer;  /* for after=TIME, and for the end of a reboot */
+	struct task task;    /* for after=Nmsgs */
+	struct owner *owner; /* the `weft run` that gave it and still runs, or NULL */
+};
+
+struct faults {
+	struct fabric *fabric;
+
+	/* registry.c's. Both lists have the oldest first. */
+	GQueue all;
+	TAILQ_HEAD(, fault) live; /* those that are not over */
+	uint64_t last_id;
+
+	/* packets.c's. */
+	struct link_filter filter;
+	GHashTable *flows;
+	GQueue held; /* of struct frame: they wait for a fault whose after=Nmsgs has come */
+
+	/* requests.c's. */
+	GList *owners;
+	json_int_t last_owner_number;
+};
+
+/* The body may end the fault at hand. */
+#define LIVE_FAULTS_FOREACH(faults, name)                                                          \
+	for (struct fault * (name) = TAILQ_FIRST(&(faults)->live), *next_;                         \
+	     (name) && (next_ = TAILQ_NEXT(name, live_link), true); (name) = next_)

@@ -1,0 +1,14 @@
+/* The processes that have attached to hosts, and how they share their hosts' fate. */
+#pragma once
+
+#include "daemon/model/fabric.h"
+
+/* Takes over a connection whose first message is a MSG_ATTACH. */
+void clients_accept(struct fabric *fabric, int socket, pid_t pid, struct message *attach);
+/* Brings a host's clients in line with its new state. */
+void clients_follow_host(struct host *host);
+/* Ends them all, for a fabric that is ending. */
+void clients_end(struct fabric *fabric);
+
+/* A descriptor_releaser that is given the fabric, and asks its modules. */
+bool fabric_release_descriptor(void *fabric);

@@ -1,0 +1,45 @@
+#include "daemon/model/fabric.h"
+
+struct host *host_find(const struct fabric *fabric, const char *name)
+{
+	const struct topology_node *node = topology_find(subnet_topology(fabric->subnet), name);
+
+	return node && node->type == NODE_HOST ? &fabric->hosts[node->index] : NULL;
+}
+
+struct host *host_default(const struct fabric *fabric)
+{
+	return &fabric->hosts[topology_default_host(subnet_topology(fabric->subnet))->index];
+}
+
+struct host *host_at_address(const struct fabric *fabric, uint32_t address)
+{
+	uint32_t index = address - host_address(&fabric->hosts[0]);
+
+	return index < fabric->host_count ? &fabric->hosts[index] : NULL;
+}
+
+void host_identify(const struct host *host, struct host_identity *identity)
+{
+	*identity = (struct host_identity){
+		.number = host->number,
+		.address = host_address(host),
+		.guid = host_device(host)->node->info->guid,
+		.on_wire = host->fabric->options.wire != NULL,
+		.port_count = host_device(host)->port_count,
+		.link_layer = fabric_is_roce(host->fabric) ? IBV_LINK_LAYER_ETHERNET
+							   : IBV_LINK_LAYER_INFINIBAND,
+	};
+	g_strlcpy(identity->name, host->name, sizeof(identity->name));
+}
+
+const char *host_state_name(enum host_state state)
+{
+	static const char *const names[] = {
+		[HOST_RUNNING] = "running",
+		[HOST_CRASHED] = "crashed",
+		[HOST_OFF] = "off",
+	};
+
+	return names[state];
+}

@@ -1,0 +1,106 @@
+/* A host has devices, a device has ports, and a port has addresses. */
+#pragma once
+
+#include "daemon/core/counters.h"
+#include "ipc/message.h"
+
+struct port {
+	struct device *device;
+	unsigned int number;	    /* from 1, within its device */
+	struct subnet_port *subnet; /* its state, and its addresses there: LIDs and GIDs */
+	uint32_t address;	    /* IPv4, in host byte order */
+	uint64_t counters[HW_COUNTERS];
+
+	/* Each module's own. */
+	struct ucma_port *ucma;
+	GQueue issm_waiters;
+};
+
+/* One RDMA adapter of a host, which is one node of the subnet. */
+struct device {
+	struct host *host;
+	struct subnet_node *node;
+	bool removed;
+	uint32_t generation; /* grows each time that it fails or is removed */
+	unsigned int port_count;
+	struct port *ports; /* port N is ports[N - 1] */
+
+	/* Each module's own. */
+	struct adapter *adapter;
+};
+
+enum host_state {
+	HOST_RUNNING,
+	HOST_CRASHED, /* the CPU side is stopped, the adapter side lives */
+	HOST_OFF,
+};
+
+struct host {
+	struct fabric *fabric;
+	const char *name;
+	unsigned int number; /* from 1 */
+	enum host_state state;
+	GQueue clients; /* of struct client */
+	unsigned int device_count;
+	struct device *devices;
+
+	/* Each module's own. */
+	struct host_tree *tree;
+	struct ucma_host *ucma;
+};
+
+/* The device that a program gets, since each host has one. */
+static inline struct device *host_device(const struct host *host)
+{
+	return &host->devices[0];
+}
+
+/* NULL if the device has no port of that number. */
+static inline struct port *device_port(const struct device *device, unsigned int number)
+{
+	return number >= 1 && number <= device->port_count ? &device->ports[number - 1] : NULL;
+}
+
+/* The port after `port`, over all the devices of its host; NULL after the last. */
+static inline struct port *host_next_port(const struct port *port)
+{
+	struct device *device = port->device;
+
+	if (port->number < device->port_count)
+		return device_port(device, port->number + 1);
+	return device + 1 < device->host->devices + device->host->device_count
+		       ? device_port(device + 1, 1)
+		       : NULL;
+}
+
+#define HOST_PORTS_FOREACH(host, name)                                                             \
+	for (struct port * (name) = device_port((host)->devices, 1); (name);                       \
+	     (name) = host_next_port(name))
+
+/* The address that the host's name stands for. */
+static inline uint32_t host_address(const struct host *host)
+{
+	return device_port(host_device(host), 1)->address;
+}
+
+/* These give NULL for a switch and its ports. The last two also take NULL. */
+
+static inline struct device *device_of_node(const struct subnet_node *node)
+{
+	return node->owner;
+}
+
+static inline struct port *port_of(const struct subnet_port *port)
+{
+	return port && device_of_node(port->node)
+		       ? device_port(device_of_node(port->node), port->number)
+		       : NULL;
+}
+
+static inline struct host *host_behind(const struct subnet_port *port)
+{
+	return port_of(port) ? port_of(port)->device->host : NULL;
+}
+
+void host_identify(const struct host *host, struct host_identity *identity);
+const char *host_state_name(enum host_state state);

@@ -1,7 +1,0 @@
-/* The runs that have asked, with --explain or --check, to hear about their processes. */
-#pragma once
-
-#include "daemon/client.h"
-
-/* Whether the process is under a run with --check. */
-bool observers_check(const struct client *client);

@@ -1,0 +1,375 @@
+/*
+ * Each host's /sys and /dev, as plain files that the preload library leads programs to. A host's
+ * tree is made when a program first looks at it, and from then on follows its ports.
+ */
+#include "daemon/sysfs/tree.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "daemon/model/device_files.h"
+#include "ipc/directory.h"
+
+#define CLASS "sys/class/infiniband/" DEVICE_NAME
+#define PCI "sys/devices/" DEVICE_PCI_BUS "/" DEVICE_PCI_ADDRESS
+#define PCI_FROM_CLASS "../../../devices/" DEVICE_PCI_BUS "/" DEVICE_PCI_ADDRESS
+
+struct host_tree {
+	GHashTable *written; /* each file's text, by its path */
+	bool complete;	     /* every directory and file has been made */
+	int error;	     /* the first since it was cleared */
+};
+
+/* A directory of a host's tree. */
+struct place {
+	struct host_tree *tree;
+	char path[256];
+};
+
+static void note_failure(struct host_tree *tree)
+{
+	if (!tree->error)
+		tree->error = -errno;
+	tree->complete = false;
+}
+
+static G_GNUC_PRINTF(2, 3) struct place enter(const struct host *host, const char *format, ...)
+{
+	struct place place = { .tree = host->tree };
+	int length = snprintf(place.path, sizeof(place.path), FABRIC_TREES "/%s/", host->name);
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(place.path + length, sizeof(place.path) - length, format, arguments);
+	va_end(arguments);
+	if (!host->tree->complete && g_mkdir_with_parents(place.path, 0755))
+		note_failure(host->tree);
+	return place;
+}
+
+/* A reader sees the old text or the new, never a part. */
+static bool replace_file(const char *path, const char *text)
+{
+	static const char scratch[] = "next-attribute";
+	int fd = open(scratch, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
+
+	if (fd < 0)
+		return false;
+
+	bool done = dprintf(fd, "%s\n", text) > 0 && !rename(scratch, path);
+	int cause = errno;
+
+	close(fd);
+	if (!done)
+		unlink(scratch);
+	errno = cause;
+	return done;
+}
+
+static G_GNUC_PRINTF(3, 4) void put(const struct place *place, const char *name, const char *format,
+				    ...)
+{
+	g_autofree char *path = g_strconcat(place->path, "/", name, NULL);
+	va_list arguments;
+
+	va_start(arguments, format);
+	g_autofree char *text = g_strdup_vprintf(format, arguments);
+	va_end(arguments);
+	if (!g_strcmp0(g_hash_table_lookup(place->tree->written, path), text))
+		return;
+	if (replace_file(path, text))
+		g_hash_table_replace(place->tree->written, g_steal_pointer(&path),
+				     g_steal_pointer(&text));
+	else
+		note_failure(place->tree);
+}
+
+static void put_link(const struct place *place, const char *name, const char *target)
+{
+	g_autofree char *path = g_strconcat(place->path, "/", name, NULL);
+
+	if (symlink(target, path) && errno != EEXIST)
+		note_failure(place->tree);
+}
+
+/* As the kernel prints GUIDs and GIDs: groups of two bytes between colons. */
+static void put_groups(const struct place *place, const char *name, const void *bytes, size_t size)
+{
+	g_autoptr(GString) text = g_string_new(NULL);
+
+	for (size_t i = 0; i < size; i++)
+		g_string_append_printf(text, "%s%02x", i && i % 2 == 0 ? ":" : "",
+				       ((const uint8_t *)bytes)[i]);
+	put(place, name, "%s", text->str);
+}
+
+static void put_tables(const struct host *host, const struct subnet_port *port)
+{
+	bool roce = fabric_is_roce(host->fabric);
+	struct place gids = enter(host, CLASS "/ports/%u/gids", port->number);
+	struct place types = enter(host, CLASS "/ports/%u/gid_attrs/types", port->number);
+	struct place devices = enter(host, CLASS "/ports/%u/gid_attrs/ndevs", port->number);
+	struct place pkeys = enter(host, CLASS "/ports/%u/pkeys", port->number);
+	char index[16];
+
+	for (unsigned int i = 0; i < port->gid_count; i++) {
+		snprintf(index, sizeof(index), "%u", i);
+		put_groups(&gids, index, port->gids[i].raw, sizeof(struct gid));
+		put(&types, index, "%s", roce ? "RoCE v2" : "IB/RoCE v1");
+		if (roce)
+			put(&devices, index, "lo");
+	}
+	for (unsigned int i = 0; i < (roce ? 1 : SUBNET_PKEYS); i++) {
+		snprintf(index, sizeof(index), "%u", i);
+		put(&pkeys, index, "0x%04x", port->pkeys[i]);
+	}
+}
+
+static void put_port(const struct host *host, const struct subnet_port *port)
+{
+	static const char *const states[] = {
+		[IBV_PORT_DOWN] = "DOWN",
+		[IBV_PORT_INIT] = "INIT",
+		[IBV_PORT_ARMED] = "ARMED",
+		[IBV_PORT_ACTIVE] = "ACTIVE",
+	};
+	static const char *const physical_states[] = {
+		[PHYSICAL_POLLING] = "Polling",
+		[PHYSICAL_DISABLED] = "Disabled",
+		[PHYSICAL_LINK_UP] = "LinkUp",
+	};
+	struct place place = enter(host, CLASS "/ports/%u", port->number);
+
+	put_tables(host, port);
+	put(&place, "lid", "0x%x", port->lid);
+	put(&place, "lid_mask_count", "%u", port->lmc);
+	put(&place, "sm_lid", "0x%x", port->sm_lid);
+	put(&place, "sm_sl", "%u", port->sm_sl);
+	put(&place, "cap_mask", "0x%08x", port->capabilities);
+	put(&place, "rate", "%g Gb/sec (%uX %s)", link_rate_mbps(port->rate) / 1000.0,
+	    port->rate.lanes, link_speed_name(port->rate.speed));
+	put(&place, "link_layer", "%s", fabric_is_roce(host->fabric) ? "Ethernet" : "InfiniBand");
+	put(&place, "phys_state", "%u: %s", port->physical_state,
+	    physical_states[port->physical_state]);
+	put(&place, "state", "%u: %s", port->state, states[port->state]);
+}
+
+static void put_counters(const struct host *host, const struct port *port)
+{
+	/* The kernel has these too, for faults that weft's links do not have. */
+	static const char *const always_zero[] = {
+		"VL15_dropped",	       "excessive_buffer_overrun_errors",
+		"link_error_recovery", "local_link_integrity_errors",
+		"port_xmit_wait",      "port_rcv_remote_physical_errors",
+		"symbol_error",
+	};
+	struct place place = enter(host, CLASS "/ports/%u/counters", port->number);
+	struct place hardware = enter(host, CLASS "/ports/%u/hw_counters", port->number);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(always_zero); i++)
+		put(&place, always_zero[i], "0");
+	for (enum port_counter i = 0; i < COUNTER_COUNT; i++)
+		if (port_counter_name(i))
+			put(&place, port_counter_name(i), "%" PRIu64,
+			    port_counter_value(i, port->subnet));
+	for (enum hw_counter i = 0; i < HW_COUNTERS; i++)
+		put(&hardware, hw_counter_name(i), "%" PRIu64, port->counters[i]);
+}
+
+/* The adapter is equally near to every CPU. */
+static void put_cpus(const struct place *place)
+{
+	unsigned int count = sysconf(_SC_NPROCESSORS_CONF);
+	g_autoptr(GString) mask = g_string_new(NULL);
+
+	g_string_printf(mask, "%x", UINT32_MAX >> (31 - (count - 1) % 32));
+	for (unsigned int i = 32; i < count; i += 32)
+		g_string_append(mask, ",ffffffff");
+	put(place, "local_cpus", "%s", mask->str);
+	put(place, "local_cpulist", "0-%u", count - 1);
+	put(place, "numa_node", "-1");
+}
+
+static void put_pci_device(const struct device *device)
+{
+	const struct host *host = device->host;
+	struct place place = enter(host, PCI);
+	struct place network = enter(host, PCI "/net");
+	struct place adapters = enter(host, PCI "/infiniband");
+
+	put(&place, "vendor", "0x%04x", device->node->info->vendor_id & 0xffff);
+	put(&place, "device", "0x%04x", device->node->info->device_id);
+	put(&place, "class", "0x020700");
+	put(&place, "current_link_speed", "16.0 GT/s PCIe");
+	put(&place, "current_link_width", "16");
+	put(&place, "max_link_speed", "16.0 GT/s PCIe");
+	put(&place, "max_link_width", "16");
+	put_cpus(&place);
+	put_link(&network, "lo", "/sys/class/net/lo");
+	put_link(&adapters, DEVICE_NAME, "../../../../class/infiniband/" DEVICE_NAME);
+}
+
+static void put_device(const struct device *device)
+{
+	const struct host *host = device->host;
+	const struct topology_node *node = device->node->info;
+	struct place place = enter(host, CLASS);
+
+	put(&place, "node_type", "1: CA");
+	put(&place, "node_desc", "%s", node->description);
+	put_groups(&place, "node_guid", &(uint64_t){ GUINT64_TO_BE(node->guid) }, 8);
+	put_groups(&place, "sys_image_guid", &(uint64_t){ GUINT64_TO_BE(node->system_guid) }, 8);
+	put(&place, "fw_ver", "%.*s", (int)strcspn(weft_build_id, "+"), weft_build_id);
+	put(&place, "hw_rev", "0x0");
+	put(&place, "hca_type", "weft");
+	put(&place, "board_id", "weft");
+	put_link(&place, "device", PCI_FROM_CLASS);
+	put_pci_device(device);
+}
+
+static void put_verbs_device(const struct host *host)
+{
+	struct place class = enter(host, "sys/class/infiniband_verbs");
+	struct place place = enter(host, "sys/class/infiniband_verbs/uverbs0");
+	struct place nodes = enter(host, "dev/infiniband");
+
+	put(&class, "abi_version", "6");
+	put(&place, "abi_version", "1");
+	put(&place, "ibdev", DEVICE_NAME);
+	put(&place, "dev", "231:192");
+	put_link(&place, "device", PCI_FROM_CLASS);
+	put_link(&nodes, "uverbs0", "/dev/null");
+}
+
+/* Links to /dev/null are character devices for stat(); open() never follows them. */
+static void put_driver_files(const struct host *host, const struct device_driver *driver)
+{
+	struct place nodes = enter(host, "dev/infiniband");
+	char *name;
+
+	for (unsigned int i = 0; (name = device_file_name(driver, host, i)); i++) {
+		struct place place = enter(host, "sys/class/%s/%s",
+					   driver->per_port ? "infiniband_mad" : "misc", name);
+
+		put_link(&nodes, name, "/dev/null");
+		put(&place, "dev", "%u:%u", driver->major, driver->minor + i);
+		if (driver->per_port) {
+			put(&place, "ibdev", DEVICE_NAME);
+			put(&place, "port", "%u", i + 1);
+		}
+		g_free(name);
+	}
+}
+
+/*
+ * UCX and NCCL take processes with one boot id for neighbours, and would join them by shared
+ * memory, past the fabric. Host 1 keeps the machine's.
+ */
+static void put_boot_id(const struct host *host)
+{
+	enum {
+		KEPT = 28
+	}; /* all but the last 32 bits */
+	struct place place = enter(host, "proc/sys/kernel/random");
+	g_autofree char *id = NULL;
+	gsize length;
+
+	if (g_file_get_contents("/proc/sys/kernel/random/boot_id", &id, &length, NULL) &&
+	    length > KEPT)
+		put(&place, "boot_id", "%.*s%08lx", KEPT, id,
+		    strtoul(id + KEPT, NULL, 16) ^ (host->number - 1));
+}
+
+static void put_host(const struct host *host)
+{
+	const struct device *device = host_device(host);
+	struct place mad = enter(host, "sys/class/infiniband_mad");
+	struct place cm = enter(host, "sys/class/misc/rdma_cm");
+
+	put(&mad, "abi_version", "5");
+	put(&cm, "abi_version", "4");
+	if (!host->tree->complete)
+		put_boot_id(host);
+	MODULES_WITH(host->fabric, module, drivers)
+		for (const struct device_driver *const *driver = module->drivers; *driver; driver++)
+			put_driver_files(host, *driver);
+	if (device->removed) {
+		enter(host, "sys/class/infiniband");
+		return;
+	}
+	put_device(device);
+	put_verbs_device(host);
+	HOST_PORTS_FOREACH(host, port)
+		put_port(host, port->subnet);
+}
+
+/* Writes what the tree lacks, and fresh counters if they are asked for. 0 or a negative errno. */
+static int update(const struct host *host, bool counters)
+{
+	struct host_tree *tree = host->tree;
+
+	tree->error = 0;
+	if (!tree->complete)
+		put_host(host);
+	if ((!tree->complete || counters) && !host_device(host)->removed) {
+		MODULES_CALL(host->fabric, harvest_counters, host->fabric);
+		HOST_PORTS_FOREACH(host, port)
+			put_counters(host, port);
+	}
+	tree->complete = !tree->error;
+	return tree->error;
+}
+
+int tree_serve(struct fabric *fabric, const struct tree_request *request)
+{
+	g_autofree char *name = g_strndup(request->host, sizeof(request->host));
+	struct host *host = host_find(fabric, name);
+
+	if (!host)
+		return -ENODEV;
+	if (!host->tree) {
+		host->tree = g_new0(struct host_tree, 1);
+		host->tree->written =
+			g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+	}
+	return update(host, request->counters);
+}
+
+static void port_changed(struct port *port, unsigned int changes)
+{
+	const struct host *host = port->device->host;
+
+	if (host->tree && !port->device->removed)
+		put_port(host, port->subnet);
+}
+
+static void device_changed(struct device *device)
+{
+	const struct host *host = device->host;
+
+	if (!host->tree)
+		return;
+	directory_empty(enter(host, ".").path);
+	g_hash_table_remove_all(host->tree->written);
+	host->tree->complete = false;
+	update(host, false);
+}
+
+/* The files go with the fabric's directory. */
+static void stop(struct fabric *fabric)
+{
+	for (struct host *host = fabric->hosts; host < fabric->hosts + fabric->host_count; host++) {
+		if (host->tree)
+			g_hash_table_unref(host->tree->written);
+		g_clear_pointer(&host->tree, g_free);
+	}
+}
+
+const struct module sysfs_module = {
+	.stop = stop,
+	.device_changed = device_changed,
+	.port_changed = port_changed,
+};

@@ -1,0 +1,10 @@
+#include "daemon/ucma/call.h"
+
+int ucma_respond(const struct ucma_call *call, uint64_t address, const void *response, size_t size)
+{
+	const struct ucma_abi_cmd_hdr *header = call->command;
+
+	if (header->out < size)
+		return -ENOSPC;
+	return client_write_memory(call->device_call->client, address, response, size);
+}

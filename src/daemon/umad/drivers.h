@@ -1,0 +1,6 @@
+#pragma once
+
+#include "daemon/model/fabric.h"
+
+extern const struct device_driver umad_driver;
+extern const struct device_driver issm_driver;
