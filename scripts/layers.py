@@ -14,7 +14,7 @@ MAY_INCLUDE = {name: LAYERS[: i + 1] for i, name in enumerate(LAYERS)} | {
     "preload": ["base", "proto", "ipc", "preload"],
     "cli": [*LAYERS, "watch"],
     "watch": ["watch"],
-    "sockets": ["watch", "sockets"],
+    "sockets": ["base", "watch", "sockets"],
 }
 MAY_USE_GLIB = ["base", "cm", "subnet", "daemon", "cli"]
 NEEDS_GLIB = ("glib", "base/timer_queue.h")

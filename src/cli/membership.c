@@ -12,7 +12,7 @@
 #include "cli/fabric_options.h"
 #include "cli/places.h"
 #include "ipc/directory.h"
-#include "ipc/message.h"
+#include "ipc/environment.h"
 
 enum {
 	RETRY_MICROSECONDS = 2000,
@@ -71,6 +71,7 @@ static void spawn_daemon(const char *program, const char *path, int directory, i
 	shed_descriptors(directory, starter);
 	for (size_t i = 0; i < G_N_ELEMENTS(unwanted); i++)
 		unsetenv(unwanted[i]);
+	setenv(ENV_OFF, "1", true);
 	execl(program, "weftd", path, NULL);
 	_exit(EXIT_FAILURE);
 }

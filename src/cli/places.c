@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/user.h"
 #include "cli/fabric_options.h"
 #include "ipc/directory.h"
 #include "ipc/message.h"
@@ -65,6 +66,12 @@ const struct place *place_selected(void)
 	return &place;
 }
 
+/* By the system call, since under fakeroot fstat() says that all files are root's. */
+static int true_fstat(int fd, struct stat *status)
+{
+	return syscall(SYS_fstat, fd, status);
+}
+
 /* -1 if it does not exist. Fails if another user could have put it there, or things in it. */
 static int open_own_directory(int base, const char *name, const char *path)
 {
@@ -73,10 +80,10 @@ static int open_own_directory(int base, const char *name, const char *path)
 
 	if (fd < 0 && errno == ENOENT)
 		return -1;
-	if (fd < 0 || fstat(fd, &status))
+	if (fd < 0 || true_fstat(fd, &status))
 		fail("cannot use %s: %s; set WEFT_RUNTIME_DIR to a directory of your own", path,
 		     g_strerror(errno));
-	if (status.st_uid != geteuid() || status.st_mode & (S_IWGRP | S_IWOTH))
+	if (status.st_uid != true_user() || status.st_mode & (S_IWGRP | S_IWOTH))
 		fail("%s must belong to you and be writable by nobody else; mend that, or set "
 		     "WEFT_RUNTIME_DIR to a directory that is",
 		     path);
@@ -123,8 +130,8 @@ void place_clear(const char *directory)
 
 	if (fd < 0)
 		return;
-	if (g_str_has_suffix(directory, FABRIC_DIRECTORY_SUFFIX) && !fstat(fd, &status) &&
-	    status.st_uid == geteuid() && lock(fd))
+	if (g_str_has_suffix(directory, FABRIC_DIRECTORY_SUFFIX) && !true_fstat(fd, &status) &&
+	    status.st_uid == true_user() && lock(fd))
 		directory_remove(directory);
 	close(fd);
 }

@@ -1,5 +1,6 @@
 #include "cli/program.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -10,7 +11,9 @@
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/places.h"
 #include "cli/reach.h"
+#include "ipc/environment.h"
 
 enum {
 	EXIT_CANNOT_RUN = 126,
@@ -18,38 +21,45 @@ enum {
 	HIGH_FD = 512, /* out of the way of shells' redirections and of socket activation */
 };
 
-/* Adds to a list in the environment, unless it is there. */
-static void extend_variable(const char *name, const char *item, bool in_front)
+/* The new environment is never freed, since its strings stay in use after any setenv(). */
+static void apply(const struct settings *settings)
 {
-	const char *old = g_getenv(name);
-	g_auto(GStrv) items = g_strsplit_set(old ? old : "", ": ", 0);
+	size_t room = environment_room(environ, settings);
 
-	if (g_strv_contains((const char **)items, item))
-		return;
-
-	g_autofree char *value = !*items    ? g_strdup(item)
-				 : in_front ? g_strconcat(item, ":", old, NULL)
-					    : g_strconcat(old, ":", item, NULL);
-
-	g_setenv(name, value, true);
+	if (room)
+		environ = environment_apply(environ, settings, g_malloc(room));
 }
 
 void program_preload(const char *library)
 {
 	g_autofree char *directory = installed_path("lib/weft");
 	g_autofree char *path = g_build_filename(directory, library, NULL);
+	struct settings settings = { 0 };
 
 	if (access(path, R_OK))
 		fail("%s: %s", path, g_strerror(errno));
 	if (strpbrk(path, ":;$"))
 		fail("the dynamic loader cannot take the path %s; move weft to one without : ; or $",
 		     path);
-	/* LD_PRELOAD splits at spaces, and LD_LIBRARY_PATH does not. */
-	if (strchr(path, ' ') && !strstr(g_getenv("LD_LIBRARY_PATH") ?: "", directory))
-		extend_variable("LD_LIBRARY_PATH", directory, false);
-	extend_variable("LD_PRELOAD", strchr(path, ' ') ? library : path, false);
-	/* Else a program built with gcc's AddressSanitizer refuses to start. */
-	extend_variable("ASAN_OPTIONS", "verify_asan_link_order=0", true);
+	settings_add_library(&settings, path);
+	apply(&settings);
+}
+
+void program_place(const char *host)
+{
+	const struct place *place = place_selected();
+	void (*adopt)(void) = dlsym(RTLD_DEFAULT, "weft_adopt_environment");
+	struct settings settings = { 0 };
+
+	g_setenv(ENV_FABRIC, place->name, true);
+	g_setenv(ENV_FABRIC_DIR, place->directory, true);
+	g_setenv(ENV_HOST, host, true);
+	g_unsetenv(ENV_OFF);
+	settings_add_middleware(&settings);
+	apply(&settings);
+	/* Under another run this process has the library, which would undo all that. */
+	if (adopt)
+		adopt();
 }
 
 static void put_weft_on_path(void)

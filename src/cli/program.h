@@ -5,6 +5,8 @@
 
 /* Puts a library of this installation, such as "libweft-preload.so", into LD_PRELOAD. */
 void program_preload(const char *library);
+/* Has the programs that this process starts run on that host of the selected fabric. */
+void program_place(const char *host);
 
 /* Something to attend to while the program runs. */
 struct program_watch {

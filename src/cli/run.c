@@ -41,11 +41,12 @@ static int run(int count, char **program)
 		membership_leave(&membership);
 		fail("--fault: %s", refusal);
 	}
-	g_setenv(ENV_FABRIC, place->name, true);
-	g_setenv(ENV_FABRIC_DIR, place->directory, true);
-	g_setenv(ENV_HOST, membership.host, true);
 
-	int status = program_run(program, membership.hold, observe_begin(explain, check));
+	const struct program_watch *watch = observe_begin(explain, check);
+
+	program_place(membership.host);
+
+	int status = program_run(program, membership.hold, watch);
 	unsigned int findings = observe_end();
 
 	faults_withdraw(&given);

@@ -3,7 +3,8 @@
 #include <ftw.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
+
+#include "base/user.h"
 
 static int remove_below(const char *path, const struct stat *status, int type, struct FTW *walk)
 {
@@ -19,7 +20,7 @@ void directory_empty(const char *path)
 
 void directory_default_parent(char path[static 32])
 {
-	snprintf(path, 32, "/tmp/weft-%u", geteuid());
+	snprintf(path, 32, "/tmp/weft-%u", true_user());
 }
 
 void directory_remove(const char *path)

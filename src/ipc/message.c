@@ -10,6 +10,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/user.h"
+
 union rights {
 	struct cmsghdr header;
 	char space[CMSG_SPACE(MESSAGE_MAX_FDS * sizeof(int))];
@@ -117,7 +119,7 @@ static int connect_within(int socket, int directory)
 			return -errno;
 	if (syscall(SYS_getsockopt, socket, SOL_SOCKET, SO_PEERCRED, &peer, &size))
 		return -errno;
-	return peer.uid == geteuid() ? 0 : -EACCES;
+	return peer.uid == true_user() ? 0 : -EACCES;
 }
 
 int message_dial(const char *directory)

@@ -6,6 +6,7 @@
 #include <glob.h>
 #include <ifaddrs.h>
 #include <netdb.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -15,6 +16,7 @@
 #include <sys/utsname.h>
 #include <sys/xattr.h>
 #include <unistd.h>
+#include <wordexp.h>
 
 #include "preload/session.h"
 
@@ -27,6 +29,12 @@ ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room);
 int __gethostname_chk(char *name, size_t length, size_t room);
 char *__realpath_chk(const char *path, char *resolved, size_t room);
 
+#if __GLIBC_PREREQ(2, 39)
+#define NEWER_LIBC_FUNCTIONS(X) X(pidfd_spawn) X(pidfd_spawnp)
+#else
+#define NEWER_LIBC_FUNCTIONS(X)
+#endif
+
 /* clang-format off */
 #define LIBC_FUNCTIONS(X)                                                                          \
 	X(open) X(openat) X(__open_2) X(__openat_2) X(fopen) X(opendir) X(scandir) X(glob)         \
@@ -37,6 +45,8 @@ char *__realpath_chk(const char *path, char *resolved, size_t room);
 	X(recvmsg) X(recvmmsg) X(connect) X(sendmsg) X(sendto)                                     \
 	X(socket) X(getifaddrs) X(getaddrinfo) X(getnameinfo) X(gethostbyname) X(gethostbyname2)   \
 	X(gethostbyname_r) X(gethostbyname2_r) X(gethostbyaddr) X(gethostbyaddr_r)                \
+	X(execve) X(execveat) X(fexecve) X(execvpe) X(posix_spawn) X(posix_spawnp) X(system)       \
+	X(popen) X(wordexp) NEWER_LIBC_FUNCTIONS(X)                                                \
 	X(mlockall) X(uname) X(gethostname) X(__gethostname_chk)
 /* clang-format on */
 

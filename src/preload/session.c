@@ -9,8 +9,7 @@
 #include "ipc/advice.h"
 #include "preload/libc.h"
 
-static char fabric_directory[FABRIC_PATH_SIZE];
-static char host_name[HOST_NAME_SIZE];
+static struct placement placement; /* a copy, since programs overwrite their environment */
 static atomic_bool environment_read;
 
 static pthread_mutex_t attach_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -39,14 +38,7 @@ static void read_environment(void)
 {
 	if (environment_read || !environ)
 		return;
-
-	const char *directory = getenv(ENV_FABRIC_DIR);
-	const char *host = getenv(ENV_HOST);
-
-	if (directory && host && strlen(directory) < sizeof(fabric_directory)) {
-		snprintf(fabric_directory, sizeof(fabric_directory), "%s", directory);
-		snprintf(host_name, sizeof(host_name), "%s", host);
-	}
+	placement_read(&placement);
 	environment_read = true;
 }
 
@@ -67,19 +59,25 @@ __attribute__((constructor)) static void prepare(void)
 bool session_configured(void)
 {
 	read_environment();
-	return fabric_directory[0];
+	return placement.directory[0];
+}
+
+const struct placement *session_placement(void)
+{
+	read_environment();
+	return &placement;
 }
 
 const char *session_directory(void)
 {
 	read_environment();
-	return fabric_directory;
+	return placement.directory;
 }
 
 const char *session_host_name(void)
 {
 	read_environment();
-	return host_name;
+	return placement.host;
 }
 
 int session_open_memory(void)
@@ -120,7 +118,7 @@ static int make_request(struct message *request, char *reason, size_t size)
 {
 	int memory = session_open_memory();
 
-	message_init(request, MSG_ATTACH, host_name, strlen(host_name) + 1);
+	message_init(request, MSG_ATTACH, placement.host, strlen(placement.host) + 1);
 	if (memory < 0) {
 		snprintf(reason, size, "cannot open /proc/thread-self/mem (%s): %s",
 			 strerror(-memory), advice_on_mem_fd(memory));
@@ -164,12 +162,12 @@ static int send_request(int socket, struct host_identity *identity, char *reason
 /* Returns the socket, or a negative errno with the words for it in `reason`. */
 static int attach(struct host_identity *identity, char *reason, size_t size)
 {
-	int socket = message_connect(fabric_directory);
+	int socket = message_connect(placement.directory);
 
 	if (socket < 0) {
 		if (socket != -EPROTO)
 			snprintf(reason, size, "cannot reach the fabric in %.512s: %s",
-				 fabric_directory, advice_on_connecting(socket));
+				 placement.directory, advice_on_connecting(socket));
 		return socket == -EMFILE ? socket : -ENODEV;
 	}
 

@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "ipc/message.h"
+#include "ipc/environment.h"
 #include "preload/private_fd.h"
 
 /* Marks a function that the library exports. */
@@ -26,7 +26,8 @@ struct session {
 
 /* Whether this process runs under `weft run`, by the environment that it started with. */
 bool session_configured(void);
-/* The fabric's directory and the host's name, if so. */
+/* If so, where: all of it, the fabric's directory, and the host's name. */
+const struct placement *session_placement(void);
 const char *session_directory(void);
 const char *session_host_name(void);
 

@@ -1,7 +1,7 @@
 /* fork, exec, spawning and exit. */
 #include <errno.h>
-#include <stdarg.h>
 
+#include "base/exec_list.h"
 #include "sockets/device.h"
 #include "sockets/epoll.h"
 #include "sockets/handshake.h"
@@ -130,48 +130,7 @@ EXPORT int execvpe(const char *file, char *const arguments[], char *const enviro
 	return EXEC(execvpe, file, arguments, environment);
 }
 
-EXPORT int execv(const char *path, char *const arguments[])
-{
-	return execve(path, arguments, environ);
-}
-
-EXPORT int execvp(const char *file, char *const arguments[])
-{
-	return execvpe(file, arguments, environ);
-}
-
-static int exec_list(__typeof__(execve) *exec, const char *file, const char *first, va_list rest,
-		     bool has_environment)
-{
-	size_t count = 1;
-	va_list counting;
-
-	va_copy(counting, rest);
-	for (const char *argument = first; argument; count++)
-		argument = va_arg(counting, const char *);
-	va_end(counting);
-
-	char *arguments[count];
-
-	arguments[0] = (char *)first;
-	for (size_t i = 1; i < count; i++)
-		arguments[i] = va_arg(rest, char *);
-	return exec(file, arguments, has_environment ? va_arg(rest, char **) : environ);
-}
-
-#define EXEC_LIST(name, exec, has_environment)                                                     \
-	EXPORT int name(const char *file, const char *first, ...)                                  \
-	{                                                                                          \
-		va_list rest;                                                                      \
-		va_start(rest, first);                                                             \
-		int result = exec_list(exec, file, first, rest, has_environment);                  \
-		va_end(rest);                                                                      \
-		return result;                                                                     \
-	}
-
-EXEC_LIST(execl, execve, false)
-EXEC_LIST(execle, execve, true)
-EXEC_LIST(execlp, execvpe, false)
+OTHER_FORMS_OF_EXEC()
 
 EXPORT int posix_spawn(pid_t *child, const char *path, const posix_spawn_file_actions_t *actions,
 		       const posix_spawnattr_t *attributes, char *const arguments[],

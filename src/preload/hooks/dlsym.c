@@ -74,7 +74,7 @@ EARLY void *lookup_in(const struct link_map *object, const char *name)
 	return NULL;
 }
 
-static EARLY const struct link_map *this_library(void)
+EARLY const struct link_map *this_library(void)
 {
 	const struct link_map *object = _r_debug.r_map;
 

@@ -346,19 +346,24 @@ uint32_t next_random(uint64_t *state)
 	return *state >> 33;
 }
 
+static void start_programs_on(const char *host)
+{
+	void (*adopt)(void) = dlsym(RTLD_DEFAULT, "weft_adopt_environment");
+
+	assert_true(adopt && !setenv("WEFT_HOST", host, true));
+	adopt();
+}
+
+/* As `weft run --host` does it, but with no process between, since tests reap the child. */
 pid_t spawn_on(const char *host, char *const arguments[])
 {
-	char *variables[256] = { NULL };
-	char setting[64];
-	size_t count = 0;
+	char own[64];
 	pid_t pid;
 
-	snprintf(setting, sizeof(setting), "WEFT_HOST=%s", host);
-	variables[count++] = setting;
-	for (char **each = environ; *each && count < 255; each++)
-		if (strncmp(*each, setting, strlen("WEFT_HOST=")))
-			variables[count++] = *each;
-	assert_int_equal(posix_spawn(&pid, "/proc/self/exe", NULL, NULL, arguments, variables), 0);
+	snprintf(own, sizeof(own), "%s", getenv("WEFT_HOST"));
+	start_programs_on(host);
+	assert_int_equal(posix_spawn(&pid, "/proc/self/exe", NULL, NULL, arguments, environ), 0);
+	start_programs_on(own);
 	return pid;
 }
 
