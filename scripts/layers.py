@@ -28,7 +28,9 @@ INNER_LAYERS = {
         "adapter/engine/", "adapter/verbs/", "adapter/",
         "diagnose/", "fault/", "wire/", "ucma/", "umad/", "sysfs/", "control/", "main",
     ],
-    "preload": ["./", "hooks/", "objects/", "datapath/", "verbs/"],
+    # dlsym() comes first, since the library finds libc's functions through its own.
+    "preload": ["hooks/dlsym", "hooks/dlsym_entry", "./", "hooks/", "objects/", "datapath/",
+                "verbs/"],
 }
 # What builds each of those programs.
 TARGETS = {"daemon": ["weftd"], "preload": ["weft-preload"]}

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -40,7 +41,8 @@ def is_shell(path: Path) -> bool:
 def object_files() -> dict[Path, Path]:
     """The object file of each source that the build compiles, by the source's absolute path."""
     database = json.loads((BUILD / "compile_commands.json").read_text())
-    return {Path(entry["file"]): BUILD / entry["output"] for entry in database}
+    commands = {Path(entry["file"]): shlex.split(entry["command"]) for entry in database}
+    return {source: BUILD / words[words.index("-o") + 1] for source, words in commands.items()}
 
 
 def symbol_faults(files: list[Path]) -> list[str]:
