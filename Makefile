@@ -44,7 +44,7 @@ demo: packages-demo configure
 	@$(BUILD)/bin/weft run --private -- scripts/demo
 
 # The fuzzers' tests would build them too, but for minutes in silence and within their time limit.
-test: packages-test test-programs $(if $(TESTS),,fuzzers)
+test: packages-test $(if $(EXHAUSTIVE),packages-exhaustive) test-programs $(if $(TESTS),,fuzzers)
 	@$(PYTHON) -m pytest -n $(JOBS) --dist loadgroup $(if $(EXHAUSTIVE),,-m 'not exhaustive') $(TESTS)
 
 # libFuzzer comes with clang, so the fuzzers have a build of their own.

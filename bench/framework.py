@@ -73,22 +73,23 @@ def run(command: Command) -> str:
     return result.stdout
 
 
-def is_listening(port: int) -> bool:
+def is_listening(port: int, process: object = "self") -> bool:
+    """In the network namespace of that process."""
     return any(f":{port:04X}" in fields[1] and fields[3] == "0A"
-               for table in Path("/proc/net").glob("tcp*")
+               for table in Path(f"/proc/{process}/net").glob("tcp*")
                for fields in map(str.split, table.read_text().splitlines()))
 
 
 @contextmanager
 def serving(command: Command, port: int,
-            listens: Callable[[int], bool] = is_listening) -> Iterator[None]:
+            listens: Callable[[int], bool] | None = None) -> Iterator[None]:
     """Runs a server, pinned, from when it listens on the TCP port until the block ends."""
     words = [str(word) for word in pinned(0, command)]
     with (tempfile.TemporaryFile("w+") as log,
           subprocess.Popen(words, stdout=log, stderr=log) as server):
         try:
             deadline = time.monotonic() + TIMEOUT
-            while not listens(port):
+            while not (listens(port) if listens else is_listening(port, server.pid)):
                 if server.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
                     raise RuntimeError(f"{' '.join(words)} did not listen:\n{log.read()}")
@@ -104,6 +105,9 @@ class Fabric:
 
     def on(self, host: str, command: Command) -> Command:
         return [WEFT, "run", "--fabric", self.name, "--host", host, "--", *command]
+
+    def fault(self, spec: str) -> None:
+        run([WEFT, "fault", "--fabric", self.name, *spec.split()])
 
 
 @contextmanager

@@ -1,13 +1,11 @@
 """--wire between two network namespaces, over veth with MTU 9000, beside TCP on the same link."""
 
-import re
 import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-from framework import TIMEOUT, WEFT, Command, Probe, Row, pinned, run
+from framework import TIMEOUT, WEFT, Command, Probe, Row, is_listening, pinned, run
 from probes import MIB
 
 SERVER = "192.0.2.1"
@@ -37,17 +35,16 @@ def inside(pid: int, *command: object) -> Command:
     return ["nsenter", "--target", pid, "--user", "--net", "--preserve-credentials", *command]
 
 
-def across(server: Command, client: Command) -> str:
+def across(server: Command, client: Command, mtu: int = 9000) -> str:
     """Runs the two on a fresh link, and returns what the client prints."""
     with namespace(["unshare", "--map-root-user"]) as a, namespace(inside(a, "unshare")) as b:
         run(inside(a, "ip", "link", "add", "eth0", "type", "veth", "peer", "eth0", "netns", b))
         for pid, address in [(a, SERVER), (b, "192.0.2.2")]:
             run(inside(pid, "ip", "address", "add", f"{address}/24", "dev", "eth0"))
-            run(inside(pid, "ip", "link", "set", "eth0", "mtu", 9000, "up"))
+            run(inside(pid, "ip", "link", "set", "eth0", "mtu", mtu, "up"))
         with background(inside(a, *pinned(0, server))) as process:
             deadline = time.monotonic() + TIMEOUT
-            while not any(re.search(f":{PORT:04X} 0+:0000 0A", table.read_text())
-                          for table in Path(f"/proc/{a}/net").glob("tcp*")):
+            while not is_listening(PORT, a):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError(f"{server} did not listen")
                 time.sleep(0.005)

@@ -7,7 +7,7 @@ _weft_offer() {
 
 _weft_hosts() {
 	"$weft" status ${fabric:+--fabric "$fabric"} 2>/dev/null |
-		awk '$2 ~ /^127\.1\./ { print $1; found = 1 } END { if (!found) print "h1 h2 h3 h4" }'
+		awk '$2 ~ /^(127|198)\./ { print $1; found = 1 } END { if (!found) print "h1 h2 h3 h4" }'
 }
 
 _weft_value() {

@@ -26,7 +26,8 @@ INNER_LAYERS = {
         "core/", "model/", "link/",
         "adapter/trace", "adapter/objects/", "adapter/memory/", "adapter/shortcut/",
         "adapter/engine/", "adapter/verbs/", "adapter/",
-        "diagnose/", "fault/", "wire/", "ucma/", "umad/", "sysfs/", "control/", "main",
+        "diagnose/", "fault/", "wire/", "hosts/net/",
+        "ucma/", "umad/", "sysfs/", "control/", "main",
     ],
     # dlsym() comes first, since the library finds libc's functions through its own.
     "preload": ["hooks/dlsym", "hooks/dlsym_entry", "./", "hooks/", "objects/", "datapath/",

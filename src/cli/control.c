@@ -57,7 +57,7 @@ bool control_send(int socket, json_t *request)
 	return !err;
 }
 
-json_t *control_receive(int socket)
+json_t *control_receive_with_fd(int socket, int *fd)
 {
 	g_autoptr(GString) text = g_string_new(NULL);
 	struct message piece;
@@ -65,9 +65,17 @@ json_t *control_receive(int socket)
 	do {
 		if (message_receive(socket, &piece))
 			return NULL;
+		if (fd && piece.fd_count)
+			*fd = message_take_fd(&piece, 0);
+		message_close_fds(&piece);
 		g_string_append_len(text, (const char *)piece.body, piece.length);
 	} while (piece.header.flags & MESSAGE_MORE);
 	return json_loadb(text->str, text->len, JSON_ALLOW_NUL, NULL);
+}
+
+json_t *control_receive(int socket)
+{
+	return control_receive_with_fd(socket, NULL);
 }
 
 json_t *control_check(json_t *answer)

@@ -14,6 +14,8 @@ int control_try(const char *directory);
 bool control_send(int socket, json_t *request);
 /* Waits for the next object. NULL if the daemon has gone. */
 json_t *control_receive(int socket);
+/* The same, and sets *fd if a descriptor comes with it. */
+json_t *control_receive_with_fd(int socket, int *fd);
 
 /* Fails, with the daemon's words, if the answer is an error or NULL. Else returns it. */
 json_t *control_check(json_t *answer);

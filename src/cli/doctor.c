@@ -115,11 +115,11 @@ static char *check_file_size(void)
 			       limit.rlim_cur >> 10);
 }
 
-static char *check_fabric(void)
+static char *try_fabric(char *net)
 {
 	g_autofree char *self = installed_path("bin/weft");
 	char *state = "/sys/class/infiniband/" DEVICE_NAME "/ports/1/state";
-	char *command[] = { self, "run", "--private", "--", "cat", state, NULL };
+	char *command[] = { self, "run", "--private", "--net", net, "--", "cat", state, NULL };
 	g_autoptr(GError) error = NULL;
 	g_autofree char *output = NULL;
 	g_autofree char *errors = NULL;
@@ -134,6 +134,11 @@ static char *check_fabric(void)
 	return g_strdup(errors + (g_str_has_prefix(errors, "weft: ") ? strlen("weft: ") : 0));
 }
 
+static char *check_fabric(void)
+{
+	return try_fabric("shared");
+}
+
 static char *check_program(const char *name)
 {
 	g_autofree char *path = g_find_program_in_path(name);
@@ -141,14 +146,14 @@ static char *check_program(const char *name)
 	return path ? reach_obstacle(path) : g_strdup("there is no such program on the PATH");
 }
 
-/* Takes over the advice. */
-static bool report(const char *subject, char *advice)
+/* Takes over the advice. `verdict` is the word for the line if there is any. */
+static bool report(const char *subject, const char *verdict, char *advice)
 {
 	g_autofree char *line = g_strjoin(": ", subject, advice, NULL);
 	g_autofree char *safe = printable(line);
 	bool well = !advice;
 
-	printf("%-6s  %s\n", well ? "ok" : "FAILED", safe);
+	printf("%-6s  %s\n", well ? "ok" : verdict, safe);
 	fflush(stdout); /* the next check may fork, or take a while */
 	g_free(advice);
 	return well;
@@ -171,9 +176,11 @@ static int run(int count, char **programs)
 	bool well = true;
 
 	for (size_t i = 0; i < G_N_ELEMENTS(checks); i++)
-		well &= report(checks[i].subject, checks[i].check());
+		well &= report(checks[i].subject, "FAILED", checks[i].check());
+	/* weft works without it, so the lack is no failure. */
+	report("--net own", "note", try_fabric("own"));
 	for (; *programs; programs++)
-		well &= report(*programs, check_program(*programs));
+		well &= report(*programs, "FAILED", check_program(*programs));
 	return well ? 0 : EXIT_FAILURE;
 }
 
@@ -181,7 +188,8 @@ COMMAND(doctor, .order = 100, .usage = "[PROGRAM...]",
 	.summary = "check that this machine can run weft, and say how to mend it",
 	.details =
 		"Each PROGRAM is checked for what would keep weft's library out of it: static\n"
-		"linking, setuid, setgid and file capabilities. The status is 1 if a check fails.",
+		"linking, setuid, setgid and file capabilities. The status is 1 if a check fails.\n"
+		"If only --net own is impossible, a note says how to allow it, and the status is 0.",
 	.examples = "weft doctor\n"
 		    "weft doctor ./my-test ib_send_lat\n",
 	.takes_operands = true, .run = run);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "cli/control.h"
 #include "subnet/topology.h"
 
 enum {
@@ -12,7 +13,7 @@ enum {
 };
 
 static struct {
-	const char *fabric, *hosts, *topology, *link, *sm, *ordering, *seed, *capture, *wire;
+	const char *fabric, *hosts, *topology, *link, *net, *sm, *ordering, *seed, *capture, *wire;
 	bool private, no_shortcut;
 } given;
 
@@ -28,6 +29,8 @@ const struct command_option fabric_options[] = {
 	{ "topology", "FILE", "cable the fabric as in this output of ibnetdiscover",
 	  .value = &given.topology },
 	{ "link", "ib|roce", "the link layer (default ib)", .value = &given.link },
+	{ "net", "shared|own", "with own, each host has its own interfaces and TCP ports",
+	  .value = &given.net },
 	{ "sm", "embedded|none", "with none, ports wait in Init for a subnet manager",
 	  .value = &given.sm },
 	{ "ordering", "kept|weak", "with weak, reorder all that the rules allow",
@@ -137,12 +140,15 @@ static bool is_same_file(const char *path, const char *other_path)
 json_t *options_to_json(void)
 {
 	json_t *options =
-		json_pack("{so* so* so*}", "link", choice("link", given.link, "ib", "roce"), "sm",
+		json_pack("{so* so* so* so*}", "net", choice("net", given.net, "shared", "own"),
+			  "link", choice("link", given.link, "ib", "roce"), "sm",
 			  choice("sm", given.sm, "embedded", "none"), "ordering",
 			  choice("ordering", given.ordering, "kept", "weak"));
 
 	if (given.hosts && given.topology)
 		fail_usage("give either --hosts or --topology");
+	if (given.wire && g_str_equal(text_in(options, "net"), "own"))
+		fail_usage("give either --wire or --net own, which has no route to other machines");
 	if (given.capture && given.topology && is_same_file(given.capture, given.topology))
 		fail_usage("--capture '%s' would overwrite the --topology file", given.capture);
 	if (given.hosts)

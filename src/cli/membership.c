@@ -137,6 +137,7 @@ static bool try_to_join(struct membership *membership, json_t *request)
 	if (json_object_get(answer, "error"))
 		membership_leave(membership);
 	membership->host = g_strdup(text_in(control_check(answer), "host"));
+	membership->own_network = json_is_true(json_object_get(answer, "own_network"));
 	return true;
 }
 

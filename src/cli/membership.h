@@ -7,6 +7,7 @@ struct membership {
 	int starter; /* holds a fabric that this process started, or -1 */
 	int hold;    /* holds the fabric while any process has it open */
 	char *host;  /* as the fabric spells it */
+	bool own_network;
 };
 
 /* `host` may be NULL, for the first. With `keep`, the fabric stays until `weft down`. */

@@ -2,6 +2,7 @@
 #include "cli/command.h"
 #include "cli/faults.h"
 #include "cli/membership.h"
+#include "cli/namespaces.h"
 #include "cli/observe.h"
 #include "cli/places.h"
 #include "cli/program.h"
@@ -34,6 +35,14 @@ static int run(int count, char **program)
 		host = g_getenv(ENV_HOST);
 
 	struct membership membership = membership_join(host, false);
+	g_autofree char *obstacle =
+		membership.own_network ? namespaces_enter(membership.host) : NULL;
+
+	if (obstacle) {
+		membership_leave(&membership);
+		fail("%s", obstacle);
+	}
+
 	struct given_faults given;
 	g_autofree char *refusal = faults_give(&given, faults);
 

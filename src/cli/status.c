@@ -44,6 +44,8 @@ void status_describe_fabric(json_t *status, GString *out)
 		g_string_append_printf(line, ", SM %s", text_in(settings, "sm"));
 	g_string_append_printf(line, ", ordering %s, seed %s", text_in(settings, "ordering"),
 			       text_in(settings, "seed"));
+	if (g_str_equal(text_in(settings, "net"), "own"))
+		g_string_append(line, ", own network");
 	if (json_is_true(json_object_get(settings, "no-shortcut")))
 		g_string_append(line, ", no shortcut");
 	if (*text_in(settings, "capture"))
@@ -74,7 +76,7 @@ static void describe_hosts(json_t *status, GString *out)
 	json_array_foreach(json_object_get(status, "hosts"), i, host) {
 		json_array_foreach(json_object_get(host, "ports"), j, item)
 			table_add(ports, "%s\t%s\t%s\t%lld\t%s\t%lld\t%s", text_in(host, "name"),
-				  text_in(host, "address"), text_in(host, "state"),
+				  text_in(item, "address"), text_in(host, "state"),
 				  number_in(item, "number"), text_in(item, "state"),
 				  number_in(item, "lid"), text_in(item, "peer"));
 		json_array_foreach(json_object_get(host, "processes"), j, item)

@@ -17,8 +17,9 @@
 
 /* In the fabric's directory. */
 #define FABRIC_SOCKET "control"
-#define FABRIC_HOST_TABLE "names" /* a struct host_identity for each host, in order */
-#define FABRIC_TREES "hosts"	  /* hosts/NAME/sys and hosts/NAME/dev */
+#define FABRIC_HOST_TABLE "names"    /* a struct host_identity for each host, in order */
+#define FABRIC_TREES "hosts"	     /* hosts/NAME/sys and hosts/NAME/dev */
+#define FABRIC_ETC_HOSTS "etc-hosts" /* with --net own, every host's /etc/hosts */
 
 #define DEVICE_NAME "weft0"
 /* Where sysfs puts the adapter: a PCI domain that no machine has. */
@@ -79,9 +80,9 @@ struct host_identity {
 	uint32_t address; /* IPv4, in host byte order */
 	uint64_t guid;	  /* of the node, in host byte order */
 	uint32_t port_count;
-	uint32_t link_layer; /* IBV_LINK_LAYER_INFINIBAND or IBV_LINK_LAYER_ETHERNET */
-	uint32_t on_wire;    /* not 0: to others the host is the machine itself */
-	uint32_t reserved;
+	uint32_t link_layer;  /* IBV_LINK_LAYER_INFINIBAND or IBV_LINK_LAYER_ETHERNET */
+	uint32_t on_wire;     /* not 0: to others the host is the machine itself */
+	uint32_t own_network; /* not 0: its interfaces are real, and need no hook */
 };
 
 struct tree_request {

@@ -210,6 +210,7 @@ struct verbs_reply {
 			struct gid gids[PORT_GIDS];
 			uint16_t pkeys[PORT_PKEYS];
 			uint32_t mbps;
+			char interface[16]; /* the name of its network interface */
 		} port;
 		uint32_t pd;
 		uint32_t key;

@@ -56,14 +56,20 @@ static inline void grh_store(uint8_t out[GRH_BYTES], const struct address *addre
 }
 
 /* 0 for a header that holds its right checksum. */
-static inline uint16_t ipv4_checksum(const uint8_t header[IPV4_BYTES])
+/* RFC 1071's, of up to 64 KiB. */
+static inline uint16_t internet_checksum(const uint8_t *bytes, size_t size)
 {
-	uint32_t sum = 0;
+	uint32_t sum = size % 2 ? bytes[size - 1] << 8 : 0;
 
-	for (int i = 0; i < IPV4_BYTES; i += 2)
-		sum += field_load(header + i, 2);
+	for (size_t i = 0; i + 1 < size; i += 2)
+		sum += field_load(bytes + i, 2);
 	sum = (sum & 0xffff) + (sum >> 16);
 	return ~(sum + (sum >> 16));
+}
+
+static inline uint16_t ipv4_checksum(const uint8_t header[IPV4_BYTES])
+{
+	return internet_checksum(header, IPV4_BYTES);
 }
 
 static inline void ipv4_store(uint8_t out[IPV4_BYTES], const struct address *address, uint16_t id,

@@ -12,7 +12,7 @@ def failures(result):
 
 def test_a_sound_machine_passes(sandbox):
     result = sandbox.run("weft", "doctor", "ibv_devinfo")
-    assert len(re.findall("^ok ", result.output, re.M)) == len(result.output.splitlines()) == 7
+    assert len(re.findall("^ok ", result.output, re.M)) == len(result.output.splitlines()) == 8
     assert list(sandbox.runtime.iterdir()) == []
 
 

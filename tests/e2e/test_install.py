@@ -66,6 +66,25 @@ def test_a_moved_installation_runs_the_main_job(sandbox, installed):
     run_the_main_job(sandbox, installed)
 
 
+@pytest.mark.parametrize("apparmor", ["3.0", "4.0"])
+def test_the_debian_package_gives_its_profile_to_an_apparmor_that_reads_it(sandbox, products,
+                                                                           apparmor):
+    root = sandbox.directory / "root"
+    profile = root / "etc/apparmor.d/weft"
+    sandbox.run("mkdir", "-p", root / "var/lib/dpkg", profile.parent / "abi")
+    sandbox.run("touch", profile.parent / "abi" / apparmor)
+    dpkg = ["dpkg", f"--root={root}", "--log=/dev/null", "--force-not-root", "--force-depends",
+            "--force-script-chrootless"]
+    sandbox.run(*dpkg, "--install", products / "weft.deb")
+    assert profile.is_symlink() == (apparmor == "4.0")
+    if profile.is_symlink():
+        text = (root / os.readlink(profile)[1:]).read_text()
+        daemon = re.search(r"^profile \S+ /(\S+)", text, re.M)
+        assert os.access(root / daemon[1], os.X_OK)
+    sandbox.run(*dpkg, "--remove", "weft")
+    assert not profile.is_symlink()
+
+
 def test_the_debian_package_runs_the_main_job(sandbox, products):
     package = products / "weft.deb"
     depends = sandbox.run("dpkg-deb", "--field", package, "Depends").output

@@ -87,6 +87,7 @@ const struct module control_module = {
 	.requests =
 		(const struct request_type[]){
 			{ "join", handle_join },
+			{ "enter", handle_enter },
 			{ "leave", handle_leave },
 			{ "status", handle_status },
 			{ "topology", handle_topology },

@@ -289,7 +289,8 @@ void handle_join(struct fabric *fabric, struct request *request, json_t *argumen
 		if (json_is_true(json_object_get(arguments, "keep")))
 			keep(fabric->daemon->lifetime);
 		hold(fabric->daemon->lifetime, request, false,
-		     json_pack("{ss}", "host", host->name));
+		     json_pack("{ss sb}", "host", host->name, "own_network",
+			       fabric->options.own_network));
 	}
 }
 

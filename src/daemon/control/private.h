@@ -24,8 +24,9 @@ void handle_create(struct daemon *daemon, struct request *request, json_t *argum
 void handle_join(struct fabric *fabric, struct request *request, json_t *arguments);
 void handle_leave(struct fabric *fabric, struct request *request, json_t *arguments);
 
-/* status.c, topology.c and events.c */
+/* enter.c, status.c, topology.c and events.c */
 
+void handle_enter(struct fabric *fabric, struct request *request, json_t *arguments);
 void handle_status(struct fabric *fabric, struct request *request, json_t *arguments);
 void handle_topology(struct fabric *fabric, struct request *request, json_t *arguments);
 void handle_events(struct fabric *fabric, struct request *request, json_t *arguments);

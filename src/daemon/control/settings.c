@@ -55,6 +55,7 @@ struct fabric_options settings_options(json_t *given)
 		.embedded_sm = !is(given, "sm", "none"),
 		.weak_ordering = is(given, "ordering", "weak"),
 		.no_shortcut = json_is_true(json_object_get(given, "no-shortcut")),
+		.own_network = is(given, "net", "own"),
 		.seed = seed ? g_ascii_strtoull(seed, NULL, 10) : g_random_int(),
 		.capture = g_intern_string(text_of(given, "capture")),
 		.wire = g_intern_string(text_of(given, "wire")),
@@ -66,7 +67,8 @@ json_t *settings_to_json(const struct fabric *fabric)
 	const struct fabric_options *options = &fabric->options;
 	g_autofree char *seed = g_strdup_printf("%" PRIu64, options->seed);
 
-	return json_pack("{si ss ss ss ss sb ss? ss?}", "hosts", fabric->host_count, "link",
+	return json_pack("{si ss ss ss ss ss sb ss? ss?}", "hosts", fabric->host_count, "net",
+			 options->own_network ? "own" : "shared", "link",
 			 options->link == SUBNET_ROCE ? "roce" : "ib", "sm",
 			 options->embedded_sm ? "embedded" : "none", "ordering",
 			 options->weak_ordering ? "weak" : "kept", "seed", seed, "no-shortcut",

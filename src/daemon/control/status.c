@@ -36,12 +36,14 @@ static json_t *port_json(const struct port *own)
 	const struct subnet_port *port = own->subnet;
 	json_t *gids = json_array();
 	json_t *peer = NULL;
+	uint32_t address = htonl(own->address);
 
 	for (unsigned int i = 0; i < port->gid_count; i++)
 		json_array_append_new(gids, address_json(AF_INET6, port->gids[i].raw));
 	if (port->peer)
 		peer = json_sprintf("%s:%u", port->peer->node->info->name, port->peer->number);
-	return json_pack("{si ss si so so? si so}", "number", port->number, "state",
+	return json_pack("{si ss so ss si so so? si so}", "number", port->number, "interface",
+			 own->interface, "address", address_json(AF_INET, &address), "state",
 			 states[port->state], "lid", port->lid, "gids", gids, "peer", peer, "mbps",
 			 link_rate_mbps(port->rate), "counters", counters_json(own));
 }

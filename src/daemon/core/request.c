@@ -22,6 +22,7 @@ struct request {
 	void *context;
 	GQueue backlog; /* of GBytes */
 	size_t sent;	/* of the first of those */
+	int fd;		/* goes with the next piece, or is -1 */
 	bool closing;
 	struct task close;
 	GList link;
@@ -50,6 +51,7 @@ static void finish_closing(struct task *task)
 
 	cancel(request);
 	close(request->input.fd);
+	close(request->fd);
 	g_queue_unlink(&server->requests, &request->link);
 	g_queue_clear_full(&request->backlog, (GDestroyNotify)g_bytes_unref);
 	g_string_free(request->text, true);
@@ -75,11 +77,15 @@ static int send_piece(struct request *request)
 	message_init(&piece, MSG_JSON, text + request->sent, MIN(left, MESSAGE_MAX_BODY));
 	if (piece.length < left)
 		piece.header.flags = MESSAGE_MORE;
+	if (request->fd >= 0)
+		message_add_fd(&piece, request->fd);
 
 	int err = message_send(request->output.fd, &piece);
 
 	if (err)
 		return err;
+	message_close_fds(&piece);
+	request->fd = -1;
 	request->sent += piece.length;
 	if (request->sent == size) {
 		g_bytes_unref(g_queue_pop_head(&request->backlog));
@@ -130,6 +136,12 @@ void request_reply(struct request *request, json_t *answer)
 {
 	request->open = false;
 	request_stream(request, answer);
+}
+
+void request_reply_with_fd(struct request *request, int fd)
+{
+	request->fd = fd;
+	request_reply(request, NULL);
 }
 
 void request_fail(struct request *request, const char *format, ...)
@@ -203,6 +215,7 @@ void request_accept(struct server *server, int socket, pid_t pid, const struct m
 
 	request->server = server;
 	request->pid = pid;
+	request->fd = -1;
 	request->text = g_string_new(NULL);
 	task_init(&request->close, server->loop, finish_closing);
 	request->link.data = request;

@@ -18,6 +18,8 @@ void requests_cancel(struct server *server);
 
 /* Each of these ends the request. `answer` is taken over; NULL is an empty object. */
 void request_reply(struct request *request, json_t *answer);
+/* An empty object, and a descriptor, which is taken over. */
+void request_reply_with_fd(struct request *request, int fd);
 void request_fail(struct request *request, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
 /*

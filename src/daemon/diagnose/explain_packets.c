@@ -1,4 +1,7 @@
 /* Explains packets that are dropped in silence, and remembers them for the timeout that follows. */
+#include <arpa/inet.h>
+#include <netinet/ip.h>
+
 #include "daemon/adapter/objects/peer.h"
 #include "daemon/diagnose/explain.h"
 
@@ -71,9 +74,27 @@ void explain_packet_dropped(const struct adapters *adapters, struct subnet_port 
 	log_loss(adapters->fabric, count_loss(port, qp, cause), packet, sender, where, text);
 }
 
+/* No error, since the hosts' TCP sends again. */
+static void log_ip_loss(const struct fabric *fabric, const struct frame *frame, const char *cause,
+			const char *where, const char *why)
+{
+	const char *sender = host_behind(frame->source)->name;
+	char address[INET_ADDRSTRLEN];
+
+	inet_ntop(AF_INET, frame->packet.payload + offsetof(struct iphdr, daddr), address,
+		  sizeof(address));
+	event_log(fabric->log, &(struct event){ "ip-drop", cause, sender },
+		  "an IP packet from %s for %s was dropped %s: %s", sender, address, where, why);
+}
+
 static void lose(const struct fabric *fabric, const struct frame *frame, const char *cause,
 		 const char *where, const char *why)
 {
+	if (frame->ip) {
+		log_ip_loss(fabric, frame, cause, where, why);
+		return;
+	}
+
 	struct qp *sender = frame_sender(frame);
 
 	log_loss(fabric, count_loss(frame->source, sender, cause), &frame->packet, sender, where,

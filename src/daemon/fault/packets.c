@@ -55,6 +55,20 @@ static bool watches(struct link_filter *filter, const struct host *a, const stru
 	return false;
 }
 
+/* The other faults name or count only RDMA's packets. */
+static bool acts_on_ip(const struct fault *fault)
+{
+	return fault->state == FAULT_ACTIVE && fault->spec.kind != FAULT_DROP;
+}
+
+static bool watches_ip(struct link_filter *filter, const struct host *a, const struct host *b)
+{
+	LIVE_FAULTS_FOREACH(container_of(filter, struct faults, filter), fault)
+		if (acts_on_ip(fault) && touches(fault, a, b))
+			return true;
+	return false;
+}
+
 /* SplitMix64's finaliser. */
 static uint64_t mix(uint64_t state, uint64_t value)
 {
@@ -276,7 +290,7 @@ static bool take(struct link_filter *filter, const struct frame *frame)
 
 	flow->packets++;
 	LIVE_FAULTS_FOREACH(faults, fault) {
-		if (!touches(fault, from, to))
+		if (!touches(fault, from, to) || (frame->ip && !acts_on_ip(fault)))
 			continue;
 		if (fault->state == FAULT_ACTIVE && !outcome.dropped_by)
 			apply(fault, frame, flow, &outcome);
@@ -318,7 +332,7 @@ void packets_release_held(struct faults *faults)
 
 void packets_start(struct faults *faults)
 {
-	faults->filter = (struct link_filter){ take, watches };
+	faults->filter = (struct link_filter){ take, watches, watches_ip };
 	faults->flows = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
 	link_add_filter(faults->fabric->link, &faults->filter);
 }

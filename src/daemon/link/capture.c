@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <net/ethernet.h>
 #include <pcap/pcap.h>
 #include <unistd.h>
 
@@ -14,6 +15,8 @@ enum {
 	ERF_BYTES = 16,
 	ERF_INFINIBAND = 21,
 	ERF_VARYING_LENGTH = 0x04,
+	IPOIB_BYTES = 4,
+	IPOIB_QP = 0xffffff, /* no QP carries IP here, so it gets a number that none has */
 };
 
 struct capture {
@@ -75,6 +78,27 @@ static void store_erf_header(uint8_t header[ERF_BYTES], const struct pcap_pkthdr
 	field_store(header + 14, 2, record->len - ERF_BYTES);
 }
 
+/* On InfiniBand, IP is shown as IPoIB sends it in datagram mode. */
+static size_t encode(const struct frame *frame, bool roce, uint8_t bytes[FRAME_MAX])
+{
+	if (!frame->ip)
+		return frame_encode(&frame->packet, roce, bytes);
+	if (roce) {
+		memcpy(bytes, frame->packet.payload, frame->packet.length);
+		return frame->packet.length;
+	}
+
+	struct packet packet = frame->packet;
+	uint8_t payload[PACKET_PAYLOAD_MAX];
+
+	field_store(payload, IPOIB_BYTES, (uint32_t)ETHERTYPE_IP << 16);
+	memcpy(payload + IPOIB_BYTES, packet.payload, packet.length);
+	packet.payload = payload;
+	packet.length += IPOIB_BYTES;
+	packet.source_qp = packet.destination_qp = IPOIB_QP;
+	return frame_encode(&packet, roce, bytes);
+}
+
 static void see(struct link_tap *tap, const struct frame *frame)
 {
 	struct capture *capture = container_of(tap, struct capture, tap);
@@ -85,7 +109,7 @@ static void see(struct link_tap *tap, const struct frame *frame)
 	bool roce = fabric_is_roce(capture->fabric);
 	uint8_t bytes[ERF_BYTES + FRAME_MAX];
 	size_t header = roce ? 0 : ERF_BYTES;
-	size_t size = header + frame_encode(&frame->packet, roce, bytes + header);
+	size_t size = header + encode(frame, roce, bytes + header);
 	int64_t now = g_get_real_time();
 	struct pcap_pkthdr record = { { now / G_USEC_PER_SEC, now % G_USEC_PER_SEC }, size, size };
 

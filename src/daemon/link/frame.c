@@ -20,6 +20,28 @@ struct frame frame_of_mad(struct subnet_port *source, const struct mad_packet *m
 	};
 }
 
+struct frame frame_of_ip(const struct port *source, const struct port *destination,
+			 const uint8_t *packet, uint32_t length)
+{
+	return (struct frame){
+		.source = source->subnet,
+		.packet = {
+			.address = {
+				.slid = source->subnet->lid,
+				.dlid = destination->subnet->lid,
+				.global = fabric_is_roce(source->device->host->fabric),
+				.sgid = source->subnet->gids[0],
+				.dgid = destination->subnet->gids[0],
+			},
+			.opcode = OPCODE_UD_SEND,
+			.pkey = source->subnet->pkeys[0],
+			.length = length,
+			.payload = packet,
+		},
+		.ip = true,
+	};
+}
+
 struct frame *frame_copy(const struct frame *frame)
 {
 	size_t size = frame->mad ? sizeof(*frame->mad) : frame->packet.length;

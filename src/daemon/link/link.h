@@ -32,6 +32,8 @@ struct link_filter {
 	 * link_routes_changed() when an answer may change.
 	 */
 	bool (*watches)(struct link_filter *filter, const struct host *a, const struct host *b);
+	/* The same for IP packets. */
+	bool (*watches_ip)(struct link_filter *filter, const struct host *a, const struct host *b);
 };
 
 /* The way to other machines. A fabric has one at most. */
@@ -52,7 +54,7 @@ struct link_gateway {
 
 /* Each of these may be NULL. */
 struct link_listener {
-	/* A frame that is no MAD of the subnet's has reached its destination. */
+	/* A frame for a QP has reached its destination. */
 	void (*receive)(struct link_listener *listener, const struct frame *frame);
 	/* Something has happened outside link_drain(), which should be called soon. */
 	void (*wake)(struct link_listener *listener);
@@ -64,6 +66,8 @@ struct link_listener {
 	/* A frame has found no way to its destination. */
 	void (*unroutable)(struct link_listener *listener, const struct frame *frame,
 			   struct subnet_route route);
+	/* An IP packet has reached its destination. */
+	void (*receive_ip)(struct link_listener *listener, const struct frame *frame);
 };
 
 /* These stay plugged in until link_unplug(). */
@@ -96,6 +100,16 @@ bool link_is_filtered(struct link *link, const struct host *a, const struct host
 int link_join(struct link *link, const struct device *device, const struct gid *group);
 void link_leave(struct link *link, const struct device *device, const struct gid *group);
 bool gid_is_multicast(const struct gid *gid);
+
+/* For the hosts' IP. It is in no port's counters, since most of it never comes this way. */
+
+/* The longest IP packet: one that fills a frame of InfiniBand's, or holds one of RoCE's. */
+uint32_t link_ip_mtu(const struct link *link);
+/* Carries an IPv4 packet at once. With no destination, it is for all of the source's IP subnet. */
+void link_send_ip(struct link *link, const struct port *source, const struct port *destination,
+		  const uint8_t *packet, uint32_t length);
+/* Whether every IP packet from one port to the other would arrive, with no filter to see it. */
+bool link_ip_is_clean(struct link *link, const struct port *source, const struct port *destination);
 
 /* For the gateway. */
 

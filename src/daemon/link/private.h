@@ -31,6 +31,8 @@ bool link_leaves_fabric(struct link *link, const struct subnet_port *source,
 
 /* route.c. Routes a frame that has left its port, and takes it as far as it gets. */
 void link_carry(struct link *link, struct frame *frame);
+/* Takes a frame whose route is known through the filters to its end. */
+void link_pass_to(struct link *link, struct frame *frame, struct subnet_port *destination);
 
 /* queue.c and delay.c */
 void link_clear_queue(struct link *link);

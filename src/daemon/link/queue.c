@@ -41,6 +41,7 @@ void link_send(struct link *link, struct subnet_port *source, const struct packe
 	transit->frame.destination = NULL;
 	transit->frame.packet = *packet;
 	transit->frame.mad = NULL;
+	transit->frame.ip = false;
 	link_show(link, &transit->frame);
 	if (borrowed)
 		g_queue_push_tail_link(&link->borrowers, &transit->loan);

@@ -12,12 +12,15 @@ bool gid_is_multicast(const struct gid *gid)
 
 static void deliver(struct link *link, const struct frame *frame)
 {
-	if (!frame->destination)
+	if (!frame->destination) {
 		link->gateway->send(link->gateway, frame);
-	else if (frame->mad)
+	} else if (frame->mad) {
 		mad_packet_forward(frame->source, frame->mad);
-	else
+	} else if (frame->ip) {
+		LISTENERS_CALL(link, receive_ip, frame);
+	} else {
 		LISTENERS_CALL(link, receive, frame);
+	}
 }
 
 static bool is_taken(struct link *link, const struct frame *frame)
@@ -28,7 +31,7 @@ static bool is_taken(struct link *link, const struct frame *frame)
 	return false;
 }
 
-static void pass_to(struct link *link, struct frame *frame, struct subnet_port *destination)
+void link_pass_to(struct link *link, struct frame *frame, struct subnet_port *destination)
 {
 	frame->destination = destination;
 	if (!is_taken(link, frame))
@@ -59,7 +62,7 @@ static void pass_copy(void *context, struct subnet_port *member)
 {
 	const struct copies *copies = context;
 
-	pass_to(copies->link, copies->frame, member);
+	link_pass_to(copies->link, copies->frame, member);
 }
 
 /* The source gets a copy too, as an adapter loops it back. */
@@ -71,9 +74,9 @@ static void carry_multicast(struct link *link, struct frame *frame, struct subne
 			       &(struct copies){ link, frame });
 	if (frame->source->state != IBV_PORT_ACTIVE)
 		return;
-	pass_to(link, frame, frame->source);
+	link_pass_to(link, frame, frame->source);
 	if (link_leaves_fabric(link, frame->source, &packet->address.dgid))
-		pass_to(link, frame, NULL);
+		link_pass_to(link, frame, NULL);
 }
 
 static bool is_multicast(const struct link *link, const struct address *address)
@@ -103,9 +106,9 @@ void link_carry(struct link *link, struct frame *frame)
 	route = frame->mad ? frame_look_up_route(frame)
 			   : subnet_route(frame->source, &packet->address, packet->pkey, traffic);
 	if (!route.drop)
-		pass_to(link, frame, route.port);
+		link_pass_to(link, frame, route.port);
 	else if (is_for_gateway(link, frame, route))
-		pass_to(link, frame, NULL);
+		link_pass_to(link, frame, NULL);
 	else if (frame->mad) /* it may be for a switch, such as the one with the embedded SM */
 		mad_packet_forward(frame->source, frame->mad);
 	else

@@ -1,4 +1,5 @@
 /* Builds the fabric, and passes the callbacks of the subnet and the loop on to the modules. */
+#include "daemon/model/addresses.h"
 #include "daemon/model/clients.h"
 #include "daemon/model/module.h"
 
@@ -65,8 +66,8 @@ static void device_init(struct device *device, struct host *host, struct subnet_
 		.ports = g_new(struct port, node->info->port_count),
 	};
 	for (unsigned int number = 1; number <= device->port_count; number++)
-		*device_port(device, number) = (struct port){ device, number, &node->ports[number],
-							      topology_host_address(node->info) };
+		*device_port(device, number) =
+			(struct port){ device, number, &node->ports[number] };
 	node->owner = device;
 }
 
@@ -87,6 +88,7 @@ static void create_hosts(struct fabric *fabric)
 			.devices = &fabric->devices[i],
 		};
 		device_init(&fabric->devices[i], &fabric->hosts[i], node);
+		host_assign_addresses(&fabric->hosts[i]);
 	}
 }
 

@@ -10,6 +10,7 @@ struct fabric_options {
 	bool embedded_sm;
 	bool weak_ordering;
 	bool no_shortcut;
+	bool own_network;
 	uint64_t seed;	     /* chosen at random unless given */
 	const char *capture; /* an absolute path, or NULL */
 	const char *wire;    /* the address as typed, or NULL */
@@ -53,6 +54,7 @@ struct fabric {
 	struct observers *observers;
 	struct faults *faults;
 	struct wire *wire;
+	struct net *net;
 	struct capture *capture;
 	struct daemon *daemon;
 };
@@ -72,5 +74,3 @@ static inline bool fabric_is_roce(const struct fabric *fabric)
 struct host *host_find(const struct fabric *fabric, const char *name);
 /* Where programs run unless told, and the one host that --wire connects. */
 struct host *host_default(const struct fabric *fabric);
-/* By IPv4 address, in host byte order; NULL if there is none. */
-struct host *host_at_address(const struct fabric *fabric, uint32_t address);

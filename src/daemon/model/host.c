@@ -12,11 +12,12 @@ struct host *host_default(const struct fabric *fabric)
 	return &fabric->hosts[topology_default_host(subnet_topology(fabric->subnet))->index];
 }
 
-struct host *host_at_address(const struct fabric *fabric, uint32_t address)
+struct port *host_port(const struct host *host, unsigned int index)
 {
-	uint32_t index = address - host_address(&fabric->hosts[0]);
-
-	return index < fabric->host_count ? &fabric->hosts[index] : NULL;
+	HOST_PORTS_FOREACH(host, port)
+		if (port->index == index)
+			return port;
+	return NULL;
 }
 
 void host_identify(const struct host *host, struct host_identity *identity)
@@ -26,6 +27,7 @@ void host_identify(const struct host *host, struct host_identity *identity)
 		.address = host_address(host),
 		.guid = host_device(host)->node->info->guid,
 		.on_wire = host->fabric->options.wire != NULL,
+		.own_network = host->fabric->options.own_network,
 		.port_count = host_device(host)->port_count,
 		.link_layer = fabric_is_roce(host->fabric) ? IBV_LINK_LAYER_ETHERNET
 							   : IBV_LINK_LAYER_INFINIBAND,

@@ -1,6 +1,8 @@
 /* A host has devices, a device has ports, and a port has addresses. */
 #pragma once
 
+#include <net/if.h>
+
 #include "daemon/core/counters.h"
 #include "ipc/message.h"
 
@@ -8,10 +10,13 @@ struct port {
 	struct device *device;
 	unsigned int number;	    /* from 1, within its device */
 	struct subnet_port *subnet; /* its state, and its addresses there: LIDs and GIDs */
-	uint32_t address;	    /* IPv4, in host byte order */
+	unsigned int index;	  /* within its host: 0 for the first with a cable, then the rest */
+	uint32_t address;	  /* IPv4, in host byte order */
+	char interface[IFNAMSIZ]; /* the network interface that has the address */
 	uint64_t counters[HW_COUNTERS];
 
 	/* Each module's own. */
+	struct net_port *net;
 	struct ucma_port *ucma;
 	GQueue issm_waiters;
 };
@@ -77,10 +82,13 @@ static inline struct port *host_next_port(const struct port *port)
 	for (struct port * (name) = device_port((host)->devices, 1); (name);                       \
 	     (name) = host_next_port(name))
 
+/* NULL if the host has no port of that index. Every host has port 0. */
+struct port *host_port(const struct host *host, unsigned int index);
+
 /* The address that the host's name stands for. */
 static inline uint32_t host_address(const struct host *host)
 {
-	return device_port(host_device(host), 1)->address;
+	return host_port(host, 0)->address;
 }
 
 /* These give NULL for a switch and its ports. The last two also take NULL. */

@@ -39,6 +39,8 @@ struct module {
 	/* Whether fail_call is also to be asked about verbs that need no daemon, like posts. */
 	bool (*watches_fast_calls)(const struct host *host);
 
+	/* Before host->state changes, and so before any process of the host is signalled. */
+	void (*host_changing)(struct host *host, enum host_state next);
 	/* After host->state has changed. */
 	void (*host_changed)(struct host *host, enum host_state before);
 	/* The host has lost power: forget all and say no goodbye. Its clients go next. */

@@ -42,6 +42,7 @@ void host_set_state(struct host *host, enum host_state state)
 
 	if (state == before)
 		return;
+	MODULES_CALL(host->fabric, host_changing, host, state);
 	host->state = state;
 	event_log(host->fabric->log, &event, "%s is %s", host->name, host_state_name(state));
 	for (unsigned int i = 0; i < host->device_count; i++) {

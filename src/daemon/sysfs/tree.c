@@ -1,6 +1,7 @@
 /*
- * Each host's /sys and /dev, as plain files that the preload library leads programs to. A host's
- * tree is made when a program first looks at it, and from then on follows its ports.
+ * Each host's /sys and /dev, as plain files. The preload library leads programs to them, and with
+ * --net own `weft run` also mounts those of /sys. A host's tree is made when it is first needed,
+ * and from then on follows its ports.
  */
 #include "daemon/sysfs/tree.h"
 
@@ -12,6 +13,7 @@
 
 #include "daemon/model/device_files.h"
 #include "ipc/directory.h"
+#include "ipc/own_network.h"
 
 #define CLASS "sys/class/infiniband/" DEVICE_NAME
 #define PCI "sys/devices/" DEVICE_PCI_BUS "/" DEVICE_PCI_ADDRESS
@@ -120,7 +122,7 @@ static void put_tables(const struct host *host, const struct subnet_port *port)
 		put_groups(&gids, index, port->gids[i].raw, sizeof(struct gid));
 		put(&types, index, "%s", roce ? "RoCE v2" : "IB/RoCE v1");
 		if (roce)
-			put(&devices, index, "lo");
+			put(&devices, index, "%s", port_of(port)->interface);
 	}
 	for (unsigned int i = 0; i < (roce ? 1 : SUBNET_PKEYS); i++) {
 		snprintf(index, sizeof(index), "%u", i);
@@ -197,7 +199,6 @@ static void put_pci_device(const struct device *device)
 {
 	const struct host *host = device->host;
 	struct place place = enter(host, PCI);
-	struct place network = enter(host, PCI "/net");
 	struct place adapters = enter(host, PCI "/infiniband");
 
 	put(&place, "vendor", "0x%04x", device->node->info->vendor_id & 0xffff);
@@ -208,7 +209,6 @@ static void put_pci_device(const struct device *device)
 	put(&place, "max_link_speed", "16.0 GT/s PCIe");
 	put(&place, "max_link_width", "16");
 	put_cpus(&place);
-	put_link(&network, "lo", "/sys/class/net/lo");
 	put_link(&adapters, DEVICE_NAME, "../../../../class/infiniband/" DEVICE_NAME);
 }
 
@@ -228,6 +228,61 @@ static void put_device(const struct device *device)
 	put(&place, "board_id", "weft");
 	put_link(&place, "device", PCI_FROM_CLASS);
 	put_pci_device(device);
+}
+
+/*
+ * An interface of the host's own, as one of its adapter's. The kernel knows it as a virtual one,
+ * with no `device`, so this directory stands in front of the kernel's and leads there.
+ */
+static void put_interface(const struct port *port)
+{
+	static const char *const kernels[] = {
+		"addr_assign_type", "addr_len",	  "address",	  "broadcast", "carrier",
+		"carrier_changes",  "dev_id",	  "dormant",	  "duplex",    "flags",
+		"ifalias",	    "ifindex",	  "link_mode",	  "mtu",       "operstate",
+		"queues",	    "statistics", "tx_queue_len", "type",      "uevent",
+	};
+	const struct host *host = port->device->host;
+	struct place place = enter(host, PCI "/net/%s", port->interface);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(kernels); i++) {
+		g_autofree char *target = g_build_filename(SYSFS_VIRTUAL_INTERFACES,
+							   port->interface, kernels[i], NULL);
+
+		put_link(&place, kernels[i], target);
+	}
+	put_link(&place, "iflink", "ifindex");
+	put_link(&place, "device", "../../../" DEVICE_PCI_ADDRESS);
+	put_link(&place, "subsystem", "/sys/class/net");
+	put(&place, "dev_port", "%u", port->number - 1);
+	put(&place, "speed", "%u", link_rate_mbps(port->subnet->rate));
+}
+
+static void put_own_interfaces(const struct host *host)
+{
+	struct place class = enter(host, "sys/class/net");
+
+	put_link(&class, "lo", SYSFS_VIRTUAL_INTERFACES "/lo");
+	HOST_PORTS_FOREACH(host, port) {
+		g_autofree char *target = g_build_filename(
+			port->device->removed ? SYSFS_VIRTUAL_INTERFACES : "/" PCI "/net",
+			port->interface, NULL);
+
+		if (!port->device->removed)
+			put_interface(port);
+		put_link(&class, port->interface, target);
+	}
+}
+
+static void put_interfaces(const struct host *host)
+{
+	if (host->fabric->options.own_network) {
+		put_own_interfaces(host);
+	} else if (!host_device(host)->removed) {
+		struct place network = enter(host, PCI "/net");
+
+		put_link(&network, "lo", "/sys/class/net/lo");
+	}
 }
 
 static void put_verbs_device(const struct host *host)
@@ -291,15 +346,16 @@ static void put_host(const struct host *host)
 
 	put(&mad, "abi_version", "5");
 	put(&cm, "abi_version", "4");
+	for (const char *const *root = sysfs_roots; *root; root++)
+		enter(host, "%s", *root);
 	if (!host->tree->complete)
 		put_boot_id(host);
 	MODULES_WITH(host->fabric, module, drivers)
 		for (const struct device_driver *const *driver = module->drivers; *driver; driver++)
 			put_driver_files(host, *driver);
-	if (device->removed) {
-		enter(host, "sys/class/infiniband");
+	put_interfaces(host);
+	if (device->removed)
 		return;
-	}
 	put_device(device);
 	put_verbs_device(host);
 	HOST_PORTS_FOREACH(host, port)
@@ -323,19 +379,22 @@ static int update(const struct host *host, bool counters)
 	return tree->error;
 }
 
-int tree_serve(struct fabric *fabric, const struct tree_request *request)
+int tree_prepare(struct host *host, bool counters)
 {
-	g_autofree char *name = g_strndup(request->host, sizeof(request->host));
-	struct host *host = host_find(fabric, name);
-
-	if (!host)
-		return -ENODEV;
 	if (!host->tree) {
 		host->tree = g_new0(struct host_tree, 1);
 		host->tree->written =
 			g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 	}
-	return update(host, request->counters);
+	return update(host, counters);
+}
+
+int tree_serve(struct fabric *fabric, const struct tree_request *request)
+{
+	g_autofree char *name = g_strndup(request->host, sizeof(request->host));
+	struct host *host = host_find(fabric, name);
+
+	return host ? tree_prepare(host, request->counters) : -ENODEV;
 }
 
 static void port_changed(struct port *port, unsigned int changes)
@@ -352,7 +411,10 @@ static void device_changed(struct device *device)
 
 	if (!host->tree)
 		return;
-	directory_empty(enter(host, ".").path);
+	/* The roots themselves stay, since programs may have them mounted. */
+	for (const char *const *root = sysfs_roots; *root; root++)
+		directory_empty(enter(host, "%s", *root).path);
+	directory_empty(enter(host, "dev").path);
 	g_hash_table_remove_all(host->tree->written);
 	host->tree->complete = false;
 	update(host, false);

@@ -4,11 +4,11 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "daemon/model/addresses.h"
 #include "proto/field.h"
 
 enum {
 	IPV4_OFFSET = 12,
-	HOSTS_NETWORK = 0x7f01, /* the upper half of 127.1.0.0 */
 };
 
 static const struct gid mapped_zero = { .raw = { [10] = 0xff, [11] = 0xff } };
@@ -16,14 +16,6 @@ static const struct gid mapped_zero = { .raw = { [10] = 0xff, [11] = 0xff } };
 bool ucma_gid_is_ipv4(const struct gid *gid)
 {
 	return !memcmp(gid, &mapped_zero, IPV4_OFFSET);
-}
-
-static struct gid map_ipv4(uint32_t address)
-{
-	struct gid gid = mapped_zero;
-
-	field_store(gid.raw + IPV4_OFFSET, 4, address);
-	return gid;
 }
 
 /* In host byte order; 0 if it is not IPv4, plain or mapped. */
@@ -68,7 +60,7 @@ struct gid ucma_address_gid(const union ucma_address *address)
 	struct gid gid = { 0 };
 
 	if (address->any.sa_family == AF_INET)
-		gid = map_ipv4(ntohl(address->in.sin_addr.s_addr));
+		gid = gid_of_ipv4(ntohl(address->in.sin_addr.s_addr));
 	else if (address->any.sa_family == AF_INET6)
 		memcpy(&gid, &address->in6.sin6_addr, sizeof(gid));
 	else if (address->any.sa_family == AF_IB)
@@ -111,9 +103,9 @@ bool ucma_address_is_zero(const union ucma_address *address)
 	return ucma_gid_equal(&gid, &mapped_zero) || ucma_gid_equal(&gid, &(struct gid){ 0 });
 }
 
-bool ucma_address_is_in_fabric(const union ucma_address *address)
+bool ucma_address_is_in_fabric(const struct fabric *fabric, const union ucma_address *address)
 {
-	return ipv4_of(address) >> 16 == HOSTS_NETWORK;
+	return address_is_in_fabric(fabric, ipv4_of(address));
 }
 
 bool ucma_address_is_loopback(const struct fabric *fabric, const union ucma_address *address)
@@ -121,7 +113,7 @@ bool ucma_address_is_loopback(const struct fabric *fabric, const union ucma_addr
 	struct gid gid = ucma_address_gid(address);
 
 	if (ipv4_of(address) >> 24 == IN_LOOPBACKNET)
-		return !ucma_address_is_in_fabric(address) &&
+		return !ucma_address_is_in_fabric(fabric, address) &&
 		       (!fabric->options.wire || ipv4_of(address) == INADDR_LOOPBACK);
 	return !memcmp(&gid, &in6addr_loopback, sizeof(gid));
 }
@@ -145,26 +137,28 @@ bool ucma_address_equal(const union ucma_address *a, const union ucma_address *b
 
 struct port *ucma_default_port(const struct host *host)
 {
-	HOST_PORTS_FOREACH(host, port)
-		if (port->subnet->peer)
-			return port;
-	return device_port(host_device(host), 1);
+	return host_port(host, 0);
+}
+
+struct port *ucma_port_towards(const struct host *host, const union ucma_address *address)
+{
+	return host_port_towards(host, ipv4_of(address)) ?: ucma_default_port(host);
 }
 
 struct gid ucma_port_address(const struct port *port)
 {
 	if (fabric_is_roce(port->device->host->fabric))
 		return port->subnet->gids[port->subnet->gid_count - 1];
-	return map_ipv4(port->address);
+	return gid_of_ipv4(port->address);
 }
 
 struct port *ucma_address_owner(const struct fabric *fabric, const union ucma_address *address)
 {
 	struct gid gid = ucma_address_gid(address);
-	struct host *host = ipv4_of(address) ? host_at_address(fabric, ipv4_of(address)) : NULL;
+	struct port *port = port_at_address(fabric, ipv4_of(address));
 
-	if (host && address->any.sa_family != AF_IB)
-		return ucma_default_port(host);
+	if (port && address->any.sa_family != AF_IB)
+		return port;
 	return port_of(subnet_find_gid(fabric->subnet, &gid));
 }
 

@@ -1,8 +1,8 @@
 /*
  * The addresses of rdma_cm, and whose they are.
  *
- * A host has its IPv4 address on its first cabled port, and each GID of a port is also an IPv6
- * address of that port. Loopback addresses outside the hosts' 127.1.0.0/16 mean "this host".
+ * model/addresses.h gives the IPv4 addresses, and each GID of a port is also an IPv6 address of
+ * that port. Loopback addresses outside the range of the hosts mean "this host".
  */
 #pragma once
 
@@ -42,7 +42,7 @@ bool ucma_address_is_multicast(const union ucma_address *address);
 /* Zero or loopback: as in Linux, a listener on either takes requests for any address. */
 bool ucma_address_is_any(const struct fabric *fabric, const union ucma_address *address);
 /* Whether the address lies in the range of the hosts, whether or not one has it. */
-bool ucma_address_is_in_fabric(const union ucma_address *address);
+bool ucma_address_is_in_fabric(const struct fabric *fabric, const union ucma_address *address);
 /* Ports do not count. */
 bool ucma_address_equal(const union ucma_address *a, const union ucma_address *b);
 
@@ -50,6 +50,8 @@ bool ucma_address_equal(const union ucma_address *a, const union ucma_address *b
 struct port *ucma_address_owner(const struct fabric *fabric, const union ucma_address *address);
 /* The port that has the host's IPv4 address. */
 struct port *ucma_default_port(const struct host *host);
+/* The port from which the host reaches an address, for an id that is bound to none. */
+struct port *ucma_port_towards(const struct host *host, const union ucma_address *address);
 /* The port's IPv4 address, or the one that --wire gave it; GID 0 on RoCE if it has neither. */
 struct gid ucma_port_address(const struct port *port);
 

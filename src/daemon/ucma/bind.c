@@ -168,7 +168,8 @@ static int find_local_port(const struct host *host, const union ucma_address *ad
 	*port = ucma_address_is_loopback(host->fabric, address)
 			? ucma_default_port(host)
 			: ucma_address_owner(host->fabric, address);
-	if (*port ? (*port)->device->host != host : ucma_address_is_in_fabric(address))
+	if (*port ? (*port)->device->host != host
+		  : ucma_address_is_in_fabric(host->fabric, address))
 		return -EADDRNOTAVAIL;
 	return *port && !(*port)->device->removed ? 0 : -ENODEV;
 }

@@ -10,7 +10,7 @@
 
 static struct port *local_port(const struct ucma_id *id)
 {
-	return id->port ? port_of(id->port->subnet) : ucma_default_port(id->host);
+	return id->port ? port_of(id->port->subnet) : ucma_port_towards(id->host, &id->destination);
 }
 
 /* Binds the id to a port and a source address from which `peer` can be reached. */
@@ -92,7 +92,10 @@ static void resolve_beyond_fabric(struct ucma_id *id)
 	struct gid ours = ucma_port_address(ucma_default_port(id->host));
 	struct gid theirs = ucma_address_gid(&id->destination);
 
-	if (!id->fabric->options.wire)
+	if (id->fabric->options.own_network)
+		fail(id, -ENETUNREACH,
+		     "it is outside this fabric; use a host's name or address, such as h2 or 198.18.0.2");
+	else if (!id->fabric->options.wire)
 		fail(id, -ENODEV,
 		     "it is outside this fabric; use a host's name or address, such as h2 or 127.1.0.2, or --wire to reach another machine");
 	else if (ucma_gid_is_ipv4(&ours) != ucma_gid_is_ipv4(&theirs))
@@ -130,7 +133,7 @@ static int resolve(struct ucma_id *id, const union ucma_address *source,
 	else if (destination->any.sa_family == AF_IB || ucma_address_is_multicast(destination))
 		succeed(id, &gid);
 	else if (ucma_address_owner(id->fabric, destination) ||
-		 ucma_address_is_in_fabric(destination))
+		 ucma_address_is_in_fabric(id->fabric, destination))
 		find_neighbour(&id->address_timer);
 	else
 		resolve_beyond_fabric(id);

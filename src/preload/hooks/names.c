@@ -69,7 +69,7 @@ in_addr_t names_source_for(struct in_addr destination)
 						  ? host_named(session_host_name())
 						  : NULL;
 
-	return own ? htonl(own->address) : 0;
+	return own && !own->own_network ? htonl(own->address) : 0;
 }
 
 /*
@@ -241,7 +241,7 @@ static void describe_host_interface(void)
 	static struct sockaddr_in mask = { .sin_family = AF_INET };
 	const struct host_identity *host = host_named(session_host_name());
 
-	if (!host)
+	if (!host || host->own_network)
 		return;
 	address.sin_addr.s_addr = htonl(host->address);
 	mask.sin_addr.s_addr = htonl(0xffff0000);

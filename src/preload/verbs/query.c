@@ -165,7 +165,7 @@ static struct ibv_gid_entry gid_entry(const struct verbs_reply *reply, uint32_t 
 	memcpy(&entry.gid, &reply->port.gids[index], sizeof(entry.gid));
 	if (reply->port.attr.link_layer == IBV_LINK_LAYER_ETHERNET) {
 		entry.gid_type = IBV_GID_TYPE_ROCE_V2;
-		entry.ndev_ifindex = if_nametoindex("lo");
+		entry.ndev_ifindex = if_nametoindex(reply->port.interface);
 	}
 	return entry;
 }

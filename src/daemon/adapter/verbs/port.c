@@ -40,6 +40,7 @@ int verb_query_port(struct verb *verb)
 	G_STATIC_ASSERT(sizeof(port->gids) == sizeof(verb->reply.port.gids) &&
 			sizeof(port->pkeys) == sizeof(verb->reply.port.pkeys));
 	verb->reply.port.mbps = link_rate_mbps(port->rate);
+	g_strlcpy(verb->reply.port.interface, asked->interface, sizeof(verb->reply.port.interface));
 	memcpy(verb->reply.port.gids, port->gids, sizeof(port->gids));
 	memcpy(verb->reply.port.pkeys, port->pkeys, sizeof(port->pkeys));
 	return 0;

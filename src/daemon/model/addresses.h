@@ -1,0 +1,27 @@
+/*
+ * The IPv4 addresses of ports, all in host byte order.
+ *
+ * On the shared network, host N has the one address 127.1.0.0 + N, on its port 0. On its own, port
+ * K of host N has 198.18.0.0 + 8192 K + N. So the ports of one index make an IP subnet, a /19.
+ */
+#pragma once
+
+#include "daemon/model/fabric.h"
+
+enum {
+	OWN_PREFIX_LENGTH = 19,
+	OWN_SUBNET_SIZE = 1 << (32 - OWN_PREFIX_LENGTH),
+};
+
+/* Gives each port of a new host its index, address and interface. */
+void host_assign_addresses(struct host *host);
+
+/* Whether the address lies in the range of the hosts, whether or not one has it. */
+bool address_is_in_fabric(const struct fabric *fabric, uint32_t address);
+/* NULL if no port has the address. */
+struct port *port_at_address(const struct fabric *fabric, uint32_t address);
+/* The host's port in the IP subnet of the address; NULL if it has none there. */
+struct port *host_port_towards(const struct host *host, uint32_t address);
+
+/* The address as RoCE has it in a GID. */
+struct gid gid_of_ipv4(uint32_t address);
