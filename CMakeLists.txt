@@ -78,6 +78,10 @@ weft_sources(sources cli)
 add_executable(weft ${sources})
 target_link_libraries(weft weft_engines weft_build_id jansson ncursesw dw elf cap-ng)
 set_target_properties(weft PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${WEFT_BIN})
+# Under this name it stands in for ssh; see src/cli/ssh.h.
+set(WEFT_SSH ${CMAKE_BINARY_DIR}/${WEFT_LIBEXEC}/bin/ssh)
+file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/${WEFT_LIBEXEC}/bin)
+file(CREATE_LINK ../../../${WEFT_BIN}/weft ${WEFT_SSH} SYMBOLIC)
 
 weft_sources(sources preload)
 add_library(weft-preload SHARED ${sources})

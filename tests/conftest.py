@@ -41,6 +41,12 @@ def path(request):
     return PATHS[request.param]
 
 
+@pytest.fixture(params=["shared", "own"])
+def net(request):
+    """The value for --net."""
+    return request.param
+
+
 @pytest.fixture
 def fabric(sandbox, link, path):
     """Each link layer on each path."""

@@ -1,5 +1,7 @@
 #include "cli/command.h"
 
+#include <math.h>
+
 char *installed_path(const char *relative)
 {
 	g_autoptr(GError) error = NULL;
@@ -27,4 +29,22 @@ char *printable(const char *text)
 			g_string_append_unichar(safe, character);
 	}
 	return g_string_free(safe, false);
+}
+
+unsigned int parse_timeout(const char *text, unsigned int least, unsigned int most)
+{
+	char *unit;
+	double ms = g_ascii_strtod(text, &unit);
+
+	if (!g_ascii_strcasecmp(unit, "min"))
+		ms *= 60000;
+	else if (!g_ascii_strcasecmp(unit, "s"))
+		ms *= 1000;
+	else if (g_ascii_strcasecmp(unit, "ms"))
+		unit = NULL;
+	if (!unit || unit == text)
+		fail_usage("--timeout %s: give a time with its unit, such as 300ms or 2s", text);
+	if (!(ms >= least && ms <= most))
+		fail_usage("--timeout %s: it must be from %ums to %us", text, least, most / 1000);
+	return lround(ms);
 }

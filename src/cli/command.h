@@ -56,11 +56,17 @@ void command_register(const struct command *command);
 void warn_user(const char *format, ...) G_GNUC_PRINTF(1, 2);
 /* The same, and exits: with 1, or else EXIT_WEFT. */
 _Noreturn void fail(const char *format, ...) G_GNUC_PRINTF(1, 2);
-/* The same for a mistake on the command line: points to --help, and exits with 2 or EXIT_WEFT. */
+/* Changes the status that fail() exits with. */
+void exit_failures_with(int status);
+/* Like fail(), for a mistake on the command line: points to --help, and exits with 2 or EXIT_WEFT.
+ */
 _Noreturn void fail_usage(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
 /* The path of a file of this installation, such as "lib/weft/libweft-preload.so". */
 char *installed_path(const char *relative);
+
+/* The value of --timeout, such as "300ms" or "2s", in milliseconds; or a failure. */
+unsigned int parse_timeout(const char *text, unsigned int least, unsigned int most);
 
 /* A copy of the text with control characters escaped, fit for a terminal. */
 char *printable(const char *text);

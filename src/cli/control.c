@@ -1,6 +1,7 @@
 #include "cli/control.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 #include "cli/command.h"
 #include "cli/places.h"
@@ -90,6 +91,15 @@ json_t *control_check(json_t *answer)
 json_t *control_call(int socket, json_t *request)
 {
 	return control_check(control_send(socket, request) ? control_receive(socket) : NULL);
+}
+
+json_t *control_ask(json_t *request)
+{
+	int socket = control_try(place_selected()->directory);
+	json_t *answer = control_send(socket, request) ? control_receive(socket) : NULL;
+
+	close(socket);
+	return answer;
 }
 
 const char *text_in(const json_t *object, const char *name)

@@ -21,6 +21,9 @@ json_t *control_receive_with_fd(int socket, int *fd);
 json_t *control_check(json_t *answer);
 /* Sends and receives. Fails, with the daemon's words, unless there is a good answer. */
 json_t *control_call(int socket, json_t *request);
+/* The same on a connection of its own, with no check. NULL if the selected fabric is not running.
+ */
+json_t *control_ask(json_t *request);
 
 /* A member of an answer; "" or 0 if there is none. */
 const char *text_in(const json_t *object, const char *name);

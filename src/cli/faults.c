@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "cli/control.h"
 #include "cli/fabric_options.h"
+#include "cli/observe.h"
 #include "cli/places.h"
 #include "cli/status.h"
 
@@ -17,7 +18,8 @@ static json_t *fault_request(char *const *specs, unsigned int count, bool hold)
 
 		json_array_append_new(texts, json_string(valid));
 	}
-	return json_pack("{ss so sb}", "request", "fault", "specs", texts, "hold", hold);
+	return json_pack("{ss so sb ss*}", "request", "fault", "specs", texts, "hold", hold,
+			 "observers", observe_ids());
 }
 
 char *faults_give(struct given_faults *given, const GPtrArray *specs)
@@ -42,24 +44,52 @@ char *faults_give(struct given_faults *given, const GPtrArray *specs)
 	return NULL;
 }
 
-void faults_withdraw(struct given_faults *given)
+bool fault_has_fired(const json_t *fault, const char *label)
+{
+	if (json_object_get(fault, "failure"))
+		warn_user("%s '%s' failed: %s", label, text_in(fault, "spec"),
+			  text_in(fault, "failure"));
+	else if (!number_in(fault, "fired"))
+		warn_user("%s '%s' never fired", label, text_in(fault, "spec"));
+	return number_in(fault, "fired");
+}
+
+json_t *faults_expected(json_int_t observer)
+{
+	json_auto_t *answer = control_ask(
+		json_pack("{ss sI}", "request", "expected_faults", "observer", observer));
+
+	return json_incref(json_object_get(answer, "faults"));
+}
+
+bool faults_have_all_fired(json_int_t observer)
+{
+	json_auto_t *faults = faults_expected(observer);
+	bool all = json_array_size(faults);
+	json_t *fault;
+	size_t i;
+
+	if (!all)
+		warn_user("--require-faults: %s",
+			  faults ? "the job gave no fault, by --fault or by `weft fault`"
+				 : "the fabric has ended");
+	json_array_foreach(faults, i, fault)
+		all &= fault_has_fired(fault, "--require-faults:");
+	return all;
+}
+
+void faults_withdraw(struct given_faults *given, bool warn)
 {
 	if (given->socket < 0)
 		return;
 
-	int socket = control_try(place_selected()->directory);
-	json_t *request = json_pack("{ss sI}", "request", "withdraw_faults", "owner", given->owner);
-	json_auto_t *answer = control_send(socket, request) ? control_receive(socket) : NULL;
+	json_auto_t *answer = control_ask(
+		json_pack("{ss sI}", "request", "withdraw_faults", "owner", given->owner));
 	json_t *fault;
 	size_t i;
 
-	json_array_foreach(json_object_get(answer, "faults"), i, fault)
-		if (json_object_get(fault, "failure"))
-			warn_user("--fault '%s' failed: %s", text_in(fault, "spec"),
-				  text_in(fault, "failure"));
-		else if (!number_in(fault, "fired"))
-			warn_user("--fault '%s' never fired", text_in(fault, "spec"));
-	close(socket);
+	json_array_foreach(warn ? json_object_get(answer, "faults") : NULL, i, fault)
+		fault_has_fired(fault, "--fault");
 	close(given->socket);
 }
 

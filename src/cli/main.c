@@ -1,9 +1,11 @@
 /* Finds the command, reads its options and runs it. */
+#include <errno.h>
 #include <getopt.h>
 #include <stdio.h>
 
 #include "cli/command.h"
 #include "cli/help.h"
+#include "cli/ssh.h"
 #include "ipc/message.h"
 
 enum {
@@ -13,6 +15,7 @@ enum {
 
 static GList *commands;
 static const struct command *current;
+static int failure_status = EXIT_FAILURE;
 
 static int by_order(const void *a, const void *b)
 {
@@ -53,7 +56,12 @@ void fail(const char *format, ...)
 	va_start(arguments, format);
 	complain(format, arguments);
 	va_end(arguments);
-	exit(current && current->runs_program ? EXIT_WEFT : EXIT_FAILURE);
+	exit(failure_status);
+}
+
+void exit_failures_with(int status)
+{
+	failure_status = status;
 }
 
 void fail_usage(const char *format, ...)
@@ -164,6 +172,8 @@ static int dispatch(int argc, char **argv)
 		return 0;
 	}
 	current = find_command(argv[1]);
+	if (current->runs_program)
+		exit_failures_with(EXIT_WEFT);
 	read_options(--argc, ++argv);
 	if (help_wanted) {
 		help_print_command(current);
@@ -180,7 +190,8 @@ int main(int argc, char **argv)
 {
 	command_line = g_strdupv(argv);
 
-	int status = dispatch(argc, argv);
+	int status = g_str_equal(program_invocation_short_name, "ssh") ? ssh_main(argc, argv)
+								       : dispatch(argc, argv);
 
 	if (fflush(stdout) || ferror(stdout))
 		fail("cannot write the output");

@@ -10,7 +10,7 @@
 #include "ipc/message.h"
 
 static json_int_t id;
-static unsigned int findings;
+static struct observations seen;
 
 static bool print_next(int socket)
 {
@@ -18,10 +18,11 @@ static bool print_next(int socket)
 	g_autofree char *text = NULL;
 	bool finding;
 
+	seen.traffic |= json_is_true(json_object_get(entry, "traffic"));
 	if (!entry || json_object_get(entry, "end"))
 		return false;
 	finding = g_str_equal(text_in(entry, "kind"), "check");
-	findings += finding;
+	seen.findings += finding;
 	if (json_is_true(json_object_get(entry, "quiet")))
 		return true;
 	source_resolve(entry);
@@ -32,35 +33,46 @@ static bool print_next(int socket)
 
 static struct program_watch watch = { -1, print_next };
 
-const struct program_watch *observe_begin(bool explain, bool check)
+json_int_t observe_id(void)
 {
-	const char *outer = place_selected()->enclosing ? g_getenv(ENV_OBSERVERS) : NULL;
+	return id;
+}
+
+const char *observe_ids(void)
+{
+	return id || place_selected()->enclosing ? g_getenv(ENV_OBSERVERS) : NULL;
+}
+
+const struct program_watch *observe_begin(struct observe_options options)
+{
+	const char *outer = observe_ids();
 	g_autofree char *ids = NULL;
 	json_auto_t *answer = NULL;
 
 	if (!outer)
 		g_unsetenv(ENV_OBSERVERS);
-	if (!explain && !check)
+	if (!options.explain && !options.check && !options.traffic && !options.faults)
 		return NULL;
 	watch.fd = control_connect();
-	answer = control_call(watch.fd, json_pack("{ss sb sb}", "request", "observe", "explain",
-						  explain, "check", check));
+	answer = control_call(watch.fd, json_pack("{ss sb sb sb}", "request", "observe", "explain",
+						  options.explain, "check", options.check, "faults",
+						  options.faults));
 	id = number_in(answer, "id");
 	ids = g_strdup_printf("%lld %s", id, outer ? outer : "");
 	g_setenv(ENV_OBSERVERS, g_strchomp(ids), true);
 	return &watch;
 }
 
-unsigned int observe_end(void)
+struct observations observe_end(void)
 {
 	int socket = watch.fd < 0 ? -1 : control_try(place_selected()->directory);
 
 	if (socket < 0)
-		return findings;
+		return seen;
 	if (control_send(socket, json_pack("{ss sI}", "request", "observed", "id", id)))
 		while (print_next(watch.fd))
 			;
 	close(socket);
 	close(watch.fd);
-	return findings;
+	return seen;
 }

@@ -13,6 +13,7 @@
 #include "cli/command.h"
 #include "cli/places.h"
 #include "cli/reach.h"
+#include "cli/ssh.h"
 #include "ipc/environment.h"
 
 enum {
@@ -62,15 +63,16 @@ void program_place(const char *host)
 		adopt();
 }
 
-static void put_weft_on_path(void)
+/* Has PATH lead to the program of that name in a directory of this installation. */
+static void put_on_path(const char *relative, const char *name)
 {
-	g_autofree char *directory = installed_path("bin");
-	g_autofree char *self = g_build_filename(directory, "weft", NULL);
-	g_autofree char *found = g_find_program_in_path("weft");
+	g_autofree char *directory = installed_path(relative);
+	g_autofree char *ours = g_build_filename(directory, name, NULL);
+	g_autofree char *found = g_find_program_in_path(name);
 	const char *old = g_getenv("PATH");
 	g_autofree char *path = g_strconcat(directory, ":", old ? old : "/usr/bin:/bin", NULL);
 
-	if (g_strcmp0(found, self))
+	if (g_strcmp0(found, ours))
 		g_setenv("PATH", path, true);
 }
 
@@ -188,7 +190,8 @@ int program_run(char **argv, int inherited, const struct program_watch *watch)
 	sigset_t all;
 	sigset_t original;
 
-	put_weft_on_path();
+	put_on_path("bin", "weft");
+	put_on_path(SSH_DIRECTORY, "ssh");
 	warn_if_out_of_reach(argv[0]);
 	fflush(NULL);
 	sigfillset(&all);

@@ -8,19 +8,29 @@
 #include "cli/program.h"
 #include "ipc/message.h"
 
+enum {
+	EXIT_CHECK_FAILED = 66,
+	EXIT_NOT_AS_REQUIRED = 67,
+};
+
 static const char *host;
 static GPtrArray *faults;
-static bool explain;
-static bool check;
+static struct observe_options observed;
 
 static const struct command_option options[] = {
-	{ "host", "H", "the host to run on (default: the one we are on, or the first)",
+	{ "host", "H", "the host's name or address (default: the one we are on, or the first)",
 	  .value = &host },
-	{ "explain", NULL, "print each error as it happens, with its cause", .flag = &explain },
+	{ "explain", NULL, "print each error as it happens, with its cause",
+	  .flag = &observed.explain },
 	{ "check", NULL, "report misuse that hardware lets pass, and then exit with 66",
-	  .flag = &check },
+	  .flag = &observed.check },
 	{ "fault", "SPEC", "a fault, as for `weft fault`, while CMD runs; may be repeated",
 	  .values = &faults },
+	{ "require-traffic", NULL, "exit with 67 if CMD succeeds but has moved no RDMA data",
+	  .flag = &observed.traffic },
+	{ "require-faults", NULL,
+	  "exit with 67 if CMD succeeds with no fault, or one that never fired",
+	  .flag = &observed.faults },
 	{ NULL },
 };
 
@@ -43,25 +53,32 @@ static int run(int count, char **program)
 		fail("%s", obstacle);
 	}
 
+	const struct program_watch *watch = observe_begin(observed);
 	struct given_faults given;
 	g_autofree char *refusal = faults_give(&given, faults);
 
 	if (refusal) {
+		observe_end();
 		membership_leave(&membership);
 		fail("--fault: %s", refusal);
 	}
-
-	const struct program_watch *watch = observe_begin(explain, check);
-
 	program_place(membership.host);
 
 	int status = program_run(program, membership.hold, watch);
-	unsigned int findings = observe_end();
+	bool as_required = !observed.faults || faults_have_all_fired(observe_id());
+	struct observations seen = observe_end();
 
-	faults_withdraw(&given);
+	if (observed.traffic && !seen.traffic) {
+		warn_user("--require-traffic: the job moved no RDMA data; it may have used TCP or "
+			  "shared memory, or have skipped its tests");
+		as_required = false;
+	}
+	faults_withdraw(&given, !observed.faults);
 	capture_warn_if_cut_short();
 	membership_leave(&membership);
-	return findings ? EXIT_CHECK_FAILED : program_exit_status(status);
+	if (seen.findings)
+		return EXIT_CHECK_FAILED;
+	return status || as_required ? program_exit_status(status) : EXIT_NOT_AS_REQUIRED;
 }
 
 COMMAND(run, .order = 10, .usage = "[OPTIONS] -- CMD...",

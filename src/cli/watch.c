@@ -1,7 +1,6 @@
 #include "cli/watch.h"
 
 #include <errno.h>
-#include <math.h>
 #include <unistd.h>
 
 #include "cli/command.h"
@@ -19,17 +18,7 @@ static const struct command_option options[] = {
 
 unsigned watch_parse_timeout(const char *text)
 {
-	char *unit;
-	double ms = g_ascii_strtod(text, &unit);
-
-	if (!g_ascii_strcasecmp(unit, "s"))
-		ms *= 1000;
-	else if (g_ascii_strcasecmp(unit, "ms"))
-		fail_usage("--timeout %s: give a time with its unit, such as 300ms or 2s", text);
-	if (!(ms >= WEFT_WATCH_MIN_TIMEOUT_MS && ms <= WEFT_WATCH_MAX_TIMEOUT_MS))
-		fail_usage("--timeout %s: it must be from %dms to %ds", text,
-			   WEFT_WATCH_MIN_TIMEOUT_MS, WEFT_WATCH_MAX_TIMEOUT_MS / 1000);
-	return lround(ms);
+	return parse_timeout(text, WEFT_WATCH_MIN_TIMEOUT_MS, WEFT_WATCH_MAX_TIMEOUT_MS);
 }
 
 void watch_ensure_device(void)

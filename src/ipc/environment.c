@@ -32,6 +32,14 @@ bool placement_read(struct placement *placement)
 	return true;
 }
 
+void observer_ids_read(uint32_t ids[MAX_OBSERVERS], const char *text)
+{
+	char *rest = (char *)text;
+
+	for (int i = 0; i < MAX_OBSERVERS; i++)
+		ids[i] = strtoul(rest, &rest, 10);
+}
+
 static struct setting *add(struct settings *settings, enum setting_kind kind, const char *name,
 			   const char *value)
 {

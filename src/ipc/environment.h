@@ -43,6 +43,8 @@ struct settings {
 
 /* Reads this process's environment. False, and all is empty, unless that names a host. */
 bool placement_read(struct placement *placement);
+/* Reads a value of ENV_OBSERVERS. The ids that it lacks are 0. */
+void observer_ids_read(uint32_t ids[MAX_OBSERVERS], const char *text);
 
 void settings_add_placement(struct settings *settings, const struct placement *placement);
 /* What has the dynamic loader preload the library at this absolute path. */

@@ -13,7 +13,7 @@
 #define ENV_FABRIC "WEFT_FABRIC"
 #define ENV_FABRIC_DIR "WEFT_FABRIC_DIR"
 #define ENV_HOST "WEFT_HOST"
-#define ENV_OBSERVERS "WEFT_OBSERVERS" /* the runs with --explain or --check, innermost first */
+#define ENV_OBSERVERS "WEFT_OBSERVERS" /* see daemon/diagnose/observers.h; innermost first */
 
 /* In the fabric's directory. */
 #define FABRIC_SOCKET "control"

@@ -95,7 +95,7 @@ def test_tox(sandbox, ib):
 @pytest.mark.skipif(bool(SANITIZED), reason="fakeroot puts its library before the sanitizer's")
 def test_fakeroot(sandbox, ib):
     server, client = ib.run_pair("fakeroot", "ibv_rc_pingpong", "-c", "-n", 20)
-    assert "20 iters" in client.output and ib.counters("h2")["port_xmit_data"]
+    assert "20 iters" in client.output and ib.counters("h2")["port_xmit_data"] >= 20 * 1024
     script = "id -u; weft run --host h3 -- hostname; weft run --private -- ibstat -l; ibstat -l"
     assert ib.run("h2", "fakeroot", "sh", "-c", script).output == "0\nh3\nweft0\nweft0\n"
     assert sandbox.run("fakeroot", "weft", "run", "--fabric", ib.name, "--", "sh", "-c",

@@ -36,8 +36,10 @@ def installed(products):
 
 def test_a_build_finds_what_was_installed_after_the_last_one(tmp_path):
     """As when `make demo` comes first, and `make test` then installs Open MPI."""
+    program = "tests/mpi/openmpi/collectives"
+
     def build_mpi_program(**variables):
-        return subprocess.run(["make", f"BUILD={tmp_path}/build", "TARGETS=tests/mpi/collectives"],
+        return subprocess.run(["make", f"BUILD={tmp_path}/build", f"TARGETS={program}"],
                               cwd=ROOT, env={"PATH": os.environ["PATH"], **variables},
                               capture_output=True, text=True)
 
@@ -45,7 +47,7 @@ def test_a_build_finds_what_was_installed_after_the_last_one(tmp_path):
     (tmp_path / "ompi-c.pc").write_text("Name: none\nDescription:\nVersion: 0\nRequires: missing\n")
     assert "unknown target" in build_mpi_program(PKG_CONFIG_PATH=tmp_path).stderr
     result = build_mpi_program()
-    assert (tmp_path / "build/tests/mpi/collectives").exists(), result
+    assert (tmp_path / "build" / program).exists(), result
 
 
 def run_the_main_job(sandbox, prefix):
@@ -59,6 +61,8 @@ def run_the_main_job(sandbox, prefix):
                          env=env)
     assert re.search(r"^ 2 +1000 ", client.output, re.M)
     server.finish()
+    stand_in = sandbox.run("weft", "run", "--", "sh", "-c", 'realpath "$(command -v ssh)"', env=env)
+    assert stand_in.output == f"{prefix}/bin/weft\n"
     assert list(sandbox.runtime.iterdir()) == []
 
 

@@ -1,11 +1,11 @@
-"""UCX, libfabric and Open MPI, on both link layers."""
+"""UCX and libfabric, on both link layers."""
 
 import re
 
 import pytest
 
 from harness import free_port
-from harness.mpi import HOSTS, LIBFABRIC, UCX, UCX_FENCE, run_mpi_job
+from harness.mpi import HOSTS, UCX_FENCE
 
 MIB = 1 << 20
 VERBS_ONLY = {"UCX_TLS": "rc_verbs,ud_verbs"} | UCX_FENCE
@@ -54,16 +54,6 @@ def test_fi_pingpong(each_link, endpoint, size):
     for side in [client, server.finish()]:
         assert re.search(r"^\S+ +5 +=5 ", side.output, re.M)
     assert sent_bytes(each_link, "h1", "h2") >= 10 * size
-
-
-@pytest.mark.parametrize("link, parameters", [("ib", UCX), ("roce", UCX), ("ib", LIBFABRIC)],
-                         ids=["ib-ucx", "roce-ucx", "ib-libfabric"])
-def test_open_mpi(sandbox, link, parameters):
-    fabric = sandbox.fabric("--link", link)
-    run_mpi_job(fabric, parameters)
-    for host in HOSTS:
-        # The largest alltoall alone: two ranks each send 128 KiB to six ranks on other hosts.
-        assert sent_bytes(fabric, host) >= 2 * 6 * 128 * 1024
 
 
 def test_each_host_has_its_own_name_and_boot_id(ib):

@@ -247,7 +247,8 @@ def test_an_mpi_job(sandbox):
                 "OMPI_MCA_pml_ucx_devices": "any", "OMPI_MCA_mpi_yield_when_idle": 1}
     job = a.start("mpirun", "--allow-run-as-root", "--bind-to", "none", "-H", "machine1,machine2",
                   "--mca", "plm_rsh_agent", agent, *UCX_EXPORTS, "weft", "run", "--private",
-                  "--wire", "eth0", "--", sandbox.build / "tests/mpi/collectives", env=settings)
+                  "--wire", "eth0", "--", sandbox.build / "tests/mpi/openmpi/collectives",
+                  env=settings)
     command = sandbox.directory / "job"
     job.wait_until(lambda: command.exists() and command.read_text().endswith("\n"), "its agent")
     b.start("sh", command)

@@ -1,13 +1,13 @@
-"""The Open MPI job of tests/mpi, launched as docs/programs.md describes."""
+"""The MPI jobs of tests/mpi."""
 
 import re
 
 from harness.packages import version
 
 HOSTS = ["h1", "h2", "h3", "h4"]
-AGENT = '#!/bin/sh\nhost=$1; shift\nexec weft run --host "$host" -- sh -c "$*"\n'
+PLAIN_LAUNCHERS = {"openmpi": ["mpirun.openmpi", "-H"], "mpich": ["mpirun.mpich", "-hosts"]}
 
-# Debian's Open MPI has these switched off, and takes UCX only for Mellanox adapters unless told.
+# With these Open MPI fails if it cannot use UCX, where by itself it would fall back to TCP.
 UCX = {"pml": "ucx", "osc": "ucx", "pml_ucx_devices": "any"}
 # Open MPI 5 has no pt2pt, and beside pml cm it can make a window only through UCX.
 LIBFABRIC = {"pml": "cm", "mtl": "ofi"} | ({"osc": "pt2pt"} if version("openmpi-bin") < (5, 0)
@@ -20,13 +20,11 @@ UCX_EXPORTS = [word for pair in UCX_VARIABLES.items() for word in ["-x", "=".joi
 
 def run_mpi_job(fabric, parameters, **options):
     """Two ranks on each host. Checks that all eight have found their values right."""
-    agent = fabric.sandbox.write("weft-ssh", AGENT)
-    agent.chmod(0o755)
-    parameters = {"plm_rsh_agent": agent, "mpi_yield_when_idle": 1} | parameters
+    parameters = {"mpi_yield_when_idle": 1} | parameters
     job = fabric.run("h1", "mpirun", "-H", ",".join(f"{host}:2" for host in HOSTS),
                      "--bind-to", "none", *UCX_EXPORTS,
                      *(word for pair in parameters.items() for word in ["--mca", *pair]),
-                     fabric.sandbox.build / "tests/mpi/collectives", **options)
-    ranks = re.findall(r"^rank (\d) of 8: all values are right", job.output, re.M)
-    assert sorted(ranks) == list("01234567"), job
+                     fabric.sandbox.build / "tests/mpi/openmpi/collectives", **options)
+    ranks = re.findall(r"^rank (\d) of 8 on (\w+): all values are right", job.output, re.M)
+    assert sorted(ranks) == [(str(rank), HOSTS[rank // 2]) for rank in range(8)], job
     assert "UCX  ERROR" not in job.output, job

@@ -32,7 +32,7 @@ def copy_build(destination):
             relative = path.relative_to(BUILD)
             if path.is_file() and os.access(path, os.X_OK) and "unit" not in relative.parts:
                 (destination / relative).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(path, destination / relative)
+                shutil.copy(path, destination / relative, follow_symlinks=False)
 
 
 @cache

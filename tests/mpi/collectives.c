@@ -75,6 +75,9 @@ static void one_sided(int64_t *out, int64_t *in, int count)
 
 int main(int argc, char **argv)
 {
+	char host[MPI_MAX_PROCESSOR_NAME];
+	int length;
+
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
@@ -87,7 +90,8 @@ int main(int argc, char **argv)
 		alltoall(out, in, count);
 	}
 	one_sided(out, in, LARGEST);
-	printf("rank %d of %d: all values are right\n", rank, ranks);
+	MPI_Get_processor_name(host, &length);
+	printf("rank %d of %d on %s: all values are right\n", rank, ranks, host);
 	free(in);
 	free(out);
 	return MPI_Finalize();

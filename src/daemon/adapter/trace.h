@@ -54,6 +54,8 @@ struct trace_hooks {
 	void (*request_failed)(struct qp *qp, const struct send_wqe *wqe, enum ibv_wc_status status,
 			       enum transport_cause cause);
 	void (*shortcut_carried)(struct qp *qp, uint64_t messages, uint64_t bytes);
+	/* Data has reached or left the responder's memory. Either may be NULL, if it has gone. */
+	void (*data_moved)(struct qp *responder, struct qp *requester);
 	/* The engine is about to use this part of the owner's memory by that key. */
 	void (*memory_used)(struct qp *qp, uint32_t key, uint64_t address, uint64_t length);
 

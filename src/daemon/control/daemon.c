@@ -90,6 +90,7 @@ const struct module control_module = {
 			{ "enter", handle_enter },
 			{ "leave", handle_leave },
 			{ "status", handle_status },
+			{ "host", handle_host },
 			{ "topology", handle_topology },
 			{ "events", handle_events },
 			{ NULL },

@@ -257,23 +257,11 @@ static void keep(struct lifetime *lifetime)
 	ev_io_start(lifetime->loop->ev, &lifetime->removals);
 }
 
-static void fail_for_host(const struct fabric *fabric, struct request *request, const char *name)
-{
-	const struct host *last = &fabric->hosts[fabric->host_count - 1];
-
-	if (fabric->host_count == 1)
-		request_fail(request, "fabric %s has no host '%s'; its one host is %s",
-			     fabric->name, name, last->name);
-	else
-		request_fail(request, "fabric %s has no host '%s'; its hosts are %s to %s",
-			     fabric->name, name, fabric->hosts[0].name, last->name);
-}
-
 /* Holds the fabric, if it agrees with "options" and has "host"; with "keep", until `weft down`. */
 void handle_join(struct fabric *fabric, struct request *request, json_t *arguments)
 {
 	const char *name = json_string_value(json_object_get(arguments, "host"));
-	const struct host *host = name ? host_find(fabric, name) : host_default(fabric);
+	const struct host *host = name ? host_find_as_typed(fabric, name) : host_default(fabric);
 	g_autoptr(GString) difference = g_string_new(NULL);
 
 	if (!request_may_last(request))
@@ -284,7 +272,7 @@ void handle_join(struct fabric *fabric, struct request *request, json_t *argumen
 			     "%s`, or use another with --fabric NAME or --private",
 			     fabric->name, difference->str, fabric->name);
 	} else if (!host) {
-		fail_for_host(fabric, request, name);
+		request_reply(request, unknown_host_error(fabric, name));
 	} else {
 		if (json_is_true(json_object_get(arguments, "keep")))
 			keep(fabric->daemon->lifetime);

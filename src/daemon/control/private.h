@@ -27,6 +27,11 @@ void handle_leave(struct fabric *fabric, struct request *request, json_t *argume
 /* enter.c, status.c, topology.c and events.c */
 
 void handle_enter(struct fabric *fabric, struct request *request, json_t *arguments);
+/* By its name or one of its addresses; NULL if there is none. */
+struct host *host_find_as_typed(const struct fabric *fabric, const char *text);
+/* The answer to a request for a host that the fabric lacks. */
+json_t *unknown_host_error(const struct fabric *fabric, const char *text);
+void handle_host(struct fabric *fabric, struct request *request, json_t *arguments);
 void handle_status(struct fabric *fabric, struct request *request, json_t *arguments);
 void handle_topology(struct fabric *fabric, struct request *request, json_t *arguments);
 void handle_events(struct fabric *fabric, struct request *request, json_t *arguments);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "daemon/control/private.h"
+#include "daemon/model/addresses.h"
 
 static json_t *address_json(int family, const void *address)
 {
@@ -77,6 +78,47 @@ static json_t *host_json(struct host *host)
 
 	MODULES_CALL(host->fabric, host_status, host, status);
 	return status;
+}
+
+struct host *host_find_as_typed(const struct fabric *fabric, const char *text)
+{
+	struct in_addr address;
+
+	if (inet_pton(AF_INET, text, &address) != 1)
+		return host_find(fabric, text);
+
+	const struct port *port = port_at_address(fabric, ntohl(address.s_addr));
+
+	return port ? port->device->host : NULL;
+}
+
+json_t *unknown_host_error(const struct fabric *fabric, const char *text)
+{
+	const struct host *first = &fabric->hosts[0];
+	const struct host *last = &fabric->hosts[fabric->host_count - 1];
+	char addresses[2][INET_ADDRSTRLEN];
+	g_autofree char *hosts = NULL;
+
+	inet_ntop(AF_INET, &(uint32_t){ htonl(host_address(first)) }, addresses[0],
+		  INET_ADDRSTRLEN);
+	inet_ntop(AF_INET, &(uint32_t){ htonl(host_address(last)) }, addresses[1], INET_ADDRSTRLEN);
+	hosts = first == last ? g_strdup_printf("one host is %s, at %s", first->name, addresses[0])
+			      : g_strdup_printf("hosts are %s to %s, at %s to %s", first->name,
+						last->name, addresses[0], addresses[1]);
+
+	g_autofree char *error =
+		g_strdup_printf("fabric %s has no host '%s'; its %s", fabric->name, text, hosts);
+
+	return json_pack("{so sb}", "error", json_text(error), "unknown", true);
+}
+
+/* The status of "host" alone, for commands that ask again and again. Its counters may lag. */
+void handle_host(struct fabric *fabric, struct request *request, json_t *arguments)
+{
+	const char *text = json_string_value(json_object_get(arguments, "host")) ?: "";
+	struct host *host = host_find_as_typed(fabric, text);
+
+	request_reply(request, host ? host_json(host) : unknown_host_error(fabric, text));
 }
 
 void handle_status(struct fabric *fabric, struct request *request, json_t *arguments)

@@ -2,6 +2,7 @@
 
 #include "daemon/diagnose/check.h"
 #include "daemon/diagnose/explain.h"
+#include "daemon/diagnose/observers.h"
 #include "daemon/diagnose/status.h"
 
 struct diagnosis {
@@ -25,7 +26,8 @@ static const struct trace_hooks explain_hooks = {
 };
 
 static const struct trace_hooks *const subscribers[] = {
-	&explain_hooks, &check_hooks, &check_queues_hooks, &check_mappings_hooks, &notes_hooks,
+	&explain_hooks,	       &check_hooks,	 &check_queues_hooks,
+	&check_mappings_hooks, &observers_hooks, &notes_hooks,
 };
 
 static void on_lost(struct link_listener *listener, const struct frame *frame, const char *cause,

@@ -4,6 +4,7 @@
  */
 #include "daemon/diagnose/observers.h"
 
+#include "daemon/adapter/objects/qp.h"
 #include "daemon/diagnose/check.h"
 
 struct observers {
@@ -18,6 +19,8 @@ struct observer {
 	uint32_t id;
 	bool explain;
 	bool check;
+	bool requires_faults;
+	bool saw_traffic;
 	struct request *stream;
 };
 
@@ -40,6 +43,52 @@ bool observers_check(const struct client *client)
 	}
 	return false;
 }
+
+bool observers_require_faults(const struct fabric *fabric, const uint32_t ids[MAX_OBSERVERS])
+{
+	for (int i = 0; i < MAX_OBSERVERS && ids[i]; i++) {
+		const struct observer *observer = observer_by_id(fabric->observers, ids[i]);
+
+		if (observer && observer->requires_faults)
+			return true;
+	}
+	return false;
+}
+
+static void credit_traffic(const struct qp *qp)
+{
+	const struct client *client = qp && qp_owner(qp) ? qp_owner(qp)->client : NULL;
+
+	for (int i = 0; client && i < MAX_OBSERVERS && client->observers[i]; i++) {
+		struct observer *observer =
+			observer_by_id(client->host->fabric->observers, client->observers[i]);
+
+		if (observer)
+			observer->saw_traffic = true;
+	}
+}
+
+static void data_moved(struct qp *responder, struct qp *requester)
+{
+	credit_traffic(responder);
+	credit_traffic(requester);
+}
+
+/*
+ * A READ's data leaves the responder in a turn of its own, when the requester is not known. And of
+ * a responder on another machine there is only the completion.
+ */
+static void request_succeeded(struct qp *qp, const struct send_wqe *wqe, uint32_t index)
+{
+	if (wqe->opcode == IBV_WR_RDMA_READ ||
+	    (qp_adapters(qp)->fabric->options.wire && !(wr_info(wqe->opcode)->traits & WR_LOCAL)))
+		credit_traffic(qp);
+}
+
+const struct trace_hooks observers_hooks = {
+	.data_moved = data_moved,
+	.request_succeeded = request_succeeded,
+};
 
 static const struct client *client_of_pid(const struct fabric *fabric, json_int_t pid)
 {
@@ -121,6 +170,7 @@ static void handle_observe(struct fabric *fabric, struct request *request, json_
 		.id = ++all->last_id,
 		.explain = json_is_true(json_object_get(arguments, "explain")),
 		.check = json_is_true(json_object_get(arguments, "check")),
+		.requires_faults = json_is_true(json_object_get(arguments, "faults")),
 		.stream = request,
 	};
 	all->list = g_list_prepend(all->list, observer);
@@ -136,7 +186,9 @@ static void handle_observed(struct fabric *fabric, struct request *request, json
 
 	if (observer) {
 		check_ended_processes(fabric);
-		request_reply(observer->stream, json_pack("{sb}", "end", true));
+		MODULES_CALL(fabric, harvest_counters, fabric);
+		request_reply(observer->stream,
+			      json_pack("{sb sb}", "end", true, "traffic", observer->saw_traffic));
 		forget(observer);
 	}
 	request_reply(request, NULL);

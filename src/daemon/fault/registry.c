@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "daemon/adapter/inject.h"
+#include "daemon/diagnose/observers.h"
 #include "daemon/fault/actions.h"
 #include "daemon/fault/packets.h"
 #include "daemon/model/power.h"
@@ -11,7 +12,7 @@
 #define REBOOT_TIME (250 * MILLISECOND)
 
 enum {
-	REMEMBERED = 100, /* faults; more only while they are live or owned */
+	REMEMBERED = 100, /* faults; more only while they are live, owned or required */
 };
 
 /* Traffic and calls that went past the daemon may have to come to it now, or need not any more. */
@@ -46,7 +47,8 @@ static void forget_old_faults(struct faults *faults)
 		struct fault *fault = link->data;
 
 		next = link->next;
-		if (fault->state == FAULT_OVER && !fault->owner) {
+		if (fault->state == FAULT_OVER && !fault->owner &&
+		    !observers_require_faults(faults->fabric, fault->observers)) {
 			fault_free(fault);
 			g_queue_delete_link(&faults->all, link);
 		}
@@ -243,6 +245,35 @@ json_t *faults_to_json(const struct faults *faults, const struct owner *owner)
 	for (const GList *link = faults->all.head; link; link = link->next)
 		if (!owner || ((struct fault *)link->data)->owner == owner)
 			json_array_append_new(list, fault_to_json(link->data));
+	return list;
+}
+
+static bool mends(enum fault_kind kind)
+{
+	return kind == FAULT_RESUME || kind == FAULT_POWER_ON || kind == FAULT_LINK_UP ||
+	       kind == FAULT_CLEAR;
+}
+
+static bool was_given_under(const struct fault *fault, uint32_t observer)
+{
+	for (int i = 0; i < MAX_OBSERVERS; i++)
+		if (fault->observers[i] == observer)
+			return true;
+	return !observer;
+}
+
+json_t *faults_expected_to_json(const struct faults *faults, uint32_t observer)
+{
+	json_t *list = json_array();
+
+	for (const GList *link = faults->all.head; link; link = link->next) {
+		const struct fault *fault = link->data;
+		const struct fault_spec *spec = &fault->spec;
+
+		if (was_given_under(fault, observer) &&
+		    (!mends(spec->kind) || spec->after_time || spec->after_messages))
+			json_array_append_new(list, fault_to_json(link->data));
+	}
 	return list;
 }
 

@@ -17,4 +17,9 @@ void faults_disown(struct faults *faults, const struct owner *owner);
 void faults_forget_all(struct faults *faults);
 /* Of every fault that is remembered, or only those of an owner. */
 json_t *faults_to_json(const struct faults *faults, const struct owner *owner);
+/*
+ * Those that are meant to fire, of all that were given under an observer, or with 0 of all. That
+ * leaves out what mends at once, as a script does to tidy up whether or not there is need.
+ */
+json_t *faults_expected_to_json(const struct faults *faults, uint32_t observer);
 bool faults_rebooting(const struct faults *faults);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "daemon/fault/registry.h"
+#include "ipc/environment.h"
 
 enum {
 	MOST_LIVE_FAULTS = 10000,
@@ -16,6 +17,7 @@ struct owner {
 	bool random;   /* one of its faults depends on the seed */
 	bool needless; /* things were already as one of its faults would have them */
 	json_int_t number;
+	uint32_t observers[MAX_OBSERVERS];
 	struct timer timer;
 };
 
@@ -95,12 +97,13 @@ static bool add_all(GArray *specs, struct owner *owner, GString *error)
 {
 	for (unsigned int i = 0; i < specs->len; i++) {
 		struct fault_spec *spec = &g_array_index(specs, struct fault_spec, i);
-		const struct fault *fault =
+		struct fault *fault =
 			fault_add(owner->faults, spec, owner->holds ? owner : NULL, error);
 
 		*spec = (struct fault_spec){ 0 };
 		if (!fault)
 			return false;
+		memcpy(fault->observers, owner->observers, sizeof(fault->observers));
 		owner->random |= is_random(&fault->spec);
 		owner->needless |= fault->state == FAULT_OVER && !fault->fired;
 	}
@@ -121,6 +124,8 @@ static void handle_fault(struct fabric *fabric, struct request *request, json_t 
 
 	*owner = (struct owner){ faults, request, holds, .number = ++faults->last_owner_number };
 	timer_init(&owner->timer, fabric->loop, answer);
+	observer_ids_read(owner->observers,
+			  json_string_value(json_object_get(arguments, "observers")) ?: "");
 	g_array_set_clear_func(specs, clear_spec);
 	if (!parse_all(faults, json_object_get(arguments, "specs"), specs, error) ||
 	    !add_all(specs, owner, error)) {
@@ -149,8 +154,17 @@ static void handle_withdraw(struct fabric *fabric, struct request *request, json
 	request_reply(request, NULL);
 }
 
+static void handle_expected(struct fabric *fabric, struct request *request, json_t *arguments)
+{
+	json_int_t observer = json_integer_value(json_object_get(arguments, "observer"));
+
+	request_reply(request, json_pack("{so}", "faults",
+					 faults_expected_to_json(fabric->faults, observer)));
+}
+
 const struct request_type fault_requests[] = {
 	{ "fault", handle_fault },
 	{ "withdraw_faults", handle_withdraw },
+	{ "expected_faults", handle_expected },
 	{ NULL },
 };

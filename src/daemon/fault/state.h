@@ -24,9 +24,10 @@ struct fault {
 	char *failure;	     /* why it could not strike, or NULL */
 	uint64_t seen;	     /* messages towards after=, and then matches towards nth= */
 	TAILQ_ENTRY(fault) live_link;
-	struct timer timer;  /* for after=TIME, and for the end of a reboot */
-	struct task task;    /* for after=Nmsgs */
-	struct owner *owner; /* the `weft run` that gave it and still runs, or NULL */
+	struct timer timer;		   /* for after=TIME, and for the end of a reboot */
+	struct task task;		   /* for after=Nmsgs */
+	uint32_t observers[MAX_OBSERVERS]; /* of the command that gave it; the rest are 0 */
+	struct owner *owner;		   /* the `weft run` that gave it and still runs, or NULL */
 };
 
 struct faults {

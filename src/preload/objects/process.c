@@ -183,13 +183,11 @@ static int map_pages(struct process *process, const struct verbs_reply *reply)
 
 static int join(struct process *process)
 {
-	char *observers = (char *)session_placement()->observers;
 	struct call call;
 	int error;
 
 	call_init(&call, VERBS_JOIN, NO_OBJECT, 0);
-	for (int i = 0; i < MAX_OBSERVERS; i++)
-		call.request.observers[i] = strtoul(observers, &observers, 10);
+	observer_ids_read(call.request.observers, session_placement()->observers);
 	error = call_daemon(process, &call);
 	if (error)
 		return error;

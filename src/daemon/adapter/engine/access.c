@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "daemon/adapter/engine/engine.h"
 #include "daemon/adapter/memory/memory.h"
 #include "daemon/adapter/memory/window.h"
 #include "daemon/adapter/shortcut/atomic_lock.h"
@@ -13,6 +14,14 @@ static int locate(struct qp *qp, const struct memory_ref *ref, struct location *
 
 	if (!error)
 		deferral_close(location->owner);
+	return error;
+}
+
+/* Passes on the result of an access, and tells of one that a peer has made with success. */
+static int traced(struct qp *qp, const struct memory_ref *ref, int error)
+{
+	if (!error && ref->remote)
+		TRACE(qp_adapters(qp), data_moved, qp, qp_adapters(qp)->engines->sender);
 	return error;
 }
 
@@ -30,7 +39,7 @@ int access_read(struct transport *transport, const struct memory_ref *ref, void 
 	if (error)
 		return error;
 	link_copy_payloads(qp_adapters(qp)->link);
-	return memory_read(qp, &location, ref->remote, to);
+	return traced(qp, ref, memory_read(qp, &location, ref->remote, to));
 }
 
 int access_write(struct transport *transport, const struct memory_ref *ref, const void *from)
@@ -40,7 +49,7 @@ int access_write(struct transport *transport, const struct memory_ref *ref, cons
 
 	if (!error)
 		memory_write(qp_of(transport), &location, from, access_lends(transport, from));
-	return error;
+	return traced(qp_of(transport), ref, error);
 }
 
 int access_atomic(struct transport *transport, const struct memory_ref *ref,
@@ -57,7 +66,7 @@ int access_atomic(struct transport *transport, const struct memory_ref *ref,
 	error = memory_atomic(qp, &location, compare, swap_add, original);
 	/* Orders our write before the unlock. Pairs with the lock in shortcut_atomic(). */
 	*lock = 0;
-	return error;
+	return traced(qp, ref, error);
 }
 
 int access_flush(struct transport *transport, bool ends_write)

@@ -199,6 +199,7 @@ void work_complete_receive(struct transport *transport, const struct receive_com
 	} else {
 		bool datagram = transport->type == IBV_QPT_UD;
 
+		TRACE(qp_adapters(qp), data_moved, qp, qp_adapters(qp)->engines->sender);
 		message = (struct cqe_message){
 			.opcode = completion->opcode,
 			.length = completion->length,

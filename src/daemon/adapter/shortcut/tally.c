@@ -51,6 +51,7 @@ void gate_harvest(struct gate *gate)
 	if (to && to->transport.type != IBV_QPT_UD)
 		transport_advance_responder(&to->transport, psns, messages);
 	TRACE(qp_adapters(from), shortcut_carried, from, messages, pushed.bytes + pulled.bytes);
+	TRACE(qp_adapters(from), data_moved, to, from);
 	count_on_ports(from, &gate->address, pushed.psns + pulled.messages, pushed.bytes);
 	if (to && to->transport.type == IBV_QPT_RC) {
 		back = address_of_peer(to);

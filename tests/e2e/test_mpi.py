@@ -1,0 +1,55 @@
+"""MPI jobs, started as their users would on a cluster."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness.mpi import HOSTS, LIBFABRIC, PLAIN_LAUNCHERS, UCX, run_mpi_job
+
+
+def run_plainly(fabric, mpi, *options, **more):
+    """One rank on each of two hosts, with no option but the hosts."""
+    job = fabric.run("h1", *PLAIN_LAUNCHERS[mpi], "h2,h3", *options,
+                     fabric.sandbox.build / f"tests/mpi/{mpi}/collectives", **more)
+    assert sorted(re.findall(r"^rank (\d) of 2 on (\w+): all values are right", job.output,
+                             re.M)) == [("0", "h2"), ("1", "h3")], job
+    return job
+
+
+@pytest.mark.parametrize("mpi", PLAIN_LAUNCHERS)
+def test_a_job_with_no_options_uses_the_fabric(sandbox, link, net, mpi):
+    fabric = sandbox.fabric("--link", link, "--net", net)
+    job = run_plainly(fabric, mpi, weft=["--require-traffic"])
+    assert "UCX " not in job.output + job.errors
+    for host in ["h2", "h3"]:
+        # The largest alltoall alone.
+        assert 4 * fabric.counters(host)["port_xmit_data"] >= 128 * 1024
+
+
+def test_open_mpi_without_ucx_still_runs(sandbox, ib):
+    listing = subprocess.check_output(["ompi_info", "--path", "pkglibdir", "--parsable"], text=True)
+    components = sandbox.directory / "components"
+    components.mkdir()
+    for file in Path(listing.strip().split(":")[-1]).glob("mca_*.so"):
+        if not re.search("ucx|uct|ucc", file.name):
+            (components / file.name).symlink_to(file)
+    job = run_plainly(ib, "openmpi", env={"OMPI_MCA_mca_base_component_path": components},
+                      weft=["--require-traffic"], status=67)
+    assert "moved no RDMA data" in job.errors
+
+
+def test_open_mpi_can_be_told_to_use_tcp(ib):
+    run_plainly(ib, "openmpi", "--mca", "pml", "ob1", "--mca", "osc", "^ucx",
+                weft=["--require-traffic"], status=67)
+
+
+@pytest.mark.parametrize("link, parameters", [("ib", UCX), ("roce", UCX), ("ib", LIBFABRIC)],
+                         ids=["ib-ucx", "roce-ucx", "ib-libfabric"])
+def test_open_mpi(sandbox, link, parameters):
+    fabric = sandbox.fabric("--link", link)
+    run_mpi_job(fabric, parameters)
+    for host in HOSTS:
+        # The largest alltoall alone: two ranks each send 128 KiB to six ranks on other hosts.
+        assert 4 * fabric.counters(host)["port_xmit_data"] >= 2 * 6 * 128 * 1024
