@@ -123,8 +123,10 @@ endfunction()
 
 weft_programs(tests/unit weft_engines cmocka pcap)
 target_compile_definitions(tests_unit_test_frame PRIVATE TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
-foreach(test adapter_faults adapter_gates adapter_revocation ucma)
-	target_link_libraries(tests_unit_test_${test} weft_daemon)
+file(GLOB adapter_tests CONFIGURE_DEPENDS tests/unit/test_adapter_*.c)
+foreach(source ${adapter_tests} tests/unit/test_ucma.c)
+	get_filename_component(test ${source} NAME_WE)
+	target_link_libraries(tests_unit_${test} weft_daemon)
 endforeach()
 target_link_options(tests_unit_test_ucma PRIVATE
 	LINKER:--wrap=adapter_qp_has_unpolled_entries,--wrap=scheduling_is_starved

@@ -13,25 +13,25 @@
 #include "sockets/wait.h"
 
 /* How long a server holds a connection up for a client that neither answers nor rejects. */
-#define DIAL_PATIENCE MAX(1 * SECONDS, settings.timeout_ms * MILLISECONDS / 2)
+#define DIAL_TIMEOUT MAX(1 * SECONDS, settings.timeout_ms * MILLISECONDS / 2)
 /* How long a client that has written stays ready for a dial; also the above, if RDMA is a must. */
-#define OFFER_PATIENCE (10 * SECONDS)
+#define OFFER_TIMEOUT (10 * SECONDS)
 /* How long such a client keeps its end of file from a server that may be plain. */
-#define ENDING_PATIENCE (200 * MILLISECONDS)
+#define ENDING_TIMEOUT (200 * MILLISECONDS)
 /* How long it holds up a writer, rather than send on TCP what it could not repeat. */
-#define RING_PATIENCE (50 * MILLISECONDS)
+#define RING_TIMEOUT (50 * MILLISECONDS)
 /* How long a client keeps its writes for a server that is catching up. */
-#define CATCHING_UP_PATIENCE (1 * SECONDS)
+#define CATCHING_UP_TIMEOUT (1 * SECONDS)
 /* How long a closed socket waits for the peer's program before it leaves the rest to the kernel. */
-#define CLOSING_PATIENCE (1 * SECONDS)
+#define CLOSING_TIMEOUT (1 * SECONDS)
 /* The same for one that keeps reading, if RDMA is a must and the process is waiting to exit. */
-#define EXIT_PATIENCE (8 * SECONDS)
+#define EXIT_TIMEOUT (8 * SECONDS)
 /* How long a reader must have stalled before the writer goes on with a copy. */
-#define STALL_PATIENCE (5 * MILLISECONDS)
+#define STALL_TIMEOUT (5 * MILLISECONDS)
 /* How long RDMA may fail to bring copied bytes, before their writer is taken to be stopped. */
-#define WRITER_PATIENCE (1 * SECONDS)
+#define WRITER_TIMEOUT (1 * SECONDS)
 /* By then the watch has reported a host that was already dead. */
-#define WATCH_PATIENCE (settings.timeout_ms * MILLISECONDS * 5 / 4)
+#define WATCH_TIMEOUT (settings.timeout_ms * MILLISECONDS * 5 / 4)
 /* How often to look at what raises no event, such as the work of another process. */
 #define LOOK_INTERVAL (10 * MILLISECONDS)
 
@@ -110,12 +110,12 @@ void connection_fail(struct connection *connection, int error)
 }
 
 /* Starts the wait if need be, and has the connection attended to again when that ends. */
-static bool expired(struct connection *connection, uint64_t *deadline, uint64_t patience)
+static bool expired(struct connection *connection, uint64_t *deadline, uint64_t timeout)
 {
 	uint64_t time = now();
 
 	if (!*deadline)
-		*deadline = time + patience;
+		*deadline = time + timeout;
 	if (time < *deadline)
 		service_wake_at(connection, *deadline);
 	return time >= *deadline;
@@ -142,7 +142,7 @@ static void relieve_writer(struct connection *connection)
 		return;
 	if (!io_is_writable(connection)) {
 		if (stream->out.stalled ||
-		    !expired(connection, &connection->stall_deadline, STALL_PATIENCE))
+		    !expired(connection, &connection->stall_deadline, STALL_TIMEOUT))
 			return;
 		stream->out.stalled = true;
 		if (!io_is_writable(connection))
@@ -224,8 +224,8 @@ static void await_answer(struct connection *connection)
 	} else if (connection->closing) {
 		connection_stay_on_tcp(connection, "it was closed before the switch");
 	} else if (expired(connection, &connection->phase_deadline,
-			   settings.require_rdma ? MAX(OFFER_PATIENCE, DIAL_PATIENCE)
-						 : DIAL_PATIENCE)) {
+			   settings.require_rdma ? MAX(OFFER_TIMEOUT, DIAL_TIMEOUT)
+						 : DIAL_TIMEOUT)) {
 		connection_stay_on_tcp(connection, "the client's host did not answer");
 	}
 }
@@ -252,10 +252,10 @@ static void pace_early_writes(struct connection *connection)
 	struct outbox *out = &connection->stream->out;
 
 	if (out->holding) {
-		if (expired(connection, &connection->holding_deadline, CATCHING_UP_PATIENCE))
+		if (expired(connection, &connection->holding_deadline, CATCHING_UP_TIMEOUT))
 			connection_stay_on_tcp(connection, too_late);
 	} else if (outbox_room(connection->stream, RING_BYTES) < WRITABLE_BYTES &&
-		   expired(connection, &connection->holding_deadline, RING_PATIENCE)) {
+		   expired(connection, &connection->holding_deadline, RING_TIMEOUT)) {
 		connection->holding_deadline = 0;
 		out->unkept = true;
 		outbox_release(connection->stream, out->written);
@@ -276,10 +276,10 @@ static void await_dial(struct connection *connection)
 		connection_stay_on_tcp(connection, "the server did not ask for RDMA");
 	} else if ((connection->closing && !stream->out.written) ||
 		   (ending && !settings.require_rdma &&
-		    expired(connection, &connection->closing_deadline, ENDING_PATIENCE))) {
+		    expired(connection, &connection->closing_deadline, ENDING_TIMEOUT))) {
 		connection_stay_on_tcp(connection, "it was closed before the switch");
 	} else if ((ending || stream->out.written) &&
-		   expired(connection, &connection->phase_deadline, OFFER_PATIENCE)) {
+		   expired(connection, &connection->phase_deadline, OFFER_TIMEOUT)) {
 		connection_stay_on_tcp(connection, "the server did not ask for RDMA in time");
 	} else if (!settings.require_rdma) {
 		pace_early_writes(connection);
@@ -345,12 +345,12 @@ static void obey_record(struct connection *connection)
 	connection_move(connection, PHASE_DRAINING);
 }
 
-/* Whether, after `patience` with no data by RDMA, the peer's adapter has acknowledged a probe. */
-static bool is_silent_but_reachable(struct connection *connection, uint64_t patience)
+/* Whether, after `timeout` with no data by RDMA, the peer's adapter has acknowledged a probe. */
+static bool is_silent_but_reachable(struct connection *connection, uint64_t timeout)
 {
 	struct link *link = connection->link;
 
-	if (!link || link->broken || !expired(connection, &connection->silence_deadline, patience))
+	if (!link || link->broken || !expired(connection, &connection->silence_deadline, timeout))
 		return false;
 	if (!connection->probed && !link_is_busy(link)) {
 		connection->probed = true;
@@ -372,7 +372,7 @@ static void await_copied_bytes(struct connection *connection)
 	bool is_stuck = in->copied > in->consumed && (!in->count || connection->wants_backlog);
 
 	if (is_stuck && !in->trusts_copies && !connection->anchor_lost &&
-	    is_silent_but_reachable(connection, WRITER_PATIENCE)) {
+	    is_silent_but_reachable(connection, WRITER_TIMEOUT)) {
 		connection->stirred = true;
 		service_wake_at(connection, now());
 		in->trusts_copies = true;
@@ -414,10 +414,10 @@ static void weigh_losses(struct connection *connection)
 		connection_fail(connection, ECONNRESET);
 	} else if (connection->anchor_lost && !stream->anchor_error && sound &&
 		   (connection->disconnected ||
-		    is_silent_but_reachable(connection, WATCH_PATIENCE))) {
+		    is_silent_but_reachable(connection, WATCH_TIMEOUT))) {
 		end_with_inbox(connection);
 	} else {
-		connection_suspect(connection, ECONNRESET, WATCH_PATIENCE + 1 * SECONDS);
+		connection_suspect(connection, ECONNRESET, WATCH_TIMEOUT + 1 * SECONDS);
 		if (!connection->owner)
 			service_wake_at(connection, now() + LOOK_INTERVAL);
 	}
@@ -432,10 +432,10 @@ static void send_return(struct connection *connection)
 static bool reader_is_overdue(struct connection *connection)
 {
 	if (!settings.require_rdma)
-		return expired(connection, &connection->closing_deadline, CLOSING_PATIENCE);
+		return expired(connection, &connection->closing_deadline, CLOSING_TIMEOUT);
 	return connection->hurried_since &&
-	       (expired(connection, &connection->stall_deadline, CLOSING_PATIENCE) ||
-		now() - connection->hurried_since > EXIT_PATIENCE);
+	       (expired(connection, &connection->stall_deadline, CLOSING_TIMEOUT) ||
+		now() - connection->hurried_since > EXIT_TIMEOUT);
 }
 
 static void close_on_rdma(struct connection *connection)
@@ -638,7 +638,7 @@ static bool may_let_go(struct connection *connection)
 	if (stream->phase == PHASE_DRAINING && !stream->out.flushing &&
 	    (stream->in.crossed || stream->in.tcp_at >= stream->in.consumed))
 		return true;
-	return expired(connection, &connection->phase_deadline, CLOSING_PATIENCE);
+	return expired(connection, &connection->phase_deadline, CLOSING_TIMEOUT);
 }
 
 void connection_advance(struct connection *connection)

@@ -14,7 +14,7 @@ enum {
 };
 
 /* If the peer's answer lies untaken for so long, no process is left to take it. */
-#define ORPHAN_PATIENCE (12 * SECONDS)
+#define ORPHAN_TIMEOUT (12 * SECONDS)
 
 static bool is_held(int fd)
 {
@@ -59,7 +59,7 @@ int heir_await(int fd, uint64_t deadline)
 			return -EAGAIN;
 		if (!NEXT(poll)(&(struct pollfd){ fd, POLLIN }, 1, 0))
 			quiet_at = now();
-		if (now() - quiet_at > ORPHAN_PATIENCE)
+		if (now() - quiet_at > ORPHAN_TIMEOUT)
 			return give_up(fd, ECONNRESET);
 		NEXT(poll)(NULL, 0, LOOK_INTERVAL_MS);
 	}

@@ -14,9 +14,9 @@
 #include "sockets/service.h"
 
 /* Past this, a connection that keeps exit or exec waiting is reset. */
-#define LAST_PATIENCE (12 * SECONDS)
+#define LAST_TIMEOUT (12 * SECONDS)
 /* How long a new program's start waits for peers, before it leaves that wait to the heir. */
-#define SPAWN_PATIENCE (1 * SECONDS)
+#define SPAWN_TIMEOUT (1 * SECONDS)
 
 struct connections connections;
 static SLIST_HEAD(, connection) unswept;
@@ -187,10 +187,10 @@ static bool matches(const struct connection *connection, awaited *is_awaited, ui
 }
 
 /*
- * Drives the awaited connection with this serial, or all for 0, until none is left or `patience`
+ * Drives the awaited connection with this serial, or all for 0, until none is left or `timeout`
  * ends. A wait with no end lets signals in, so that the process can still be ended.
  */
-static void await(awaited *is_awaited, uint64_t serial, uint64_t patience)
+static void await(awaited *is_awaited, uint64_t serial, uint64_t timeout)
 {
 	const sigset_t mask = call_mask();
 	uint64_t start = now();
@@ -209,12 +209,12 @@ static void await(awaited *is_awaited, uint64_t serial, uint64_t patience)
 		}
 		uint64_t waited = now() - start;
 
-		if (!waiting || waited >= patience)
+		if (!waiting || waited >= timeout)
 			return;
 		process_unlock();
 		NEXT(ppoll)
 		(NULL, 0, &(struct timespec){ 0, MIN(waited / 4, 10 * MILLISECONDS) },
-		 patience == NEVER && waited > SPAWN_PATIENCE ? &mask : NULL);
+		 timeout == NEVER && waited > SPAWN_TIMEOUT ? &mask : NULL);
 		process_lock();
 	}
 }
@@ -235,7 +235,7 @@ static void fail_all(awaited *is_awaited, uint64_t serial, int error)
 
 static void await_or_reset(uint64_t serial)
 {
-	await(is_closing, serial, LAST_PATIENCE);
+	await(is_closing, serial, LAST_TIMEOUT);
 	fail_all(is_closing, serial, ETIMEDOUT);
 }
 
@@ -368,7 +368,7 @@ void connections_before_spawn(void)
 	struct connection *connection;
 
 	begin_bequests();
-	await(holds_up_spawn, 0, SPAWN_PATIENCE);
+	await(holds_up_spawn, 0, SPAWN_TIMEOUT);
 	LIST_FOREACH(connection, &connections, entry) {
 		if (!is_returning(connection))
 			continue;

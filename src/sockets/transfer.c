@@ -17,9 +17,9 @@ enum {
 
 #define FAR_OFF (NEVER / 4)
 /* How long a write waits for its acknowledgements, before it gives the kernel a copy instead. */
-#define ACK_PATIENCE (10 * MILLISECONDS)
+#define ACK_TIMEOUT (10 * MILLISECONDS)
 /* How long a write that should not block waits for the server's switch, before it takes TCP. */
-#define SWITCH_PATIENCE (100 * MILLISECONDS)
+#define SWITCH_TIMEOUT (100 * MILLISECONDS)
 
 struct transfer {
 	int fd;
@@ -233,7 +233,7 @@ static int await_switch(struct transfer *transfer)
 	struct connection *connection;
 
 	while ((connection = find_again(transfer)) && connection->seen_phase == PHASE_DIALING) {
-		if (now() - start < SWITCH_PATIENCE || settings.require_rdma) {
+		if (now() - start < SWITCH_TIMEOUT || settings.require_rdma) {
 			wait_briefly(start);
 			continue;
 		}
@@ -263,7 +263,7 @@ static void secure_sent(struct transfer *transfer)
 		connection_lock(connection);
 		safe = connection->stream->phase != PHASE_RDMA ||
 		       connection->stream->out.flushed == connection->stream->out.written ||
-		       (now() - start >= ACK_PATIENCE && connection_secure(connection));
+		       (now() - start >= ACK_TIMEOUT && connection_secure(connection));
 		connection_unlock(connection);
 		if (safe)
 			return;
