@@ -10,7 +10,7 @@ import pytest
 
 from harness import wait_until
 from harness.ip import Peer, diverted
-from harness.subnet import topology_file
+from harness.subnet import OpenSM, topology_file
 
 ESTABLISHED = 1
 
@@ -69,6 +69,10 @@ def test_ip_follows_the_switches(sandbox, link):
     one.reaches(three)
     fabric.fault("link-down leaf1:8")
     lose(fabric, one, three)
+    lose(fabric, two, three)
+    lose(fabric, three, two)
+    one.reaches(two)
+    assert len(diverted(fabric)) == 2
     fabric.fault("link-up leaf1:7")
     one.reaches(three)
     one.reaches(two)
@@ -79,10 +83,22 @@ def test_there_is_no_carrier_before_a_subnet_manager_has_run(sandbox):
     fabric = sandbox.fabric("--net", "own", "--sm", "none")
     one, two = Peer(fabric, "h1"), Peer(fabric, "h2")
     assert not carrier(one)
-    fabric.run("h3", "opensm", "--once", "--log_file", "opensm.log",
-               env={"OSM_TMP_DIR": sandbox.directory, "OSM_CACHE_DIR": sandbox.directory})
+    OpenSM(fabric, "h1").wait_up()
     one.reaches(two)
     assert diverted(fabric) == []
+
+
+def test_ip_keeps_to_a_subnet_managers_partitions(sandbox):
+    """Limited members reach a full one, but not each other."""
+    fabric = sandbox.fabric("--net", "own", "--sm", "none")
+    guid = fabric.run("h1", "ibstat", "-p").output.strip()
+    partitions = sandbox.write("partitions", f"Default=0x7fff: ALL=limited, {guid}=full;")
+    OpenSM(fabric, "h1", partition_config_file=partitions).wait_up()
+    one, two, three = (Peer(fabric, host) for host in ["h1", "h2", "h3"])
+    lose(fabric, two, three, cause="wrong_pkey")
+    lose(fabric, three, two, cause="wrong_pkey")
+    one.reaches(three)
+    two.reaches(one)
 
 
 def test_tcp_survives_a_lossy_link_whose_faults_strike_single_packets(own):

@@ -58,15 +58,32 @@ static bool watches(struct link_filter *filter, const struct host *a, const stru
 /* The other faults name or count only RDMA's packets. */
 static bool acts_on_ip(const struct fault *fault)
 {
-	return fault->state == FAULT_ACTIVE && fault->spec.kind != FAULT_DROP;
+	return fault->state == FAULT_ACTIVE &&
+	       (fault->spec.kind == FAULT_LOSSY || fault->spec.kind == FAULT_PARTITION);
 }
 
-static bool watches_ip(struct link_filter *filter, const struct host *a, const struct host *b)
+static void claim_smaller_side(const uint8_t *sides, unsigned int count, bool *hosts)
 {
-	LIVE_FAULTS_FOREACH(container_of(filter, struct faults, filter), fault)
-		if (acts_on_ip(fault) && touches(fault, a, b))
-			return true;
-	return false;
+	unsigned int sizes[3] = { 0 };
+
+	for (unsigned int i = 0; i < count; i++)
+		sizes[sides[i]]++;
+	for (unsigned int i = 0; i < count; i++)
+		hosts[i] |= sides[i] == (sizes[1] < sizes[2] ? 1 : 2);
+}
+
+static void claim_ip(struct link_filter *filter, bool *hosts)
+{
+	const struct faults *faults = container_of(filter, struct faults, filter);
+
+	LIVE_FAULTS_FOREACH(faults, fault) {
+		if (!acts_on_ip(fault))
+			continue;
+		if (fault->spec.kind == FAULT_LOSSY)
+			hosts[fault->spec.host->number - 1] = true;
+		else
+			claim_smaller_side(fault->spec.sides, faults->fabric->host_count, hosts);
+	}
 }
 
 /* SplitMix64's finaliser. */
@@ -332,7 +349,7 @@ void packets_release_held(struct faults *faults)
 
 void packets_start(struct faults *faults)
 {
-	faults->filter = (struct link_filter){ take, watches, watches_ip };
+	faults->filter = (struct link_filter){ take, watches, claim_ip };
 	faults->flows = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
 	link_add_filter(faults->fabric->link, &faults->filter);
 }

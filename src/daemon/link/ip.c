@@ -63,14 +63,17 @@ void link_send_ip(struct link *link, const struct port *source, const struct por
 		carry_to_all(link, source, &frame.packet);
 }
 
-bool link_ip_is_clean(struct link *link, const struct port *source, const struct port *destination)
+bool link_ip_has_route(const struct port *source, const struct port *destination)
 {
 	struct frame frame = frame_of_ip(source, destination, NULL, 0);
 
-	for (GSList *each = link->filters; each; each = each->next)
-		if (((struct link_filter *)each->data)
-			    ->watches_ip(each->data, source->device->host,
-					 destination->device->host))
-			return false;
 	return !look_up(&frame).drop;
+}
+
+void link_claim_ip(struct link *link, bool *hosts)
+{
+	if (link_is_tapped(link))
+		memset(hosts, true, link->fabric->host_count);
+	for (GSList *each = link->filters; each; each = each->next)
+		((struct link_filter *)each->data)->claim_ip(each->data, hosts);
 }

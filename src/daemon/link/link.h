@@ -32,8 +32,11 @@ struct link_filter {
 	 * link_routes_changed() when an answer may change.
 	 */
 	bool (*watches)(struct link_filter *filter, const struct host *a, const struct host *b);
-	/* The same for IP packets. */
-	bool (*watches_ip)(struct link_filter *filter, const struct host *a, const struct host *b);
+	/*
+	 * Sets the flags, by host number - 1, of hosts whose IP packets it must see. For the
+	 * packets between two hosts, either is enough. The same call follows a change.
+	 */
+	void (*claim_ip)(struct link_filter *filter, bool *hosts);
 };
 
 /* The way to other machines. A fabric has one at most. */
@@ -108,8 +111,10 @@ uint32_t link_ip_mtu(const struct link *link);
 /* Carries an IPv4 packet at once. With no destination, it is for all of the source's IP subnet. */
 void link_send_ip(struct link *link, const struct port *source, const struct port *destination,
 		  const uint8_t *packet, uint32_t length);
-/* Whether every IP packet from one port to the other would arrive, with no filter to see it. */
-bool link_ip_is_clean(struct link *link, const struct port *source, const struct port *destination);
+/* Whether the subnet's tables lead IP packets from one port to the other. */
+bool link_ip_has_route(const struct port *source, const struct port *destination);
+/* Sets the flags, by host number - 1, of the hosts whose IP a tap or a filter must see. */
+void link_claim_ip(struct link *link, bool *hosts);
 
 /* For the gateway. */
 

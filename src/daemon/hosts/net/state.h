@@ -46,6 +46,11 @@ struct net {
 	ev_io relay; /* a packet socket in the hub */
 };
 
+static inline bool net_port_is_active(const struct net_port *own)
+{
+	return own->port->subnet->state == IBV_PORT_ACTIVE;
+}
+
 /* namespaces.c */
 
 /* Makes the hub's and the hosts', and the relay's socket. False, with words for the user. */
@@ -75,6 +80,11 @@ int relay_start(struct net *net);
 void relay_drain(struct net *net);
 /* Gives an IP frame to its destination's interface. */
 void relay_deliver(struct net *net, const struct frame *frame);
+
+/* gaps.c */
+
+/* Sets more of the flags, one for each of net->ports, until each gap has an end that is set. */
+void gaps_cover(const struct net *net, bool *diverted);
 
 /* review.c */
 
