@@ -93,6 +93,7 @@ def test_the_debian_package_runs_the_main_job(sandbox, products):
     package = products / "weft.deb"
     depends = sandbox.run("dpkg-deb", "--field", package, "Depends").output
     assert "libev4" in depends and "libibverbs1" in depends
+    assert "ldconfig" in sandbox.run("dpkg-deb", "--info", package, "triggers").output
     root = sandbox.directory / "root"
     sandbox.run("mkdir", "-p", root / "var/lib/dpkg")
     sandbox.run("dpkg", f"--root={root}", "--log=/dev/null", "--force-not-root", "--force-depends",

@@ -171,6 +171,14 @@ def test_runs_nest_and_keep_their_user_and_directory(sandbox):
     assert inner == outer
 
 
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can become another user")
+def test_roots_programs_can_become_other_users(sandbox, tmp_path):
+    result = sandbox.run("weft", "run", "--private", "--net", "own", "--", "setpriv", "--reuid=1",
+                         "--regid=1", "--clear-groups", "sh", "-c", "id -u; getent hosts h2-p0",
+                         root=True, env={"WEFT_RUNTIME_DIR": tmp_path})
+    assert result.output.split() == ["1", "198.18.0.2", "h2", "h2-p0"]
+
+
 def test_a_private_fabric_can_start_inside_a_host(own):
     assert own.run("h2", "weft", "run", "--private", "--net", "own", "--link", "roce", "--host",
                    "h4", "--", "sh", "-c", f"{WHERE}; ls /sys/class/net").output.split() == [
