@@ -1,6 +1,6 @@
 # What `cmake --install` and CPack put in place. The parts find each other by relative paths.
 install(TARGETS weft RUNTIME DESTINATION ${WEFT_BIN})
-install(TARGETS weftd RUNTIME DESTINATION ${WEFT_LIBEXEC})
+install(TARGETS weftd weft-warden RUNTIME DESTINATION ${WEFT_LIBEXEC})
 install(FILES ${WEFT_SSH} DESTINATION ${WEFT_LIBEXEC}/bin)
 install(TARGETS weft-preload LIBRARY DESTINATION ${WEFT_LIB})
 install(FILES packaging/completion.bash DESTINATION share/bash-completion/completions RENAME weft)

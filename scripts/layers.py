@@ -9,21 +9,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 # Each directory of src/ may include itself and those before it.
-LAYERS = ["base", "proto", "ipc", "transport", "cm", "subnet", "daemon", "cli"]
+LAYERS = ["base", "proto", "ipc", "transport", "cm", "subnet", "proc", "daemon", "cli"]
 MAY_INCLUDE = {name: LAYERS[: i + 1] for i, name in enumerate(LAYERS)} | {
     "preload": ["base", "proto", "ipc", "preload"],
     "cli": [*LAYERS, "watch"],
+    "warden": ["base", "proto", "ipc", "proc", "warden"],
     "watch": ["watch"],
     "sockets": ["base", "watch", "sockets"],
 }
-MAY_USE_GLIB = ["base", "cm", "subnet", "daemon", "cli"]
+MAY_USE_GLIB = ["base", "cm", "subnet", "proc", "daemon", "cli", "warden"]
 NEEDS_GLIB = ("glib", "base/timer_queue.h")
 
 # The same inside a program, for includes and for calls. A name with a slash at its end stands for
 # the files that are directly in that directory, and one without for one .c file and its header.
 INNER_LAYERS = {
     "daemon": [
-        "core/", "model/", "link/",
+        "core/", "model/", "link/", "hosts/",
         "adapter/trace", "adapter/objects/", "adapter/memory/", "adapter/shortcut/",
         "adapter/engine/", "adapter/verbs/", "adapter/",
         "diagnose/", "fault/", "wire/", "hosts/net/",

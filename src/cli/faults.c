@@ -8,6 +8,32 @@
 #include "cli/observe.h"
 #include "cli/places.h"
 #include "cli/status.h"
+#include "proc/resident.h"
+
+/* This process and its ancestors, which its faults spare. */
+static json_t *lineage(void)
+{
+	json_t *names = json_array();
+	struct resident process = { .parent = getpid() };
+
+	while (json_array_size(names) < MAX_SPARED && resident_read(&process, process.parent)) {
+		struct process_name name = resident_name(&process);
+
+		json_array_append_new(names, json_pack("[II]", (json_int_t)name.start_time,
+						       (json_int_t)name.own_pid));
+	}
+	return names;
+}
+
+/* Of a fault, or of the answer to one. */
+static void print_warnings(const json_t *object)
+{
+	json_t *warning;
+	size_t i;
+
+	json_array_foreach(json_object_get(object, "warnings"), i, warning)
+		warn_user("%s", json_string_value(warning));
+}
 
 static json_t *fault_request(char *const *specs, unsigned int count, bool hold)
 {
@@ -18,8 +44,8 @@ static json_t *fault_request(char *const *specs, unsigned int count, bool hold)
 
 		json_array_append_new(texts, json_string(valid));
 	}
-	return json_pack("{ss so sb ss*}", "request", "fault", "specs", texts, "hold", hold,
-			 "observers", observe_ids());
+	return json_pack("{ss so sb ss* so}", "request", "fault", "specs", texts, "hold", hold,
+			 "observers", observe_ids(), "spared", lineage());
 }
 
 char *faults_give(struct given_faults *given, const GPtrArray *specs)
@@ -88,8 +114,11 @@ void faults_withdraw(struct given_faults *given, bool warn)
 	json_t *fault;
 	size_t i;
 
-	json_array_foreach(warn ? json_object_get(answer, "faults") : NULL, i, fault)
-		fault_has_fired(fault, "--fault");
+	json_array_foreach(json_object_get(answer, "faults"), i, fault) {
+		if (warn)
+			fault_has_fired(fault, "--fault");
+		print_warnings(fault);
+	}
 	close(given->socket);
 }
 
@@ -128,6 +157,7 @@ static int run(int count, char **operands)
 
 	if (json_is_true(json_object_get(answer, "needless")))
 		warn_user("`%s` changed nothing: that was so already", spec);
+	print_warnings(answer);
 	return 0;
 }
 

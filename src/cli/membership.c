@@ -13,6 +13,7 @@
 #include "cli/places.h"
 #include "ipc/directory.h"
 #include "ipc/environment.h"
+#include "proc/resident.h"
 
 enum {
 	RETRY_MICROSECONDS = 2000,
@@ -67,6 +68,7 @@ static void spawn_daemon(const char *program, const char *path, int directory, i
 	setsid();
 	if (fork())
 		_exit(0);
+	mark_set((struct mark){ 0 });
 	shed_signals_and_affinity();
 	shed_descriptors(directory, starter);
 	for (size_t i = 0; i < G_N_ELEMENTS(unwanted); i++)
@@ -138,6 +140,10 @@ static bool try_to_join(struct membership *membership, json_t *request)
 		membership_leave(membership);
 	membership->host = g_strdup(text_in(control_check(answer), "host"));
 	membership->own_network = json_is_true(json_object_get(answer, "own_network"));
+	membership->mark =
+		(struct mark){ number_in(answer, "fabric_id"), number_in(answer, "number") };
+	membership->tracer = number_in(answer, "tracer");
+	membership->in_reach = json_is_true(json_object_get(answer, "in_reach"));
 	return true;
 }
 
@@ -145,10 +151,11 @@ struct membership membership_join(const char *host, bool keep)
 {
 	const struct place *place = place_selected();
 	json_auto_t *options = options_to_json();
-	json_auto_t *request = json_pack("{ss ss* sb sO}", "request", "join", "host", host, "keep",
-					 keep, "options", options);
+	json_auto_t *request =
+		json_pack("{ss ss* sb sO sI}", "request", "join", "host", host, "keep", keep,
+			  "options", options, "pid_namespace", (json_int_t)own_pid_namespace());
 	gint64 limit = g_get_monotonic_time() + PATIENCE_SECONDS * G_USEC_PER_SEC;
-	struct membership membership = { .starter = -1 };
+	struct membership membership = { .starter = -1, .job = -1 };
 
 	if (!request)
 		fail_usage("--host '%s' is no host's name", host);

@@ -2,11 +2,18 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/types.h>
+
+#include "ipc/mark.h"
 
 struct membership {
-	int starter; /* holds a fabric that this process started, or -1 */
-	int hold;    /* holds the fabric while any process has it open */
-	char *host;  /* as the fabric spells it */
+	int starter;	  /* holds a fabric that this process started, or -1 */
+	int hold;	  /* holds the fabric while any process has it open */
+	struct mark mark; /* for the run's program */
+	pid_t tracer;	  /* see mark_admit_warden(); 0 if it has no number in this PID namespace */
+	bool in_reach;	  /* of a warden */
+	int job;	  /* the connection whose closing ends the job, or -1 */
+	char *host;	  /* as the fabric spells it */
 	bool own_network;
 };
 

@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "cli/belonging.h"
 #include "cli/command.h"
 #include "cli/places.h"
 #include "cli/reach.h"
@@ -104,14 +105,15 @@ void program_become(char **argv)
 	execute(argv);
 }
 
-static _Noreturn void become(char **argv, int inherited, pid_t parent)
+static _Noreturn void become(char **argv, const struct membership *membership, pid_t parent)
 {
 	/* SIGKILL cannot be passed on in any other way. */
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	if (getppid() != parent)
 		_exit(EXIT_WEFT);
-	if (inherited >= 0)
-		fcntl(inherited, F_DUPFD, MIN(HIGH_FD, sysconf(_SC_OPEN_MAX) / 2));
+	if (!belonging_enter(membership))
+		_exit(EXIT_WEFT);
+	fcntl(membership->hold, F_DUPFD, MIN(HIGH_FD, sysconf(_SC_OPEN_MAX) / 2));
 	execute(argv);
 }
 
@@ -133,7 +135,8 @@ static void suffer(int number)
 	sigprocmask(SIG_BLOCK, &only, NULL);
 }
 
-static void pass_on(pid_t child, const struct signalfd_siginfo *info, bool stopped)
+static void pass_on(pid_t child, const struct membership *membership,
+		    const struct signalfd_siginfo *info, bool stopped)
 {
 	int number = info->ssi_signo;
 	/* The terminal signals the whole group; but a hang-up may come to the leader alone. */
@@ -143,6 +146,11 @@ static void pass_on(pid_t child, const struct signalfd_siginfo *info, bool stopp
 	/* What this process did, or the child sent to its group, is not for the child. */
 	if (info->ssi_pid == (uint32_t)getpid() || info->ssi_pid == (uint32_t)child)
 		return;
+	/* On a crashed host no handler may run, yet whoever asks expects the run to end. */
+	if (asks_to_end(number) && belonging_is_halted(membership, child)) {
+		kill(child, SIGKILL);
+		return;
+	}
 	if (!has_it)
 		kill(child, number);
 	if (stopped && asks_to_end(number))
@@ -163,7 +171,8 @@ static bool reap(pid_t child, int *status, bool *stopped)
 	return false;
 }
 
-static int supervise(pid_t child, int signals, const struct program_watch *watch)
+static int supervise(pid_t child, const struct membership *membership, int signals,
+		     const struct program_watch *watch)
 {
 	struct pollfd sources[] = { { signals, POLLIN }, { watch ? watch->fd : -1, POLLIN } };
 	bool stopped = false;
@@ -180,11 +189,11 @@ static int supervise(pid_t child, int signals, const struct program_watch *watch
 		if (reap(child, &status, &stopped))
 			return status;
 		if (info.ssi_signo != SIGCHLD)
-			pass_on(child, &info, stopped);
+			pass_on(child, membership, &info, stopped);
 	}
 }
 
-int program_run(char **argv, int inherited, const struct program_watch *watch)
+int program_run(char **argv, const struct membership *membership, const struct program_watch *watch)
 {
 	pid_t parent = getpid();
 	sigset_t all;
@@ -206,10 +215,10 @@ int program_run(char **argv, int inherited, const struct program_watch *watch)
 	if (!child) {
 		signal(SIGCHLD, on_child);
 		sigprocmask(SIG_SETMASK, &original, NULL);
-		become(argv, inherited, parent);
+		become(argv, membership, parent);
 	}
 
-	int status = supervise(child, signals, watch);
+	int status = supervise(child, membership, signals, watch);
 	struct signalfd_siginfo late;
 
 	while (read(signals, &late, sizeof(late)) > 0)

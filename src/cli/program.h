@@ -1,7 +1,7 @@
 /* Running the user's program as a child. */
 #pragma once
 
-#include <stdbool.h>
+#include "cli/membership.h"
 
 /* Puts a library of this installation, such as "libweft-preload.so", into LD_PRELOAD. */
 void program_preload(const char *library);
@@ -15,10 +15,11 @@ struct program_watch {
 };
 
 /*
- * Runs the program and passes signals on to it. It inherits a copy of `inherited`, unless that is
- * -1; `watch` may be NULL. Returns the status that waitpid() gives.
+ * Runs the program on the membership's host, and passes signals on to it. It inherits a copy of the
+ * hold. `watch` may be NULL. Returns the status that waitpid() gives.
  */
-int program_run(char **argv, int inherited, const struct program_watch *watch);
+int program_run(char **argv, const struct membership *membership,
+		const struct program_watch *watch);
 
 /* Runs the program in place of this process. */
 _Noreturn void program_become(char **argv);

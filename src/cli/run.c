@@ -1,3 +1,4 @@
+#include "cli/belonging.h"
 #include "cli/capture.h"
 #include "cli/command.h"
 #include "cli/faults.h"
@@ -41,10 +42,9 @@ static int run(int count, char **program)
 	if (!count)
 		fail_usage("give the program to run: weft run -- CMD...");
 	program_preload("libweft-preload.so");
-	if (!host && place->enclosing)
-		host = g_getenv(ENV_HOST);
 
-	struct membership membership = membership_join(host, false);
+	const char *inherited_host = place->enclosing ? g_getenv(ENV_HOST) : NULL;
+	struct membership membership = membership_join(host ?: inherited_host, false);
 	g_autofree char *obstacle =
 		membership.own_network ? namespaces_enter(membership.host) : NULL;
 
@@ -52,6 +52,7 @@ static int run(int count, char **program)
 		membership_leave(&membership);
 		fail("%s", obstacle);
 	}
+	belonging_prepare(&membership, host);
 
 	const struct program_watch *watch = observe_begin(observed);
 	struct given_faults given;
@@ -64,7 +65,7 @@ static int run(int count, char **program)
 	}
 	program_place(membership.host);
 
-	int status = program_run(program, membership.hold, watch);
+	int status = program_run(program, &membership, watch);
 	bool as_required = !observed.faults || faults_have_all_fired(observe_id());
 	struct observations seen = observe_end();
 

@@ -12,10 +12,9 @@ static const struct {
 	size_t offset;
 	size_t size;
 } placement_variables[] = {
-	{ ENV_FABRIC, MEMBER(fabric) },
-	{ ENV_FABRIC_DIR, MEMBER(directory) },
-	{ ENV_HOST, MEMBER(host) },
-	{ ENV_OBSERVERS, MEMBER(observers) },
+	{ ENV_FABRIC, MEMBER(fabric) },	  { ENV_FABRIC_DIR, MEMBER(directory) },
+	{ ENV_HOST, MEMBER(host) },	  { ENV_OBSERVERS, MEMBER(observers) },
+	{ ENV_PTRACER, MEMBER(ptracer) },
 };
 
 bool placement_read(struct placement *placement)

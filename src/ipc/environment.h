@@ -18,6 +18,7 @@ struct placement {
 	char directory[FABRIC_PATH_SIZE];
 	char host[HOST_NAME_SIZE];
 	char observers[MAX_OBSERVERS * sizeof("4294967295")];
+	char ptracer[sizeof("4294967295")];
 };
 
 enum setting_kind {

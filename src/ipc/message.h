@@ -14,6 +14,7 @@
 #define ENV_FABRIC_DIR "WEFT_FABRIC_DIR"
 #define ENV_HOST "WEFT_HOST"
 #define ENV_OBSERVERS "WEFT_OBSERVERS" /* see daemon/diagnose/observers.h; innermost first */
+#define ENV_PTRACER "WEFT_PTRACER"     /* a pid; see mark_admit_warden() */
 
 /* In the fabric's directory. */
 #define FABRIC_SOCKET "control"
@@ -40,12 +41,18 @@ enum message_type {
 	MSG_JSON,      /* text, in pieces; see daemon/core/request.h */
 	MSG_TREE,      /* struct tree_request; answered once the host's files are up to date */
 	/*
-	 * The host's name with its NUL, and the descriptors of enum attach_fd.
+	 * The host's name with its NUL, and the descriptors of enum attach_fd. The status is the
+	 * sender's pid, as it sees that.
 	 * The reply is a struct host_identity, or with an error the words for it.
 	 */
 	MSG_ATTACH,
-	MSG_VERBS,  /* opaque here; after MSG_ATTACH only */
-	MSG_DEVICE, /* see ipc/device.h; after MSG_ATTACH only */
+	MSG_VERBS,    /* opaque here; after MSG_ATTACH only */
+	MSG_DEVICE,   /* see ipc/device.h; after MSG_ATTACH only */
+	MSG_STAND_IN, /* struct stand_in_request; see daemon/hosts/stand_ins.h */
+	MSG_WARDEN,   /* the connection is a warden's from now on, and is not answered */
+	MSG_ORDER,    /* this and the next two are on a warden's connection; see ipc/warden.h */
+	MSG_WARNING,
+	MSG_SOCKET,
 };
 
 enum attach_fd {
@@ -74,6 +81,12 @@ struct message {
 	_Alignas(8) unsigned char body[MESSAGE_MAX_BODY];
 };
 
+enum host_state {
+	HOST_RUNNING,
+	HOST_CRASHED, /* the CPU side is stopped, the adapter side lives */
+	HOST_OFF,
+};
+
 struct host_identity {
 	char name[HOST_NAME_SIZE];
 	uint32_t number;  /* from 1 */
@@ -83,6 +96,15 @@ struct host_identity {
 	uint32_t link_layer;  /* IBV_LINK_LAYER_INFINIBAND or IBV_LINK_LAYER_ETHERNET */
 	uint32_t on_wire;     /* not 0: to others the host is the machine itself */
 	uint32_t own_network; /* not 0: its interfaces are real, and need no hook */
+	uint32_t fabric_id;   /* as in a mark */
+	/* In the host table these two are kept up to date. */
+	uint16_t state;	    /* an enum host_state */
+	uint16_t unsettled; /* not 0: its processes have yet to be brought in line with that */
+};
+
+struct stand_in_request {
+	uint32_t address; /* both in host byte order */
+	uint32_t port;
 };
 
 struct tree_request {

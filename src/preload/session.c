@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 
 #include "ipc/advice.h"
+#include "ipc/mark.h"
 #include "preload/libc.h"
 
 static struct placement placement; /* a copy, since programs overwrite their environment */
@@ -50,10 +51,17 @@ static void leave_parents_session(void)
 	private_fd_close(&signal_socket);
 }
 
+static void admit_warden(void)
+{
+	mark_admit_warden(placement.ptracer);
+}
+
 __attribute__((constructor)) static void prepare(void)
 {
 	read_environment();
+	admit_warden();
 	pthread_atfork(NULL, NULL, leave_parents_session);
+	pthread_atfork(NULL, NULL, admit_warden);
 }
 
 bool session_configured(void)
@@ -105,6 +113,7 @@ static int add_signal_sockets(struct message *request)
 		return -errno;
 	message_add_fd(request, ends[0]);
 	message_add_fd(request, ends[1]);
+	request->header.status = self;
 	if (self == 1)
 		request->header.flags |= MESSAGE_FROM_INIT;
 	return syscall(SYS_fcntl, ends[0], F_SETOWN, self) ||
@@ -180,6 +189,15 @@ static int attach(struct host_identity *identity, char *reason, size_t size)
 	return err;
 }
 
+/* A process of the operator's shares its host's fate from now on, and so do its children. */
+static void take_mark(const struct host_identity *host)
+{
+	struct mark old = mark_get();
+
+	mark_set((struct mark){ host->fabric_id, host->number,
+				.job = old.fabric == host->fabric_id ? old.job : 0 });
+}
+
 static int begin_session(void)
 {
 	static bool complained;
@@ -203,6 +221,7 @@ static int begin_session(void)
 	}
 	private_fd_close(&current_socket);
 	private_fd_adopt(&current_socket, socket);
+	take_mark(&session->host);
 	session->socket = current_socket;
 	pthread_mutex_init(&session->lock, NULL);
 	session->live = 1;

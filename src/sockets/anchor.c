@@ -121,6 +121,48 @@ void anchor_reset_at_death(struct connection *connection, bool on)
 	anchor_set_linger(connection, programs);
 }
 
+static const struct {
+	int level;
+	int name;
+} keepalive_options[] = {
+	{ SOL_SOCKET, SO_KEEPALIVE },
+	{ IPPROTO_TCP, TCP_KEEPIDLE },
+	{ IPPROTO_TCP, TCP_KEEPINTVL },
+	{ IPPROTO_TCP, TCP_KEEPCNT },
+};
+
+#define KEEPALIVE_OPTIONS (sizeof(keepalive_options) / sizeof(*keepalive_options))
+
+bool anchor_is_keepalive_option(int level, int name)
+{
+	for (size_t i = 0; i < KEEPALIVE_OPTIONS; i++)
+		if (level == keepalive_options[i].level && name == keepalive_options[i].name)
+			return true;
+	return false;
+}
+
+/* The count is the highest that there is, since silence is for the watch to judge. */
+void anchor_keep_alive(struct connection *connection, bool on)
+{
+	struct stream *stream = connection->stream;
+	int seconds = settings.timeout_ms / 2000 + 1;
+	const int ours[KEEPALIVE_OPTIONS] = { true, seconds, seconds, 127 };
+
+	if (on == stream->keeps_alive || (on && !settings.timeout_ms))
+		return;
+	for (size_t i = 0; on && i < KEEPALIVE_OPTIONS; i++)
+		getsockopt(anchor_of(connection), keepalive_options[i].level,
+			   keepalive_options[i].name, &stream->keepalive[i],
+			   &(socklen_t){ sizeof(int) });
+	if (stream->keepalive[0])
+		return;
+	stream->keeps_alive = on;
+	for (size_t i = 0; i < KEEPALIVE_OPTIONS; i++)
+		setsockopt(anchor_of(connection), keepalive_options[i].level,
+			   keepalive_options[i].name, on ? &ours[i] : &stream->keepalive[i],
+			   sizeof(int));
+}
+
 ssize_t anchor_send(struct connection *connection, struct iovec bytes, int flags)
 {
 	return note_error(connection, send(anchor_of(connection), bytes.iov_base, bytes.iov_len,

@@ -31,6 +31,15 @@ int anchor_send_greeting(struct connection *connection);
 /* Returns 1 if the greeting has come, 0 if it still may, or -ENOMSG if the peer is plain TCP. */
 int anchor_take_greeting(struct connection *connection);
 
+/*
+ * A host that reboots within the timeout escapes the watch, and says nothing to an idle connection.
+ * So while the stream is on RDMA the anchor sends keepalives, unless the program has its own, and
+ * the rebooted host answers one with a reset.
+ */
+void anchor_keep_alive(struct connection *connection, bool on);
+/* Whether that changes this socket option. */
+bool anchor_is_keepalive_option(int level, int name);
+
 /* Puts on the anchor whatever the peer may lack and no copy has. -EAGAIN if some is left. */
 int anchor_copy(struct connection *connection);
 /* Ends the copy, if there is one. */

@@ -69,6 +69,7 @@ void connection_move(struct connection *connection, enum phase phase)
 
 	if (phase > PHASE_RDMA)
 		anchor_reset_at_death(connection, false);
+	anchor_keep_alive(connection, phase == PHASE_RDMA);
 	if (stream->bequeathed && phase >= PHASE_TCP)
 		heir_release(anchor_of(connection));
 	stream->in.trusts_copies |= phase == PHASE_RETURNING || phase == PHASE_DRAINING;

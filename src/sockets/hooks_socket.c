@@ -209,6 +209,25 @@ static int give_option(void *value, socklen_t *length, const void *option, size_
 	return 0;
 }
 
+/* Between these two, the anchor has the program's own options for keepalives. */
+static struct connection *begin_keepalive_call(struct call *call, int fd, int level, int name)
+{
+	struct connection *connection =
+		!inside && anchor_is_keepalive_option(level, name) ? begin(call, fd) : NULL;
+
+	if (connection)
+		anchor_keep_alive(connection, false);
+	return connection;
+}
+
+static int end_keepalive_call(struct call *call, struct connection *connection, int failed)
+{
+	int result = failed ? -errno : 0;
+
+	anchor_keep_alive(connection, connection->stream->phase == PHASE_RDMA);
+	return end(call, connection, result);
+}
+
 EXPORT int getsockopt(int fd, int level, int name, void *value, socklen_t *length)
 {
 	struct connection *connection;
@@ -216,6 +235,9 @@ EXPORT int getsockopt(int fd, int level, int name, void *value, socklen_t *lengt
 	struct call call;
 	int error;
 
+	if ((connection = begin_keepalive_call(&call, fd, level, name)))
+		return end_keepalive_call(&call, connection,
+					  NEXT(getsockopt)(fd, level, name, value, length));
 	if (inside || level != SOL_SOCKET || (name != SO_ERROR && name != SO_LINGER) || !value ||
 	    !length)
 		return NEXT(getsockopt)(fd, level, name, value, length);
@@ -258,6 +280,9 @@ EXPORT int setsockopt(int fd, int level, int name, const void *value, socklen_t 
 	const char *reason;
 	struct call call;
 
+	if ((connection = begin_keepalive_call(&call, fd, level, name)))
+		return end_keepalive_call(&call, connection,
+					  NEXT(setsockopt)(fd, level, name, value, length));
 	if (level == SOL_SOCKET && name == SO_LINGER && value && length >= sizeof(linger) &&
 	    (connection = begin(&call, fd))) {
 		memcpy(&linger, value, sizeof(linger));

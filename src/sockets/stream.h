@@ -119,6 +119,8 @@ struct stream {
 	int anchor_error;     /* the kernel tells it only once, to whichever call comes first */
 	bool resets_at_death; /* see anchor_reset_at_death() */
 	struct linger linger; /* the program's, meanwhile */
+	bool keeps_alive;     /* see anchor_keep_alive() */
+	int keepalive[4];     /* the program's options, meanwhile */
 	struct greeting greeting;
 	struct proof proof;
 	struct outbox out;

@@ -11,7 +11,7 @@ from harness import wait_until
 from harness.cm import Shell, establish
 from harness.probe import (CQ_ERR, DEVICE_FATAL, ERR, FLUSHED, PORT_ACTIVE, PORT_ERR, QP_FATAL,
                            RETRY_EXCEEDED, RNR_RETRY_EXCEEDED, RTS, Probe, probe_pair)
-from harness.process import process_state
+from harness.process import is_stopped
 
 ACK_TIMEOUT = 3
 
@@ -34,7 +34,7 @@ def test_a_crashed_host_still_serves_rdma(fabric):
     near, far = probe_pair(fabric)
     far.receive()
     fabric.fault("crash h2")
-    wait_until(lambda: process_state(far.process.pid) == "T", "it to stop")
+    wait_until(lambda: is_stopped(far.process.pid), "it to stop")
     assert near.do("write") + near.do("add") + near.do("read") == [1, 1, 101]
     assert near.do("send", 2) == [4, RNR_RETRY_EXCEEDED]
     assert fabric.host("h2")["ports"][0]["state"] == "active"

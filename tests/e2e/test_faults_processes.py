@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from harness import wait_until
+from harness.interpreter import COMMAND, Interpreter
 from harness.probe import DEVICE_FATAL, Probe, probe_pair
-from harness.process import process_state
+from harness.process import is_stopped, process_state
 
 CONTAINER = ["bwrap", "--dev-bind", "/", "/", "--proc", "/proc", "--unshare-pid",
              "--die-with-parent"]
@@ -32,7 +33,7 @@ def anywhere(request, sandbox):
 
 
 def wait_stopped(pid):
-    wait_until(lambda: process_state(pid) == "T", "it to stop")
+    wait_until(lambda: is_stopped(pid), "it to stop")
 
 
 def start_as_init(fabric, **options):
@@ -59,6 +60,30 @@ def test_faults_reach_programs_that_the_daemon_cannot_see(contained, death):
     assert near.word() == [0]
 
 
+@pytest.mark.parametrize("wrapper", [[], CONTAINER], ids=["beside", "below"])
+def test_faults_reach_every_process_and_socket_of_a_run_in_another_namespace(anywhere, wrapper):
+    server = Interpreter(anywhere.sandbox.start(*wrapper, "weft", "run", "--fabric", anywhere.name,
+                                                "--host", "h2", "--", *COMMAND))
+    client = Interpreter.on(anywhere, "h1")
+    address = server("listener = listen('h2'); listener.getsockname()")
+    client.do(f"connection = create_connection({address})")
+    server.do("connection = listener.accept()[0]")
+    assert anywhere.fault("crash h2").errors == ""
+    client.do("connection.send(b'a')")
+    client.wait_until("tcp_info(connection)['retries']")
+    anywhere.fault("resume h2")
+    assert server("connection.recv(1)") == b"a"
+    assert anywhere.fault("power-off h2").errors == ""
+    assert server.process.finish(None).status in (-signal.SIGKILL, 128 + signal.SIGKILL)
+    assert client("news(connection)") is None
+
+
+def test_a_fault_from_a_container_spares_its_ancestors_outside(anywhere):
+    script = anywhere.run("h2", "sh", "-c", '"$@" weft fault power-off h2; echo status $?', "-",
+                          *CONTAINER)
+    assert script.output == "status 0\n"
+
+
 def test_the_daemons_death_ends_the_programs_of_crashed_hosts_only(anywhere):
     resumed, crashed = Probe(anywhere, "h1"), Probe(anywhere, "h2")
     for fault in ["crash h1", "resume h1", "crash h2"]:
@@ -79,13 +104,12 @@ def test_a_program_whose_weft_run_has_ended_is_reached_too(anywhere):
     wait_until(lambda: not process_state(pid), "it to die")
 
 
-def test_a_crashed_process_1_goes_on_when_the_daemon_dies(ib):
-    run, pid = start_as_init(ib)
+def test_a_crashed_process_1_dies_with_the_daemon(ib):
+    _, pid = start_as_init(ib)
     ib.fault("crash h2")
     wait_stopped(pid)
     ib.kill_daemon()
-    run.send("events 1")
-    assert run.finish().output.split()[-1] == str(DEVICE_FATAL)
+    wait_until(lambda: not process_state(pid), "it to die")
 
 
 def test_a_fault_that_cannot_reach_a_program_fails(contained):

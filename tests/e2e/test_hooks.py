@@ -125,23 +125,28 @@ assert {data: source[0] for data, source in seen} == {
 """, host="h3")
 
 
-def test_the_host_has_an_interface_that_is_not_loopback(ib):
-    assert python(ib, """
-import socket
+def test_the_devices_interface_gives_the_hosts_address_first(each_link):
+    """It is not marked as loopback, which libfabric would skip."""
+    assert python(each_link, f"""
+import fcntl, socket
 from ctypes import *
 class Interface(Structure):
     pass
 Interface._fields_ = [("next", POINTER(Interface)), ("name", c_char_p), ("flags", c_uint),
-                      ("address", c_void_p)]
+                      ("address", POINTER(c_ushort))]
 libc = CDLL(None)
+name = open("{DEVICE}/ports/1/gid_attrs/ndevs/0", "rb").read().strip()
 for _ in range(2):
     first = entry = POINTER(Interface)()
     assert libc.getifaddrs(byref(first)) == 0
-    while entry[0].next:
+    while entry:
+        if entry[0].name == name and entry[0].address[0] == socket.AF_INET:
+            print(socket.inet_ntoa(string_at(entry[0].address, 8)[4:]), entry[0].flags & 9)
         entry = entry[0].next
-    print(socket.inet_ntoa(string_at(entry[0].address + 4, 4)), entry[0].flags & 9)
     libc.freeifaddrs(first)
-""", host="h4") == "127.1.0.4 1\n" * 2
+SIOCGIFADDR = 0x8915
+print(socket.inet_ntoa(fcntl.ioctl(socket.socket(), SIOCGIFADDR, name.ljust(40, bytes(1)))[20:24]))
+""", host="h4") == "127.1.0.4 1\n127.0.0.1 9\n" * 2 + "127.1.0.4\n"
 
 
 def test_dlopen_users_get_our_verbs_and_the_stock_rest(ib):

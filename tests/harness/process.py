@@ -63,6 +63,11 @@ def process_state(pid):
     return None if state in "ZX" else state
 
 
+def is_stopped(pid):
+    """By a signal, or by a tracer such as the warden."""
+    return process_state(pid) in ("T", "t")
+
+
 class Process:
     """A command in a session of its own. Its standard input is a pipe."""
 

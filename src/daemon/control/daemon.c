@@ -1,4 +1,6 @@
 #include "daemon/control/private.h"
+#include "daemon/hosts/stand_ins.h"
+#include "daemon/hosts/wardens.h"
 #include "daemon/model/clients.h"
 #include "daemon/model/power.h"
 #include "daemon/sysfs/tree.h"
@@ -23,6 +25,24 @@ static bool prepare_tree(struct server *server, const struct tree_request *reque
 
 	if (fabric)
 		*status = tree_serve(fabric, request);
+	return fabric;
+}
+
+static bool stand_in(struct server *server, const struct stand_in_request *request)
+{
+	struct fabric *fabric = daemon_of(server)->fabric;
+
+	if (fabric)
+		stand_ins_add(fabric, request);
+	return fabric;
+}
+
+static bool warden(struct server *server, int socket, const struct warden_offer *offer)
+{
+	struct fabric *fabric = daemon_of(server)->fabric;
+
+	if (fabric)
+		wardens_accept(fabric->wardens, socket, offer);
 	return fabric;
 }
 
@@ -60,8 +80,8 @@ static bool release_descriptor(void *server)
 
 struct daemon *daemon_new(struct loop *loop, const struct module *const *modules)
 {
-	static const struct server_ops ops = { attach, prepare_tree, dispatch, closed,
-					       release_descriptor };
+	static const struct server_ops ops = { attach,	 prepare_tree, stand_in,	  warden,
+					       dispatch, closed,       release_descriptor };
 	struct daemon *daemon = g_new(struct daemon, 1);
 
 	*daemon = (struct daemon){ { loop, event_log_new(loop), &ops }, modules };

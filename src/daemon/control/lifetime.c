@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "daemon/control/private.h"
+#include "daemon/hosts/wardens.h"
 #include "daemon/model/power.h"
 
 struct lifetime {
@@ -86,7 +87,8 @@ static bool is_needed(struct lifetime *lifetime)
 	if (!lifetime->listening)
 		return lifetime->creating;
 	return lifetime->kept || lifetime->holds || lifetime->daemon->fabric->living_clients ||
-	       ev_is_active(&lifetime->survivor) || watch_a_survivor(lifetime);
+	       lifetime->daemon->fabric->unsettled || ev_is_active(&lifetime->survivor) ||
+	       watch_a_survivor(lifetime);
 }
 
 static void forget_leaver(void *context)
@@ -257,6 +259,18 @@ static void keep(struct lifetime *lifetime)
 	ev_io_start(lifetime->loop->ev, &lifetime->removals);
 }
 
+/* "in_reach" says whether some warden can see the command's "pid_namespace". */
+static json_t *describe_place(const struct host *host, struct request *request, json_t *arguments)
+{
+	uint64_t pid_namespace = json_integer_value(json_object_get(arguments, "pid_namespace"));
+	pid_t tracer = wardens_tracer(host->fabric->wardens, pid_namespace);
+
+	return json_pack("{ss sb si si si sb}", "host", host->name, "own_network",
+			 host->fabric->options.own_network, "number", host->number, "fabric_id",
+			 host->fabric->id, "tracer", tracer, "in_reach",
+			 tracer || request_pid(request));
+}
+
 /* Holds the fabric, if it agrees with "options" and has "host"; with "keep", until `weft down`. */
 void handle_join(struct fabric *fabric, struct request *request, json_t *arguments)
 {
@@ -277,8 +291,7 @@ void handle_join(struct fabric *fabric, struct request *request, json_t *argumen
 		if (json_is_true(json_object_get(arguments, "keep")))
 			keep(fabric->daemon->lifetime);
 		hold(fabric->daemon->lifetime, request, false,
-		     json_pack("{ss sb}", "host", host->name, "own_network",
-			       fabric->options.own_network));
+		     describe_place(host, request, arguments));
 	}
 }
 

@@ -132,6 +132,7 @@ struct client *client_new(struct loop *loop, struct event_log *log, const struct
 
 	*client = (struct client){
 		.pid = pid,
+		.own_pid = attach->header.status,
 		.memory = message_take_fd(attach, ATTACH_MEMORY),
 		.link.data = client,
 		.loop = loop,
@@ -150,6 +151,7 @@ int client_watch_exit(struct client *client)
 {
 	if (!client->pid)
 		return 0;
+	client->signals.pid = client->pid;
 	client->signals.pidfd = pidfd_open(client->pid, 0);
 	if (client->signals.pidfd < 0)
 		return -errno;

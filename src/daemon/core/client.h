@@ -17,9 +17,10 @@ struct client_ops {
 };
 
 struct client {
-	uint32_t id; /* from 1, and never used again; 0 until it is admitted to its host */
-	pid_t pid;   /* as the daemon sees it; 0 from a PID namespace that it cannot see */
-	int memory;  /* its /proc/thread-self/mem, for pread and pwrite only */
+	uint32_t id;	  /* from 1, and never used again; 0 until it is admitted to its host */
+	pid_t pid;	  /* as the daemon sees it; 0 from a PID namespace that it cannot see */
+	uint32_t own_pid; /* as it says that it sees it */
+	int memory;	  /* its /proc/thread-self/mem, for pread and pwrite only */
 	struct signal_target signals;
 	char command[16];
 	uint32_t observers[MAX_OBSERVERS]; /* as in ENV_OBSERVERS; the rest are 0 */

@@ -92,6 +92,20 @@ static bool hand_on(struct connection *connection, struct message *message)
 		answer(connection->watcher.fd, MSG_TREE, status, "");
 		drop(connection);
 		return true;
+	case MSG_STAND_IN:
+		if (message->length != sizeof(struct stand_in_request) ||
+		    !server->ops->stand_in(server, (void *)message->body))
+			return false;
+		answer(connection->watcher.fd, MSG_STAND_IN, 0, "");
+		drop(connection);
+		return true;
+	case MSG_WARDEN:
+		ev_io_stop(server->loop->ev, &connection->watcher);
+		if (message->length != sizeof(struct warden_offer) ||
+		    !server->ops->warden(server, connection->watcher.fd, (void *)message->body))
+			return false;
+		release(connection);
+		return true;
 	default:
 		return false;
 	}

@@ -154,6 +154,11 @@ void request_fail(struct request *request, const char *format, ...)
 	request_reply(request, json_pack("{so}", "error", json_text(text)));
 }
 
+pid_t request_pid(const struct request *request)
+{
+	return request->pid;
+}
+
 bool request_may_last(struct request *request)
 {
 	if (request->input.fd < descriptors_first_reserved())

@@ -16,6 +16,9 @@ void request_accept(struct server *server, int socket, pid_t pid, const struct m
 /* Sends what can be sent without waiting, and cancels every open request. */
 void requests_cancel(struct server *server);
 
+/* That of the command; 0 if it is in a PID namespace that the daemon cannot see. */
+pid_t request_pid(const struct request *request);
+
 /* Each of these ends the request. `answer` is taken over; NULL is an empty object. */
 void request_reply(struct request *request, json_t *answer);
 /* An empty object, and a descriptor, which is taken over. */

@@ -1,12 +1,13 @@
 /*
  * The fabric's socket, and the connections that come to it. Each says by its first message what it
- * is: a program that attaches, a command with requests, or a look at a host's files.
+ * is: a program that attaches, a command with requests, a warden, or one that asks for a single
+ * thing.
  */
 #pragma once
 
 #include "daemon/core/descriptors.h"
 #include "daemon/core/events.h"
-#include "ipc/message.h"
+#include "ipc/warden.h"
 
 struct request;
 struct server;
@@ -18,6 +19,9 @@ struct server_ops {
 	/* `status` is 0 or a negative errno. */
 	bool (*prepare_tree)(struct server *server, const struct tree_request *request,
 			     int *status);
+	bool (*stand_in)(struct server *server, const struct stand_in_request *request);
+	/* Takes over the socket if it returns true. */
+	bool (*warden)(struct server *server, int socket, const struct warden_offer *offer);
 	/* See core/request.h. */
 	bool (*request)(struct server *server, struct request *request, const char *name,
 			json_t *arguments);

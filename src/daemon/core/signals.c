@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proc/resident.h"
+
 /* -1 if the message has no socket there. */
 static int take_socket(struct message *message, unsigned int index)
 {
@@ -45,6 +47,14 @@ void signal_target_close(struct signal_target *target)
 	close(target->pidfd);
 }
 
+struct signal_target *signal_target_move(struct signal_target *target)
+{
+	struct signal_target *moved = g_memdup2(target, sizeof(*target));
+
+	*target = (struct signal_target){ .pidfd = -1, .own_end = -1, .shared_end = -1 };
+	return moved;
+}
+
 /* A process that has ended needs no signal. */
 static bool send_by_pidfd(const struct signal_target *target, int signal)
 {
@@ -69,11 +79,24 @@ bool signal_target_reachable(const struct signal_target *target)
 	       (target->own_end >= 0 && target->shared_end >= 0 && !target->is_init);
 }
 
+/* A signal for a process goes to one thread, and the others run on until that one gets a CPU. */
+static void stop_each_thread(const struct signal_target *target)
+{
+	if (pidfd_send_signal(target->pidfd, 0, NULL, 0))
+		return;
+
+	g_autoptr(GArray) threads = proc_list("/proc/%d/task", target->pid);
+
+	for (unsigned int i = 0; i < threads->len; i++)
+		tgkill(target->pid, g_array_index(threads, int, i), SIGSTOP);
+}
+
 /* The daemon's death closes own_end, which is a hang-up on shared_end. */
 void signal_target_stop(const struct signal_target *target)
 {
 	arm(target->shared_end, target->is_init ? SIGCONT : SIGKILL);
 	send_signal(target, SIGSTOP);
+	stop_each_thread(target);
 }
 
 void signal_target_continue(const struct signal_target *target)

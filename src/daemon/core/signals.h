@@ -14,6 +14,7 @@
 
 struct signal_target {
 	int pidfd;	/* -1 if the process is in a PID namespace that the daemon cannot see */
+	pid_t pid;	/* valid if the pidfd is */
 	int own_end;	/* the socket that only the daemon has open */
 	int shared_end; /* the one that the process keeps open too */
 	bool is_init;	/* process 1 of its namespace, which the sockets cannot stop or kill */
@@ -22,6 +23,8 @@ struct signal_target {
 /* Takes the sockets out of a MSG_ATTACH. The pidfd is left to the caller, as -1. */
 void signal_target_init(struct signal_target *target, struct message *attach);
 void signal_target_close(struct signal_target *target);
+/* Moves it to the heap, and leaves one that reaches nothing. */
+struct signal_target *signal_target_move(struct signal_target *target);
 
 /* Whether the three calls below have any effect on the process. */
 bool signal_target_reachable(const struct signal_target *target);

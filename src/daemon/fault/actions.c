@@ -3,6 +3,11 @@
 #include "daemon/adapter/inject.h"
 #include "daemon/model/power.h"
 
+bool fault_halts_host(enum fault_kind kind)
+{
+	return kind == FAULT_CRASH || kind == FAULT_POWER_OFF || kind == FAULT_REBOOT;
+}
+
 static char *check_signals(const struct host *host)
 {
 	for (const GList *link = host->clients.head; link; link = link->next) {
@@ -69,7 +74,7 @@ char *fault_check(const struct fault_spec *spec)
 		return g_strdup_printf(
 			"%s has power, but has crashed; use `resume %s` or `reboot %s`", host->name,
 			host->name, host->name);
-	if (kind == FAULT_CRASH || kind == FAULT_POWER_OFF || kind == FAULT_REBOOT)
+	if (fault_halts_host(kind))
 		return check_signals(host);
 	if (kind == FAULT_LINK_DOWN || kind == FAULT_LINK_UP)
 		return spec->port ? NULL : check_links(host);
@@ -101,9 +106,13 @@ static unsigned int move_host(struct host *host, enum host_state from, enum host
 	return 1;
 }
 
-static unsigned int power_off(struct host *host)
+static unsigned int halt_host(const struct fault_spec *spec, enum host_state to)
 {
-	return host->state != HOST_OFF && move_host(host, host->state, HOST_OFF);
+	if (spec->host->state == to)
+		return 0;
+	host_spare(spec->host, spec->spared);
+	host_set_state(spec->host, to);
+	return 1;
 }
 
 static unsigned int set_link(struct subnet_port *port, bool up)
@@ -155,14 +164,14 @@ unsigned int fault_strike(struct fabric *fabric, const struct fault_spec *spec)
 
 	switch (spec->kind) {
 	case FAULT_CRASH:
-		return move_host(spec->host, HOST_RUNNING, HOST_CRASHED);
+		return halt_host(spec, HOST_CRASHED);
 	case FAULT_RESUME:
 		return move_host(spec->host, HOST_CRASHED, HOST_RUNNING);
 	case FAULT_REBOOT:
-		power_off(spec->host);
+		halt_host(spec, HOST_OFF);
 		return 1;
 	case FAULT_POWER_OFF:
-		return power_off(spec->host);
+		return halt_host(spec, HOST_OFF);
 	case FAULT_POWER_ON:
 		return move_host(spec->host, HOST_OFF, HOST_RUNNING);
 	case FAULT_LINK_DOWN:

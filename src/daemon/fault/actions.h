@@ -3,6 +3,9 @@
 
 #include "daemon/fault/spec.h"
 
+/* Whether a fault of this kind stops or kills its host's processes. */
+bool fault_halts_host(enum fault_kind kind);
+
 /* NULL, or why the fault cannot strike as things stand. To be freed. */
 char *fault_check(const struct fault_spec *spec);
 /* Does what the fault says. Returns how many things it struck. */

@@ -37,6 +37,7 @@ static void fault_free(void *data)
 	task_cancel(&fault->task);
 	fault_spec_clear(&fault->spec);
 	g_free(fault->failure);
+	json_decref(fault->warnings);
 	g_free(fault);
 }
 
@@ -117,6 +118,13 @@ static void log_start(const struct fault *fault)
 		event_log(fabric->log, &event, "%s", fault->spec.text);
 }
 
+static void strike(struct fault *fault)
+{
+	fault->fired = fault_strike(fault->faults->fabric, &fault->spec);
+	if (fault->fired && fault_halts_host(fault->spec.kind))
+		fault->warnings = json_incref(fault->spec.host->warnings);
+}
+
 static void take_effect(struct fault *fault)
 {
 	struct faults *faults = fault->faults;
@@ -130,11 +138,11 @@ static void take_effect(struct fault *fault)
 	if (lasts(fault->spec.kind)) {
 		announce_change(faults);
 	} else if (fault->spec.kind == FAULT_REBOOT) {
-		fault->fired = fault_strike(faults->fabric, &fault->spec);
+		strike(fault);
 		timer_start_after(&fault->timer, REBOOT_TIME);
 		announce_change(faults);
 	} else {
-		fault->fired = fault_strike(faults->fabric, &fault->spec);
+		strike(fault);
 		fault->failure = fault->fired ? NULL : fault_explain_miss(&fault->spec);
 		fault_end(fault);
 	}
@@ -225,6 +233,8 @@ static json_t *fault_to_json(const struct fault *fault)
 				   (json_int_t)fault->fired, "failure",
 				   fault->failure ? json_text(fault->failure) : NULL);
 
+	if (json_array_size(fault->warnings))
+		json_object_set(object, "warnings", fault->warnings);
 	if (fault->spec.kind == FAULT_LOSSY)
 		json_object_set_new(
 			object, "packets",

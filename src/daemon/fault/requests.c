@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "daemon/fault/actions.h"
 #include "daemon/fault/registry.h"
 #include "ipc/environment.h"
 
@@ -18,6 +19,7 @@ struct owner {
 	bool needless; /* things were already as one of its faults would have them */
 	json_int_t number;
 	uint32_t observers[MAX_OBSERVERS];
+	json_t *warnings; /* those of its last fault, or NULL */
 	struct timer timer;
 };
 
@@ -28,6 +30,7 @@ static void owner_free(void *context)
 	faults_disown(owner->faults, owner);
 	timer_stop(&owner->timer);
 	owner->faults->owners = g_list_remove(owner->faults->owners, owner);
+	json_decref(owner->warnings);
 	g_free(owner);
 }
 
@@ -37,14 +40,16 @@ static void answer(struct timer *timer)
 	struct owner *owner = container_of(timer, struct owner, timer);
 	const struct fabric *fabric = owner->faults->fabric;
 
-	if (faults_rebooting(owner->faults) || !subnet_deadline(fabric->subnet)) {
+	if (faults_rebooting(owner->faults) || fabric->unsettled ||
+	    !subnet_deadline(fabric->subnet)) {
 		timer_start_after(timer, MILLISECOND);
 		return;
 	}
 
-	json_t *reply = json_pack(
-		"{sI sb so*}", "owner", owner->number, "needless", owner->needless, "seed",
-		owner->random ? json_sprintf("%" PRIu64, fabric->options.seed) : NULL);
+	json_t *reply =
+		json_pack("{sI sb sO* so*}", "owner", owner->number, "needless", owner->needless,
+			  "warnings", owner->warnings, "seed",
+			  owner->random ? json_sprintf("%" PRIu64, fabric->options.seed) : NULL);
 
 	if (owner->holds) {
 		request_stream(owner->request, reply);
@@ -67,9 +72,26 @@ static void clear_spec(void *spec)
 	fault_spec_clear(spec);
 }
 
-/* Every spec is checked before any is used. */
-static bool parse_all(const struct faults *faults, json_t *texts, GArray *specs, GString *error)
+/* `names` is an array of pairs, as in struct process_name. */
+static struct spared *read_spared(json_t *names)
 {
+	struct spared *spared = g_new0(struct spared, 1);
+
+	spared->count = MIN(json_array_size(names), MAX_SPARED);
+	for (size_t i = 0; i < spared->count; i++) {
+		json_t *pair = json_array_get(names, i);
+
+		spared->names[i] =
+			(struct process_name){ json_integer_value(json_array_get(pair, 0)),
+					       json_integer_value(json_array_get(pair, 1)) };
+	}
+	return spared;
+}
+
+/* Every spec is checked before any is used. */
+static bool parse_all(const struct faults *faults, json_t *arguments, GArray *specs, GString *error)
+{
+	json_t *texts = json_object_get(arguments, "specs");
 	size_t count = json_array_size(texts);
 	json_t *text;
 	size_t i;
@@ -81,6 +103,8 @@ static bool parse_all(const struct faults *faults, json_t *texts, GArray *specs,
 
 		if (!fault_spec_parse(faults->fabric, &spec, json_string_value(text) ?: "", error))
 			return false;
+		if (fault_halts_host(spec.kind))
+			spec.spared = read_spared(json_object_get(arguments, "spared"));
 		g_array_append_val(specs, spec);
 		if (count > MOST_LIVE_FAULTS && spec.kind != FAULT_CLEAR) {
 			g_string_printf(
@@ -104,6 +128,8 @@ static bool add_all(GArray *specs, struct owner *owner, GString *error)
 		if (!fault)
 			return false;
 		memcpy(fault->observers, owner->observers, sizeof(fault->observers));
+		json_decref(owner->warnings);
+		owner->warnings = json_incref(fault->warnings);
 		owner->random |= is_random(&fault->spec);
 		owner->needless |= fault->state == FAULT_OVER && !fault->fired;
 	}
@@ -127,8 +153,7 @@ static void handle_fault(struct fabric *fabric, struct request *request, json_t 
 	observer_ids_read(owner->observers,
 			  json_string_value(json_object_get(arguments, "observers")) ?: "");
 	g_array_set_clear_func(specs, clear_spec);
-	if (!parse_all(faults, json_object_get(arguments, "specs"), specs, error) ||
-	    !add_all(specs, owner, error)) {
+	if (!parse_all(faults, arguments, specs, error) || !add_all(specs, owner, error)) {
 		request_fail(request, "%s", error->str);
 		owner_free(owner);
 		return;

@@ -461,6 +461,7 @@ bool fault_spec_parse(const struct fabric *fabric, struct fault_spec *spec, cons
 
 void fault_spec_clear(struct fault_spec *spec)
 {
+	g_clear_pointer(&spec->spared, g_free);
 	g_clear_pointer(&spec->text, g_free);
 	g_clear_pointer(&spec->sides, g_free);
 }

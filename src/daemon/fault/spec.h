@@ -33,6 +33,7 @@ enum chance {
 };
 
 struct fault_spec {
+	struct spared *spared; /* owned; NULL as parsed, and if the fault stops no process */
 	enum fault_kind kind;
 	char *text;		  /* the words, single-spaced */
 	struct host *host;	  /* NULL for clear, partition and a switch's port */

@@ -4,6 +4,7 @@
 
 #include "daemon/model/device_files.h"
 #include "daemon/model/module.h"
+#include "proc/resident.h"
 
 static void log_process(const struct client *client, const char *cause, const char *what)
 {
@@ -148,15 +149,51 @@ void clients_accept(struct fabric *fabric, int socket, pid_t pid, struct message
 	descriptors_end();
 }
 
+/* Of a process that the daemon cannot see it knows only the number. Its warden is exact. */
+static bool is_spared(const struct client *client)
+{
+	const struct spared *spared = client->host->spared;
+	struct resident process;
+
+	for (unsigned int i = 0; spared && i < spared->count; i++)
+		if (spared->names[i].own_pid == client->own_pid)
+			return !client->pid || (resident_read(&process, client->pid) &&
+						resident_is_spared(&process, spared));
+	return false;
+}
+
+void clients_stop(struct host *host)
+{
+	for (GList *link = host->clients.head; link; link = link->next) {
+		const struct client *client = link->data;
+
+		if (is_spared(client))
+			signal_target_continue(&client->signals);
+		else if (!client->gone)
+			signal_target_stop(&client->signals);
+	}
+}
+
+void clients_kill_stopped(struct host *host)
+{
+	while (host->stopped.length) {
+		g_autofree struct signal_target *target = g_queue_pop_head(&host->stopped);
+
+		signal_target_kill(target);
+		signal_target_close(target);
+	}
+}
+
 static void follow_host(struct client *client)
 {
 	switch (client->host->state) {
 	case HOST_OFF:
+		if (!is_spared(client))
+			g_queue_push_tail(&client->host->stopped,
+					  signal_target_move(&client->signals));
 		end_now(client);
 		break;
 	case HOST_CRASHED:
-		if (!client->gone)
-			signal_target_stop(&client->signals);
 		client_set_paused(client, true);
 		break;
 	case HOST_RUNNING:

@@ -5,6 +5,10 @@
 
 /* Takes over a connection whose first message is a MSG_ATTACH. */
 void clients_accept(struct fabric *fabric, int socket, pid_t pid, struct message *attach);
+/* Stops the processes of a host's clients, but for those that are spared. */
+void clients_stop(struct host *host);
+/* Kills those that a loss of power has stopped. That waits until their sockets are silent. */
+void clients_kill_stopped(struct host *host);
 /* Brings a host's clients in line with its new state. */
 void clients_follow_host(struct host *host);
 /* Ends them all, for a fabric that is ending. */

@@ -2,6 +2,7 @@
 #include "daemon/model/addresses.h"
 #include "daemon/model/clients.h"
 #include "daemon/model/module.h"
+#include "ipc/mark.h"
 
 static void port_changed(void *context, struct subnet_port *port, unsigned int changes)
 {
@@ -119,6 +120,7 @@ struct fabric *fabric_new(const struct fabric_config *config, struct topology *t
 	struct fabric *fabric = g_new(struct fabric, 1);
 
 	*fabric = (struct fabric){
+		.id = g_random_int_range(1, 1 << MARK_FABRIC_BITS),
 		.name = config->name,
 		.directory = config->directory,
 		.options = config->options,
@@ -149,6 +151,11 @@ void fabric_free(struct fabric *fabric)
 
 		if (module->stop)
 			module->stop(fabric);
+	}
+	for (struct host *host = fabric->hosts; host < fabric->hosts + fabric->host_count; host++) {
+		clients_kill_stopped(host);
+		g_free(host->spared);
+		json_decref(host->warnings);
 	}
 	loop_set_owner(fabric->loop, NULL, NULL);
 	subnet_destroy(fabric->subnet);

@@ -28,6 +28,7 @@ struct fabric_config {
 };
 
 struct fabric {
+	uint32_t id; /* random; as in a mark */
 	const char *name;
 	const char *directory;
 	struct fabric_options options;
@@ -46,6 +47,7 @@ struct fabric {
 	GQueue held_clients; /* which have asked to attach to a crashed host */
 	unsigned int living_clients;
 	uint32_t last_client_id;
+	unsigned int unsettled; /* orders that the wardens have yet to carry out */
 
 	/* Each module's own. */
 	struct link *link;
@@ -56,6 +58,8 @@ struct fabric {
 	struct wire *wire;
 	struct net *net;
 	struct capture *capture;
+	struct wardens *wardens;
+	uint32_t last_job;
 	struct daemon *daemon;
 };
 

@@ -28,6 +28,9 @@ void host_identify(const struct host *host, struct host_identity *identity)
 		.guid = host_device(host)->node->info->guid,
 		.on_wire = host->fabric->options.wire != NULL,
 		.own_network = host->fabric->options.own_network,
+		.fabric_id = host->fabric->id,
+		.state = host->state,
+		.unsettled = host->unsettled != 0,
 		.port_count = host_device(host)->port_count,
 		.link_layer = fabric_is_roce(host->fabric) ? IBV_LINK_LAYER_ETHERNET
 							   : IBV_LINK_LAYER_INFINIBAND,

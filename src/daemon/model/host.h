@@ -1,10 +1,11 @@
 /* A host has devices, a device has ports, and a port has addresses. */
 #pragma once
 
+#include <jansson.h>
 #include <net/if.h>
 
 #include "daemon/core/counters.h"
-#include "ipc/message.h"
+#include "ipc/warden.h"
 
 struct port {
 	struct device *device;
@@ -34,24 +35,28 @@ struct device {
 	struct adapter *adapter;
 };
 
-enum host_state {
-	HOST_RUNNING,
-	HOST_CRASHED, /* the CPU side is stopped, the adapter side lives */
-	HOST_OFF,
-};
-
 struct host {
 	struct fabric *fabric;
 	const char *name;
 	unsigned int number; /* from 1 */
 	enum host_state state;
 	GQueue clients; /* of struct client */
+
+	/* About its latest crash or loss of power. */
+	struct spared *spared; /* may be NULL */
+	json_t *warnings;      /* an array of what could not be stopped or silenced; NULL before the
+				  first */
+	GQueue stopped; /* of struct signal_target: clients that have been ended, and wait to be
+			   killed */
+	unsigned int unsettled; /* changes of state that its processes have yet to follow */
+
 	unsigned int device_count;
 	struct device *devices;
 
 	/* Each module's own. */
 	struct host_tree *tree;
 	struct ucma_host *ucma;
+	GQueue stand_ins; /* descriptors */
 };
 
 /* The device that a program gets, since each host has one. */

@@ -18,9 +18,6 @@ void device_set_removed(struct device *device, bool removed)
 
 static void power_off(struct host *host)
 {
-	/* Its programs must not live to see their link go down. */
-	for (GList *link = host->clients.head; link; link = link->next)
-		signal_target_kill(&((struct client *)link->data)->signals);
 	for (unsigned int i = 0; i < host->device_count; i++) {
 		subnet_set_power(host->devices[i].node, false);
 		device_set_removed(&host->devices[i], false);
@@ -35,6 +32,20 @@ static void power_on(struct device *device)
 	subnet_set_power(device->node, true);
 }
 
+void host_spare(struct host *host, const struct spared *spared)
+{
+	g_free(host->spared);
+	host->spared = g_memdup2(spared, spared ? sizeof(*spared) : 0);
+}
+
+/* Its programs must not live to see their link go down, so this comes first. */
+static void halt(struct host *host)
+{
+	json_decref(host->warnings);
+	host->warnings = json_array();
+	clients_stop(host);
+}
+
 void host_set_state(struct host *host, enum host_state state)
 {
 	struct event event = { "host", host_state_name(state), host->name };
@@ -44,6 +55,8 @@ void host_set_state(struct host *host, enum host_state state)
 		return;
 	MODULES_CALL(host->fabric, host_changing, host, state);
 	host->state = state;
+	if (state != HOST_RUNNING)
+		halt(host);
 	event_log(host->fabric->log, &event, "%s is %s", host->name, host_state_name(state));
 	for (unsigned int i = 0; i < host->device_count; i++) {
 		subnet_set_cpu_stopped(host->devices[i].node, state != HOST_RUNNING);

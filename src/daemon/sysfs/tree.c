@@ -121,8 +121,7 @@ static void put_tables(const struct host *host, const struct subnet_port *port)
 		snprintf(index, sizeof(index), "%u", i);
 		put_groups(&gids, index, port->gids[i].raw, sizeof(struct gid));
 		put(&types, index, "%s", roce ? "RoCE v2" : "IB/RoCE v1");
-		if (roce)
-			put(&devices, index, "%s", port_of(port)->interface);
+		put(&devices, index, "%s", port_of(port)->interface);
 	}
 	for (unsigned int i = 0; i < (roce ? 1 : SUBNET_PKEYS); i++) {
 		snprintf(index, sizeof(index), "%u", i);

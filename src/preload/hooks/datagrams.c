@@ -36,16 +36,6 @@ static bool needs_source(int fd, const void *destination, socklen_t length,
 	return needs;
 }
 
-EXPORT int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
-{
-	struct sockaddr_in source;
-
-	if (needs_source(fd, address.__sockaddr__, length, &source) && !source.sin_port &&
-	    syscall(SYS_bind, fd, &source, sizeof(source)))
-		return -1;
-	return NEXT(connect)(fd, address, length);
-}
-
 static ssize_t send_from(int fd, struct msghdr message, int flags, struct in_addr source)
 {
 	struct in_pktinfo info = { .ipi_spec_dst = source };

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "preload/hooks/device_calls.h"
+#include "preload/hooks/names.h"
 #include "preload/libc.h"
 
 EXPORT ssize_t read(int fd, void *buffer, size_t length)
@@ -41,9 +42,14 @@ EXPORT int ioctl(int fd, unsigned long command, ...)
 	va_end(arguments);
 	if (_IOC_TYPE(command) == IB_IOCTL_MAGIC)
 		device_forget(fd);
-	return !is_generic(command) && device_number(fd)
-		       ? device_call(fd, DEVICE_IOCTL, argument, command)
-		       : NEXT(ioctl)(fd, command, argument);
+	if (!is_generic(command) && device_number(fd))
+		return device_call(fd, DEVICE_IOCTL, argument, command);
+
+	int result = NEXT(ioctl)(fd, command, argument);
+
+	if (!result && command == SIOCGIFADDR)
+		names_mend_interface_address(argument);
+	return result;
 }
 
 EXPORT int fstat(int fd, struct stat *status)

@@ -27,7 +27,7 @@ static void map_host_table(void)
 	if (fd < 0)
 		return;
 	if (!NEXT(fstat)(fd, &status)) {
-		hosts = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+		hosts = mmap(NULL, status.st_size, PROT_READ, MAP_SHARED, fd, 0);
 		host_count = hosts == MAP_FAILED ? 0 : status.st_size / sizeof(*hosts);
 	}
 	syscall(SYS_close, fd);
@@ -70,6 +70,13 @@ in_addr_t names_source_for(struct in_addr destination)
 						  : NULL;
 
 	return own && !own->own_network ? htonl(own->address) : 0;
+}
+
+bool names_host_is_down(struct in_addr address)
+{
+	const struct host_identity *host = host_at(AF_INET, &address, sizeof(address));
+
+	return host && __atomic_load_n(&host->state, __ATOMIC_RELAXED) != HOST_RUNNING;
 }
 
 /*
@@ -234,38 +241,78 @@ EXPORT int gethostbyaddr_r(const void *address, socklen_t length, int family, st
 
 /* Its name is real, so that lookups by name work; libfabric skips any with IFF_LOOPBACK. */
 static struct ifaddrs host_interface;
+static struct ifaddrs loopback_interface;
+
+static struct ifaddrs describe_interface(struct sockaddr_in room[static 2], uint32_t address,
+					 uint32_t mask, unsigned int flags)
+{
+	room[0] = (struct sockaddr_in){ AF_INET, .sin_addr.s_addr = htonl(address) };
+	room[1] = (struct sockaddr_in){ AF_INET, .sin_addr.s_addr = htonl(mask) };
+	return (struct ifaddrs){
+		.ifa_name = "lo",
+		.ifa_flags = IFF_UP | IFF_RUNNING | flags,
+		.ifa_addr = (struct sockaddr *)&room[0],
+		.ifa_netmask = (struct sockaddr *)&room[1],
+	};
+}
 
 static void describe_host_interface(void)
 {
-	static struct sockaddr_in address = { .sin_family = AF_INET };
-	static struct sockaddr_in mask = { .sin_family = AF_INET };
+	static struct sockaddr_in room[4];
 	const struct host_identity *host = host_named(session_host_name());
 
 	if (!host || host->own_network)
 		return;
-	address.sin_addr.s_addr = htonl(host->address);
-	mask.sin_addr.s_addr = htonl(0xffff0000);
-	host_interface = (struct ifaddrs){
-		.ifa_name = "lo",
-		.ifa_flags = IFF_UP | IFF_RUNNING,
-		.ifa_addr = (struct sockaddr *)&address,
-		.ifa_netmask = (struct sockaddr *)&mask,
-	};
+	host_interface = describe_interface(room, host->address, IN_CLASSB_NET, 0);
+	loopback_interface =
+		describe_interface(room + 2, INADDR_LOOPBACK, IN_CLASSA_NET, IFF_LOOPBACK);
 }
 
-/* freeifaddrs() frees the list as one block, so it never meets an entry put at the end. */
-EXPORT int getifaddrs(struct ifaddrs **list)
+/* False if the host's interfaces are real. */
+static bool has_host_interface(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, describe_host_interface);
+	return host_interface.ifa_name;
+}
+
+/* With --wire, programs must go on choosing the machine's address before the host's. */
+static bool gives_way_to_host(const char *interface, const struct sockaddr *address)
+{
+	return address && address->sa_family == AF_INET && !strcmp(interface, "lo") &&
+	       ((struct sockaddr_in *)address)->sin_addr.s_addr == htonl(INADDR_LOOPBACK) &&
+	       has_host_interface() && own_name();
+}
+
+void names_mend_interface_address(struct ifreq *request)
+{
+	if (gives_way_to_host(request->ifr_name, &request->ifr_addr))
+		request->ifr_addr = *host_interface.ifa_addr;
+}
+
+/*
+ * Programs go from the device to its interface, and take the first address of that. So the host's
+ * takes the place of 127.0.0.1, which goes to the end. freeifaddrs() frees the list as one block,
+ * so it never meets an entry put there.
+ */
+EXPORT int getifaddrs(struct ifaddrs **list)
+{
+	struct ifaddrs *last = &host_interface;
 	int result = NEXT(getifaddrs)(list);
 
-	if (result || !*list)
+	if (result || !*list || !has_host_interface())
 		return result;
-	pthread_once(&once, describe_host_interface);
-	while (*list)
-		list = &(*list)->ifa_next;
-	if (host_interface.ifa_name)
-		*list = &host_interface;
+	for (; *list; list = &(*list)->ifa_next) {
+		struct ifaddrs *next = (*list)->ifa_next;
+
+		if (!gives_way_to_host((*list)->ifa_name, (*list)->ifa_addr))
+			continue;
+		**list = host_interface;
+		(*list)->ifa_next = next;
+		last = &loopback_interface;
+	}
+	*list = last;
 	return 0;
 }
 

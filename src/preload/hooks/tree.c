@@ -44,7 +44,7 @@ static bool is_ours(const char *path)
 
 /*
  * By a connection of its own: looking at sysfs does not attach a process, so a crash of the host
- * leaves shells alone.
+ * leaves the operator's shells alone.
  */
 static void ask_daemon(bool counters)
 {

@@ -1,0 +1,108 @@
+#include "proc/resident.h"
+
+#include <sys/stat.h>
+
+#include "ipc/environment.h"
+
+/* NULL if the process has gone, or the file is not for us. `length` may be NULL. */
+static char *read_file(pid_t pid, const char *name, size_t *length)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%d/%s", pid, name);
+	char *text;
+
+	return g_file_get_contents(path, &text, length, NULL) ? text : NULL;
+}
+
+bool resident_read(struct resident *resident, pid_t pid)
+{
+	enum {
+		STATE = 0,
+		PARENT = 1,
+		START_TIME = 19,
+		EXIT_SIGNAL = 35
+	}; /* of the fields after the command */
+	g_autofree char *text = read_file(pid, "stat", NULL);
+	char *opening = text ? strchr(text, '(') : NULL;
+	char *closing = opening ? strrchr(opening, ')') : NULL;
+	g_auto(GStrv) fields = closing ? g_strsplit(closing + 2, " ", EXIT_SIGNAL + 2) : NULL;
+
+	if (!fields || g_strv_length(fields) <= EXIT_SIGNAL)
+		return false;
+	*resident =
+		(struct resident){ pid, g_ascii_strtoll(fields[PARENT], NULL, 10), fields[STATE][0],
+				   g_ascii_strtoull(fields[START_TIME], NULL, 10),
+				   g_str_equal(fields[EXIT_SIGNAL], "-1") };
+	*closing = '\0';
+	g_strlcpy(resident->command, opening + 1, sizeof(resident->command));
+	return true;
+}
+
+/* The line NSpid has the process's number in each namespace, with its own last. */
+struct process_name resident_name(const struct resident *resident)
+{
+	g_autofree char *status = read_file(resident->pid, "status", NULL);
+	char *line = status ? strstr(status, "\nNSpid:\t") : NULL;
+	struct process_name name = { resident->start_time, resident->pid };
+
+	if (line) {
+		*strchrnul(line + 1, '\n') = '\0';
+		name.own_pid = g_ascii_strtoull(strrchr(line, '\t'), NULL, 10);
+	}
+	return name;
+}
+
+bool resident_is_spared(const struct resident *resident, const struct spared *spared)
+{
+	for (unsigned int i = 0; i < spared->count; i++)
+		if (spared->names[i].start_time == resident->start_time &&
+		    spared->names[i].own_pid == resident_name(resident).own_pid)
+			return true;
+	return false;
+}
+
+struct mark resident_mark(const struct resident *resident)
+{
+	static const char label[] = "\nMax file locks";
+	g_autofree char *limits = read_file(resident->pid, "limits", NULL);
+	const char *line = limits ? strstr(limits, label) : NULL;
+
+	return mark_decode(line ? g_ascii_strtoull(line + strlen(label), NULL, 10) : 0);
+}
+
+bool resident_is_switched_off(const struct resident *resident)
+{
+	size_t length;
+	g_autofree char *text = read_file(resident->pid, "environ", &length);
+
+	for (size_t at = 0; text && at < length; at += strlen(text + at) + 1)
+		if (environment_is_off((char *[]){ text + at, NULL }))
+			return true;
+	return false;
+}
+
+GArray *proc_list(const char *format, ...)
+{
+	GArray *numbers = g_array_new(false, false, sizeof(int));
+	va_list arguments;
+
+	va_start(arguments, format);
+	g_autofree char *path = g_strdup_vprintf(format, arguments);
+	va_end(arguments);
+
+	g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
+
+	for (const char *name; directory && (name = g_dir_read_name(directory));) {
+		int number = g_ascii_strtoll(name, NULL, 10);
+
+		if (g_ascii_isdigit(name[0]))
+			g_array_append_val(numbers, number);
+	}
+	return numbers;
+}
+
+uint64_t own_pid_namespace(void)
+{
+	struct stat status;
+
+	return stat("/proc/self/ns/pid", &status) ? 0 : status.st_ino;
+}

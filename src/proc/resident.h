@@ -1,0 +1,29 @@
+/* A resident is a process of the machine, as /proc shows it. */
+#pragma once
+
+#include <glib.h>
+
+#include "ipc/mark.h"
+#include "ipc/warden.h"
+
+struct resident {
+	pid_t pid;
+	pid_t parent;
+	char state; /* the letter that ps shows */
+	uint64_t start_time;
+	bool is_thread; /* but not the main one of its process */
+	char command[16];
+};
+
+/* Also takes the id of a thread. False if it has gone. */
+bool resident_read(struct resident *resident, pid_t pid);
+struct process_name resident_name(const struct resident *resident);
+bool resident_is_spared(const struct resident *resident, const struct spared *spared);
+struct mark resident_mark(const struct resident *resident);
+/* Whether it was started with ENV_OFF. */
+bool resident_is_switched_off(const struct resident *resident);
+
+/* The numbers that name entries of a directory of /proc, in order, as an array of int. */
+GArray *proc_list(const char *format, ...) G_GNUC_PRINTF(1, 2);
+/* The inode of this process's PID namespace. */
+uint64_t own_pid_namespace(void);
