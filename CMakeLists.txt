@@ -55,8 +55,9 @@ weft_library(transport weft_ipc)
 weft_library(cm weft_base weft_proto PkgConfig::GLIB)
 weft_library(subnet weft_base weft_proto PkgConfig::GLIB ibmad)
 weft_library(proc weft_ipc PkgConfig::GLIB)
+weft_library(profile PkgConfig::GLIB)
 add_library(weft_engines INTERFACE)
-target_link_libraries(weft_engines INTERFACE weft_subnet weft_cm weft_transport m)
+target_link_libraries(weft_engines INTERFACE weft_profile weft_subnet weft_cm weft_transport m)
 
 # A digest of the sources, in a file of its own so that a change costs a link and no compilation.
 file(GLOB_RECURSE product_sources CONFIGURE_DEPENDS src/*.[chS])

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 # Each directory of src/ may include itself and those before it.
-LAYERS = ["base", "proto", "ipc", "transport", "cm", "subnet", "proc", "daemon", "cli"]
+LAYERS = ["base", "proto", "ipc", "transport", "cm", "subnet", "profile", "proc", "daemon", "cli"]
 MAY_INCLUDE = {name: LAYERS[: i + 1] for i, name in enumerate(LAYERS)} | {
     "preload": ["base", "proto", "ipc", "preload"],
     "cli": [*LAYERS, "watch"],
@@ -17,7 +17,7 @@ MAY_INCLUDE = {name: LAYERS[: i + 1] for i, name in enumerate(LAYERS)} | {
     "watch": ["watch"],
     "sockets": ["base", "watch", "sockets"],
 }
-MAY_USE_GLIB = ["base", "cm", "subnet", "proc", "daemon", "cli", "warden"]
+MAY_USE_GLIB = ["base", "cm", "subnet", "profile", "proc", "daemon", "cli", "warden"]
 NEEDS_GLIB = ("glib", "base/timer_queue.h")
 
 # The same inside a program, for includes and for calls. A name with a slash at its end stands for

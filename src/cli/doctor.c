@@ -118,7 +118,7 @@ static char *check_file_size(void)
 static char *try_fabric(char *net)
 {
 	g_autofree char *self = installed_path("bin/weft");
-	char *state = "/sys/class/infiniband/" DEVICE_NAME "/ports/1/state";
+	char *state = "/sys/class/infiniband/weft0/ports/1/state";
 	char *command[] = { self, "run", "--private", "--net", net, "--", "cat", state, NULL };
 	g_autoptr(GError) error = NULL;
 	g_autofree char *output = NULL;

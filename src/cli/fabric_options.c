@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "cli/control.h"
+#include "profile/profile.h"
 #include "subnet/topology.h"
 
 enum {
@@ -13,7 +14,8 @@ enum {
 };
 
 static struct {
-	const char *fabric, *hosts, *topology, *link, *net, *sm, *ordering, *seed, *capture, *wire;
+	const char *fabric, *hosts, *topology, *link, *net, *sm, *ordering, *seed, *capture, *wire,
+		*profile;
 	bool private, no_shortcut;
 } given;
 
@@ -31,6 +33,9 @@ const struct command_option fabric_options[] = {
 	{ "link", "ib|roce", "the link layer (default ib)", .value = &given.link },
 	{ "net", "shared|own", "with own, each host has its own interfaces and TCP ports",
 	  .value = &given.net },
+	{ "profile", "NAME|FILE",
+	  "the adapters: weft, connectx, strict, or output of ibv_devinfo -v",
+	  .value = &given.profile },
 	{ "sm", "embedded|none", "with none, ports wait in Init for a subnet manager",
 	  .value = &given.sm },
 	{ "ordering", "kept|weak", "with weak, reorder all that the rules allow",
@@ -102,30 +107,70 @@ static json_t *absolute_path(const char *name, const char *path)
 	return text(name, !*path || g_path_is_absolute(path) ? path : absolute);
 }
 
-static json_t *topology_text(const char *path)
+/* The caller frees the bytes. `what` is for the error. */
+static char *read_file(const char *path, const char *what, size_t most, size_t *length)
 {
-	g_autofree char *bytes = g_malloc(TOPOLOGY_MAX_TEXT + 1);
+	char *bytes = g_malloc(most + 1);
 	FILE *file = fopen(path, "re");
-	size_t length = file ? fread(bytes, 1, TOPOLOGY_MAX_TEXT + 1, file) : 0;
-	struct topology_error error;
 
+	*length = file ? fread(bytes, 1, most + 1, file) : 0;
 	if (!file || ferror(file))
 		fail("%s: %s", path, g_strerror(errno));
 	fclose(file);
-	if (length > TOPOLOGY_MAX_TEXT)
-		fail("%s: a topology file may have at most %d MiB", path, TOPOLOGY_MAX_TEXT >> 20);
+	if (*length > most)
+		fail("%s: a %s file may have at most %zu MiB", path, what, most >> 20);
+	return bytes;
+}
 
-	struct topology *topology = topology_parse(bytes, length, &error);
+static void fail_in_file(const char *path, unsigned int line, const char *cause)
+{
+	if (line)
+		fail("%s:%u: %s", path, line, cause);
+	fail("%s: %s", path, cause);
+}
 
-	if (!topology && error.line)
-		fail("%s:%u: %s", path, error.line, error.cause);
-	if (!topology)
-		fail("%s: %s", path, error.cause);
-	topology_free(topology);
-
+static json_t *encode(const char *bytes, size_t length)
+{
 	g_autofree char *encoded = g_base64_encode((const unsigned char *)bytes, length);
 
 	return json_string(encoded);
+}
+
+static json_t *topology_text(const char *path)
+{
+	size_t length;
+	g_autofree char *bytes = read_file(path, "topology", TOPOLOGY_MAX_TEXT, &length);
+	struct topology_error error;
+	struct topology *topology = topology_parse(bytes, length, &error);
+
+	if (!topology)
+		fail_in_file(path, error.line, error.cause);
+	topology_free(topology);
+	return encode(bytes, length);
+}
+
+/* A built-in profile's name comes before a file's. */
+static void add_profile(json_t *options, const char *word)
+{
+	struct profile_error error;
+	struct profile profile;
+	size_t length;
+
+	if (profile_by_name(word, &profile)) {
+		json_object_set_new(options, "profile", json_string(profile.name));
+		return;
+	}
+	if (!strchr(word, '/') && !g_file_test(word, G_FILE_TEST_EXISTS))
+		fail_usage(
+			"--profile '%s': give weft, connectx, strict, or a file with the output of "
+			"`ibv_devinfo -v`",
+			word);
+
+	g_autofree char *bytes = read_file(word, "profile", PROFILE_MAX_TEXT, &length);
+
+	if (!profile_parse(bytes, length, &profile, &error))
+		fail_in_file(word, error.line, error.cause);
+	json_object_set_new(options, "profile-text", encode(bytes, length));
 }
 
 static bool is_same_file(const char *path, const char *other_path)
@@ -151,6 +196,10 @@ json_t *options_to_json(void)
 		fail_usage("give either --wire or --net own, which has no route to other machines");
 	if (given.capture && given.topology && is_same_file(given.capture, given.topology))
 		fail_usage("--capture '%s' would overwrite the --topology file", given.capture);
+	if (given.capture && given.profile && is_same_file(given.capture, given.profile))
+		fail_usage("--capture '%s' would overwrite the --profile file", given.capture);
+	if (given.profile)
+		add_profile(options, given.profile);
 	if (given.hosts)
 		json_object_set_new(
 			options, "hosts",

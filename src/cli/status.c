@@ -44,6 +44,8 @@ void status_describe_fabric(json_t *status, GString *out)
 		g_string_append_printf(line, ", SM %s", text_in(settings, "sm"));
 	g_string_append_printf(line, ", ordering %s, seed %s", text_in(settings, "ordering"),
 			       text_in(settings, "seed"));
+	if (!g_str_equal(text_in(settings, "profile"), "weft"))
+		g_string_append_printf(line, ", profile %s", text_in(settings, "profile"));
 	if (g_str_equal(text_in(settings, "net"), "own"))
 		g_string_append(line, ", own network");
 	if (json_is_true(json_object_get(settings, "no-shortcut")))

@@ -32,6 +32,7 @@ struct device_request {
 	int32_t other_fd; /* the caller's number for the second descriptor, if there is one */
 	uint64_t address; /* of the buffer, or the ioctl's argument */
 	uint64_t length;  /* of the buffer, or the ioctl's command */
+	uint64_t user;	  /* the caller's effective one, for the profile's cm_checks_opener alone */
 	/* A write that fits is here too, which saves the daemon reading it from the caller. */
 	unsigned char data[];
 };

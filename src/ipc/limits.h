@@ -1,4 +1,4 @@
-/* The adapter's limits, as ibv_query_device() reports them. Counts are per host. */
+/* The most that weft can do. A profile may set less: see ipc/profile.h. Counts are per device. */
 #pragma once
 
 #include <stdint.h>
@@ -22,7 +22,6 @@ enum {
 	LIMIT_DEVICE_MEMORY = 1 << 20,
 	LIMIT_OBJECTS = 1 << 20, /* objects of all kinds in one process */
 	LOCAL_CA_ACK_DELAY = 15,
-	COMPLETION_VECTORS = 4,
 };
 
 #define LIMIT_MESSAGE (UINT64_C(1) << 31)

@@ -6,6 +6,8 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -166,6 +168,47 @@ bool pages_are_private(int pagemap, uint64_t address, uint64_t end)
 				return false;
 	}
 	return true;
+}
+
+/* The kernel's own mounts, which hold memfds and shared anonymous memory, are in no list. */
+static bool is_on_disk(unsigned int major, unsigned int minor)
+{
+	FILE *mounts = major ? NULL : fopen("/proc/thread-self/mountinfo", "re");
+	bool on_disk = major;
+	char *line = NULL;
+	size_t size = 0;
+
+	while (mounts && getline(&line, &size, mounts) > 0) {
+		unsigned int numbers[2];
+
+		if (sscanf(line, "%*s %*s %u:%u", &numbers[0], &numbers[1]) == 2 && !numbers[0] &&
+		    numbers[1] == minor)
+			on_disk = !strstr(line, " - tmpfs ") && !strstr(line, " - devtmpfs ") &&
+				  !strstr(line, " - hugetlbfs ") && !strstr(line, " - ramfs ");
+	}
+	free(line);
+	if (mounts)
+		fclose(mounts);
+	return on_disk;
+}
+
+bool maps_shares_disk_file(uint64_t address, uint64_t end)
+{
+	FILE *maps = fopen("/proc/thread-self/maps", "re");
+	unsigned int major, minor;
+	uint64_t first, last;
+	bool found = false;
+	char rights[5];
+
+	if (!maps)
+		return false;
+	while (!found &&
+	       fscanf(maps, "%" SCNx64 "-%" SCNx64 " %4s %*s %x:%x%*[^\n]", &first, &last, rights,
+		      &major, &minor) == 5 &&
+	       first < end)
+		found = last > address && rights[3] == 's' && is_on_disk(major, minor);
+	fclose(maps);
+	return found;
 }
 
 bool maps_locate(const char *path, uint64_t address, char file[PATH_MAX], uint64_t *offset)

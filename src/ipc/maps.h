@@ -33,5 +33,8 @@ struct reach maps_reach(int maps, uint64_t address, uint64_t goal, bool write);
  */
 bool pages_are_private(int pagemap, uint64_t address, uint64_t end);
 
+/* Whether some of this process's range is a shared mapping of a file that is not kept in memory. */
+bool maps_shares_disk_file(uint64_t address, uint64_t end);
+
 /* The file that is mapped at an address, and the offset in it. False if there is none. */
 bool maps_locate(const char *path, uint64_t address, char file[PATH_MAX], uint64_t *offset);

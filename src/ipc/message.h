@@ -22,7 +22,6 @@
 #define FABRIC_TREES "hosts"	     /* hosts/NAME/sys and hosts/NAME/dev */
 #define FABRIC_ETC_HOSTS "etc-hosts" /* with --net own, every host's /etc/hosts */
 
-#define DEVICE_NAME "weft0"
 /* Where sysfs puts the adapter: a PCI domain that no machine has. */
 #define DEVICE_PCI_BUS "pcifff0:00"
 #define DEVICE_PCI_ADDRESS "fff0:00:01.0"
@@ -33,6 +32,7 @@ enum {
 	MESSAGE_MAX_FDS = 4,
 	MAX_OBSERVERS = 8,
 	HOST_NAME_SIZE = 64,
+	DEVICE_NAME_SIZE = 64,
 	FABRIC_PATH_SIZE = 512, /* of a fabric's directory, with the NUL */
 };
 
@@ -89,6 +89,7 @@ enum host_state {
 
 struct host_identity {
 	char name[HOST_NAME_SIZE];
+	char device_name[DEVICE_NAME_SIZE];
 	uint32_t number;  /* from 1 */
 	uint32_t address; /* IPv4, in host byte order */
 	uint64_t guid;	  /* of the node, in host byte order */

@@ -9,10 +9,12 @@
 
 #include "base/barriers.h"
 #include "ipc/limits.h"
+#include "ipc/profile.h"
 
 /* Read-only to programs. */
 struct fabric_page {
 	pthread_mutex_t daemon; /* robust, and held for the daemon's whole life */
+	struct profile profile;
 };
 
 static inline int robust_word(const pthread_mutex_t *mutex)

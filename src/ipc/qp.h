@@ -53,6 +53,8 @@ struct qp_shared {
 struct qp_shape {
 	uint32_t gates;
 	uint32_t send_slots; /* a power of two, or 0 */
+	uint32_t send_depth; /* how many of them a program may fill */
+	uint32_t receive_depth;
 	uint32_t max_send_sge;
 	uint32_t max_inline;
 	struct rq_shape rq;

@@ -120,6 +120,7 @@ struct verbs_request {
 			uint32_t srq;
 			uint32_t qpn; /* VERBS_OPEN_QP */
 			bool block_loopback;
+			uint64_t send_ops; /* of an extended QP; else all that its type has */
 		} qp;
 		struct {
 			struct ibv_qp_attr attr;
@@ -161,7 +162,8 @@ struct destination_info {
 	uint32_t mtu;	 /* in bytes */
 	/* The daemon has closed its copy of our mem_fd for the peer: we must close ours. */
 	bool mem_fd_withdrawn;
-	bool counts_rnr; /* RC with fewer than 7 RNR retries: a late receive can be an error */
+	/* Not so where a late receive can be an error, as with fewer than 7 RNR retries. */
+	bool waits_for_receive;
 
 	/* If `rq_shape` has no slots, whatever needs a receive goes through the engine. */
 	struct shm_ref cq;

@@ -112,15 +112,18 @@ static inline uint64_t send_wqe_length(const struct send_wqe *wqe)
 					    : sge_total(wqe->sge, wqe->num_sge);
 }
 
-/* The status of a request that is wrong in itself, or IBV_WC_SUCCESS. `mtu` is in bytes. */
+/*
+ * The status of a request that is wrong in itself, or IBV_WC_SUCCESS. `mtu` is in bytes, and
+ * `longest` is the most that a message may have.
+ */
 static inline enum ibv_wc_status wr_check(enum ibv_qp_type type, unsigned int opcode,
-					  uint64_t length, uint32_t mtu)
+					  uint64_t length, uint32_t mtu, uint64_t longest)
 {
 	const struct wr_info *info = wr_info(opcode);
 
 	if (!(info->qp_types & (1U << type)))
 		return IBV_WC_LOC_QP_OP_ERR;
-	if (length > (type == IBV_QPT_UD ? mtu : LIMIT_MESSAGE))
+	if (length > (type == IBV_QPT_UD ? mtu : longest))
 		return IBV_WC_LOC_LEN_ERR;
 	if (((info->traits & WR_ATOMIC) || opcode == IBV_WR_ATOMIC_WRITE) && length != 8)
 		return IBV_WC_LOC_LEN_ERR;

@@ -86,8 +86,10 @@ static void retry_after_loss(struct transport *transport, enum transport_cause c
 			     const struct packet *packet)
 {
 	struct requester *requester = &transport->requester;
+	bool one_fewer = cause == CAUSE_ACK_TIMEOUT &&
+			 transport->shared->profile->behaviour.retry_count_is_timeouts;
 
-	if (requester->retries >= transport->attr.retry_cnt) {
+	if (requester->retries + one_fewer >= transport->attr.retry_cnt) {
 		completer_fail(transport, IBV_WC_RETRY_EXC_ERR, cause);
 		return;
 	}
@@ -226,6 +228,7 @@ void completer_input(struct transport *transport, const struct packet *packet, u
 static uint64_t timeout_deadline(const struct transport *transport)
 {
 	const struct requester *requester = &transport->requester;
+	const struct profile_behaviour *behaviour = &transport->shared->profile->behaviour;
 	unsigned int timeout = transport->attr.timeout;
 
 	if (requester->acked == requester->next || timeout == 0)
@@ -234,6 +237,9 @@ static uint64_t timeout_deadline(const struct transport *transport)
 		timeout = requester->timeout_floor;
 	if (timeout < WEAK_TIMEOUT_FLOOR && transport->shared->weak_ordering)
 		timeout = WEAK_TIMEOUT_FLOOR;
+	if (timeout < behaviour->least_timeout)
+		timeout = behaviour->least_timeout;
+	timeout += behaviour->doubles_timeouts;
 	return requester->timeout_start + ((uint64_t)TIMEOUT_UNIT_NS << timeout);
 }
 

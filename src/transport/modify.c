@@ -145,8 +145,10 @@ static const char *missing_bit_text(int bit)
 	return NULL;
 }
 
-static const char *check_ranges(const struct ibv_qp_attr *attr, int mask)
+static const char *check_ranges(const struct profile *profile, const struct ibv_qp_attr *attr,
+				int mask)
 {
+	bool checks_retries = !profile->behaviour.truncates_retry_counts;
 	const struct {
 		int bit;
 		bool wrong;
@@ -156,12 +158,14 @@ static const char *check_ranges(const struct ibv_qp_attr *attr, int mask)
 		  "path_mtu is not one of IBV_MTU_256 to IBV_MTU_4096" },
 		{ IBV_QP_TIMEOUT, attr->timeout > 31, "timeout is above 31" },
 		{ IBV_QP_ALT_PATH, attr->alt_timeout > 31, "alt_timeout is above 31" },
-		{ IBV_QP_RETRY_CNT, attr->retry_cnt > 7, "retry_cnt is above 7" },
-		{ IBV_QP_RNR_RETRY, attr->rnr_retry > 7, "rnr_retry is above 7" },
+		{ IBV_QP_RETRY_CNT, checks_retries && attr->retry_cnt > 7, "retry_cnt is above 7" },
+		{ IBV_QP_RNR_RETRY, checks_retries && attr->rnr_retry > 7, "rnr_retry is above 7" },
 		{ IBV_QP_MIN_RNR_TIMER, attr->min_rnr_timer > 31, "min_rnr_timer is above 31" },
-		{ IBV_QP_MAX_QP_RD_ATOMIC, attr->max_rd_atomic > LIMIT_RD_ATOMIC,
+		{ IBV_QP_MAX_QP_RD_ATOMIC,
+		  attr->max_rd_atomic > profile->limits.initiator_rd_atomic,
 		  "max_rd_atomic is above the device's max_qp_init_rd_atom" },
-		{ IBV_QP_MAX_DEST_RD_ATOMIC, attr->max_dest_rd_atomic > LIMIT_RD_ATOMIC,
+		{ IBV_QP_MAX_DEST_RD_ATOMIC,
+		  attr->max_dest_rd_atomic > profile->limits.responder_rd_atomic,
 		  "max_dest_rd_atomic is above the device's max_qp_rd_atom" },
 		{ IBV_QP_PATH_MIG_STATE, attr->path_mig_state > IBV_MIG_ARMED,
 		  "path_mig_state is not a migration state" },
@@ -193,7 +197,7 @@ int transport_check_modify(const struct transport *transport, const struct ibv_q
 	else if ((mask & IBV_QP_CUR_STATE) && attr->cur_qp_state != from)
 		*why = "cur_qp_state is not the QP's present state";
 	else
-		*why = check_ranges(attr, mask);
+		*why = check_ranges(transport->shared->profile, attr, mask);
 	return *why ? -EINVAL : 0;
 }
 
@@ -235,6 +239,8 @@ static void copy_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *fr
 			       fields[i].size);
 	}
 	to->dest_qp_num &= QPN_MASK;
+	to->retry_cnt &= 7;
+	to->rnr_retry &= 7;
 }
 
 static void reset(struct transport *transport)

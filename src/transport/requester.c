@@ -250,7 +250,8 @@ static bool step(struct transport *transport, struct turn *turn)
 	turn->traits = wr_info(wqe->opcode)->traits;
 	turn->length = turn->traits & WR_LOCAL ? 0 : send_wqe_length(wqe);
 
-	enum ibv_wc_status status = wr_check(transport->type, wqe->opcode, turn->length, turn->mtu);
+	enum ibv_wc_status status = wr_check(transport->type, wqe->opcode, turn->length, turn->mtu,
+					     transport->shared->profile->limits.message);
 
 	/* An inline request has no list in which a response could be stored. */
 	if ((wqe->flags & IBV_SEND_INLINE) && (turn->traits & (WR_READS | WR_ATOMIC)))

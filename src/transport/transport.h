@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "ipc/profile.h"
 #include "ipc/wqe.h"
 #include "proto/packet.h"
 #include "transport/cause.h"
@@ -124,6 +125,7 @@ struct transport_shared {
 	 * unfenced READ or atomic, and buffers are read late.
 	 */
 	bool weak_ordering;
+	const struct profile *profile;
 	uint8_t scratch[TRANSPORT_BURST];
 };
 

@@ -16,10 +16,8 @@ pytestmark = [pytest.mark.xdist_group("install"), pytest.mark.timeout(900)]
 def products(build_copy):
     """What `make install deb` makes of the files that a fresh clone has. The clone is then gone."""
     clone, products = build_copy / "clone", build_copy / "products"
-    names = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True).split("\0")
-    for name in [name for name in names if (ROOT / name).is_file()]:
-        (clone / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, clone / name)
+    ignored = [".git", *(line.strip("/") for line in (ROOT / ".gitignore").read_text().split())]
+    shutil.copytree(ROOT, clone, ignore=shutil.ignore_patterns(*ignored))
     subprocess.run(["make", "install", "deb", f"PREFIX={products}/prefix"], cwd=clone, check=True,
                    env={"PATH": os.environ["PATH"]})
     [package] = clone.glob("build/weft_*.deb")

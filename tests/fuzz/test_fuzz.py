@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT
+from harness.devinfo import ADAPTERS, devinfo
 
 BUILD = ROOT / "build-fuzz"
 SECONDS = os.environ.get("WEFT_FUZZ_SECONDS")
-RUNS = {"packet": 20000, "mad": 5000, "topology": 30000, "control": 2000}
+RUNS = {"packet": 20000, "mad": 5000, "topology": 30000, "profile": 10000, "control": 2000}
 
 PCAP_HEADER, RECORD_HEADER, ETHERNET_HEADER = 24, 16, 14
 
@@ -31,7 +32,7 @@ def control_sessions():
         return struct.pack("<BHHHi", connection, 8 + len(body), kind, 0, 0) + body
 
     def device(operation, length, data):
-        return record(0x82, 6, struct.pack("<IiQQ", operation, -1, 0, length) + data)
+        return record(0x82, 6, struct.pack("<IiQQQ", operation, -1, 0, length, 0) + data)
 
     for request in ["status", "events", "topology", "leave"]:
         yield record(1, 2, b'{"request":"%s","follow":true}' % request.encode())
@@ -46,6 +47,8 @@ def control_sessions():
 def seeds(name):
     if name == "control":
         return control_sessions()
+    if name == "profile":
+        return (devinfo(adapter).encode() for adapter in ADAPTERS)
     if name == "packet":
         return captured_frames()
     return (path.read_bytes() for path in sorted(Path(__file__).parent.glob(f"seeds/{name}/*")))

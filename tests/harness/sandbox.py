@@ -118,6 +118,8 @@ class Sandbox:
 
     def fabric(self, *options):
         """Brings up a fabric with these FABRIC OPTIONS, until the test ends."""
+        if "WEFT_TEST_PROFILE" in os.environ and "--profile" not in options:
+            options += ("--profile", os.environ["WEFT_TEST_PROFILE"])
         fabric = Fabric(self, f"f{len(self.fabrics) + 1}", [str(word) for word in options])
         self.fabrics.append(fabric)
         return fabric

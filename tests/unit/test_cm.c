@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "profile/profile.h"
 #include "support/cm_network.h"
 #include "transport/transport.h"
 
@@ -244,6 +245,7 @@ static uint64_t measure_time_to_failure(const struct cm_user *user)
 	struct lonely_qp qp = { .wqe.opcode = IBV_WR_SEND };
 	uint64_t start = 1, now = start;
 
+	shared.profile = profile_default();
 	transport_init(&qp.transport, &shared, IBV_QPT_RC, user->id->local_qpn, false);
 	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++) {
 		struct ib_uverbs_qp_attr from = attributes(user, state);

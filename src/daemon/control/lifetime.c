@@ -194,11 +194,15 @@ static bool write_host_table(const struct fabric *fabric, GString *error)
 static bool create_fabric(struct daemon *daemon, const char *name, const char *directory,
 			  json_t *given, GString *error)
 {
-	struct topology *topology = settings_topology(given, error);
+	struct profile profile;
+	struct topology *topology = settings_profile(given, &profile, error)
+					    ? settings_topology(given, &profile, error)
+					    : NULL;
 	struct fabric_config config = {
 		.name = g_intern_string(name),
 		.directory = g_intern_string(directory),
 		.options = settings_options(given),
+		.profile = &profile,
 		.loop = daemon->server.loop,
 		.log = daemon->server.log,
 		.modules = daemon->modules,

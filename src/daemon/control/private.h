@@ -7,7 +7,8 @@
 
 struct fabric_options settings_options(json_t *given);
 /* NULL with an error if it is not valid. */
-struct topology *settings_topology(json_t *given, GString *error);
+struct topology *settings_topology(json_t *given, const struct profile *profile, GString *error);
+bool settings_profile(json_t *given, struct profile *profile, GString *error);
 /* Whether the fabric is as the options ask; if not, `error` says how it differs. */
 bool settings_agree(const struct fabric *fabric, json_t *given, GString *error);
 json_t *settings_to_json(const struct fabric *fabric);

@@ -1,6 +1,7 @@
 /*
- * FABRIC OPTIONS as the command line sends them: "hosts" is a number, "topology" the file's text in
- * base64, "no-shortcut" true, and the rest strings, each already checked for its form.
+ * FABRIC OPTIONS as the command line sends them: "hosts" is a number, "topology" and "profile-text"
+ * a file's text in base64, "no-shortcut" true, and the rest strings, each already checked for its
+ * form.
  */
 #include <inttypes.h>
 
@@ -20,7 +21,28 @@ static bool is(json_t *given, const char *name, const char *value)
 	return !g_strcmp0(text_of(given, name), value);
 }
 
-struct topology *settings_topology(json_t *given, GString *error)
+bool settings_profile(json_t *given, struct profile *profile, GString *error)
+{
+	const char *encoded = text_of(given, "profile-text");
+	struct profile_error fault;
+	size_t length;
+
+	if (!encoded) {
+		if (profile_by_name(text_of(given, "profile") ?: profile_default()->name, profile))
+			return true;
+		g_string_assign(error, "there is no profile of that name");
+		return false;
+	}
+
+	g_autofree char *text = (char *)g_base64_decode(encoded, &length);
+
+	if (profile_parse(text, length, profile, &fault))
+		return true;
+	g_string_printf(error, "profile, line %u: %s", fault.line, fault.cause);
+	return false;
+}
+
+static struct topology *read_topology(json_t *given, GString *error)
 {
 	json_t *hosts = json_object_get(given, "hosts");
 	json_int_t count = hosts		    ? json_integer_value(hosts)
@@ -42,6 +64,26 @@ struct topology *settings_topology(json_t *given, GString *error)
 		return topology_default(count);
 	g_string_printf(error, "a fabric has 1 to %d hosts", TOPOLOGY_MAX_HOSTS);
 	return NULL;
+}
+
+/* Management tools see the same ids as verbs do, and the device's name in a default description. */
+struct topology *settings_topology(json_t *given, const struct profile *profile, GString *error)
+{
+	struct topology *topology = read_topology(given, error);
+	g_autofree char *device = profile_device_name(profile, 0);
+
+	for (unsigned int i = 0; topology && i < topology->host_count; i++) {
+		struct topology_node *node = topology->nodes[i];
+
+		if (!json_object_get(given, "topology"))
+			g_snprintf(node->description, sizeof(node->description), "%s %s",
+				   node->name, device);
+		if (profile->identity.vendor_id) {
+			node->vendor_id = profile->identity.vendor_id;
+			node->device_id = profile->identity.part_id;
+		}
+	}
+	return topology;
 }
 
 struct fabric_options settings_options(json_t *given)
@@ -67,7 +109,8 @@ json_t *settings_to_json(const struct fabric *fabric)
 	const struct fabric_options *options = &fabric->options;
 	g_autofree char *seed = g_strdup_printf("%" PRIu64, options->seed);
 
-	return json_pack("{si ss ss ss ss ss sb ss? ss?}", "hosts", fabric->host_count, "net",
+	return json_pack("{ss si ss ss ss ss ss sb ss? ss?}", "profile", fabric->profile.name,
+			 "hosts", fabric->host_count, "net",
 			 options->own_network ? "own" : "shared", "link",
 			 options->link == SUBNET_ROCE ? "roce" : "ib", "sm",
 			 options->embedded_sm ? "embedded" : "none", "ordering",
@@ -77,7 +120,7 @@ json_t *settings_to_json(const struct fabric *fabric)
 
 static bool topology_agrees(const struct fabric *fabric, json_t *given, GString *error)
 {
-	struct topology *topology = settings_topology(given, error);
+	struct topology *topology = settings_topology(given, &fabric->profile, error);
 
 	if (!topology)
 		return false;
@@ -91,6 +134,18 @@ static bool topology_agrees(const struct fabric *fabric, json_t *given, GString 
 	if (g_string_equal(asked, running))
 		return true;
 	g_string_assign(error, "with another topology");
+	return false;
+}
+
+static bool profile_file_agrees(const struct fabric *fabric, json_t *given, GString *error)
+{
+	struct profile asked;
+
+	if (!settings_profile(given, &asked, error))
+		return false;
+	if (profile_equal(&asked, &fabric->profile))
+		return true;
+	g_string_assign(error, "with another --profile");
 	return false;
 }
 
@@ -118,5 +173,7 @@ bool settings_agree(const struct fabric *fabric, json_t *given, GString *error)
 			return false;
 		}
 	}
+	if (json_object_get(given, "profile-text") && !profile_file_agrees(fabric, given, error))
+		return false;
 	return !json_object_get(given, "topology") || topology_agrees(fabric, given, error);
 }

@@ -265,6 +265,9 @@ void device_files_call(struct device_files *files, struct client *client, struct
 	struct call call = { .public.client = client,
 			     .request = (const void *)message->body,
 			     .message = message };
+
+	call.public.caller = (struct device_caller){ client->id, call.request->user };
+
 	int result = serve_call(files, &call, message->length - sizeof(*call.request));
 
 	client_reply(client, result, &call.wanted_fd, sizeof(call.wanted_fd), NULL, 0);

@@ -12,6 +12,12 @@
 #include "daemon/core/client.h"
 #include "ipc/device.h"
 
+/* Who makes a call. A fork or an exec gives another client. */
+struct device_caller {
+	uint32_t client_id;
+	uint32_t user; /* effective, by the caller's own word */
+};
+
 /* An open file. Like the kernel's, it may be shared by several descriptors and processes. */
 struct device_file {
 	const struct device_driver *driver;
@@ -19,12 +25,14 @@ struct device_file {
 	struct port *port; /* NULL unless the driver is per_port */
 	pid_t pid;	   /* of the process that opened it */
 	void *state;	   /* the driver's own */
+	struct device_caller opener;
 };
 
 /* User pointers go to client_read_memory() and client_write_memory() with `client`. */
 struct device_call {
 	struct device_file *file;
 	struct client *client;
+	struct device_caller caller;
 };
 
 struct device_driver {

@@ -90,7 +90,7 @@ static void request_fetched(struct qp *qp, const struct send_wqe *wqe, uint32_t 
 		return;
 	*digest_of(qp, index) = digest(qp, wqe);
 	checks->unsignalled = wqe->flags & IBV_SEND_SIGNALED ? 0 : checks->unsignalled + 1;
-	if (checks->unsignalled != qp->rings.shape.send_slots || qp_state(qp) != IBV_QPS_RTS ||
+	if (checks->unsignalled != qp->rings.shape.send_depth || qp_state(qp) != IBV_QPS_RTS ||
 	    !finding_begin(&story, qp->object.owner, "unsignalled", wqe->site, qp_number(qp)))
 		return;
 	story_add_request(&story, qp, wqe);

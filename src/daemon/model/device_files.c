@@ -19,9 +19,11 @@ char *device_file_name(const struct device_driver *driver, const struct host *ho
 }
 
 /* False if the driver has no file of that name. */
-static bool open_with(struct client *client, const struct device_driver *driver, const char *wanted)
+static bool open_with(struct client *client, uint32_t user, const struct device_driver *driver,
+		      const char *wanted)
 {
-	struct device_file file = { driver, client->host, .pid = client->pid };
+	struct device_file file = { driver, client->host, .pid = client->pid,
+				    .opener = { client->id, user } };
 
 	for (unsigned int index = 0;; index++) {
 		g_autofree char *name = device_file_name(driver, client->host, index);
@@ -44,7 +46,7 @@ static void serve_open(struct client *client, const struct device_request *reque
 
 	MODULES_WITH(client->host->fabric, module, drivers)
 		for (const struct device_driver *const *driver = module->drivers; *driver; driver++)
-			if (open_with(client, *driver, name))
+			if (open_with(client, request->user, *driver, name))
 				return;
 	client_reply(client, -ENOENT, NULL, 0, NULL, 0);
 }

@@ -70,6 +70,10 @@ static void device_init(struct device *device, struct host *host, struct subnet_
 		*device_port(device, number) =
 			(struct port){ device, number, &node->ports[number] };
 	node->owner = device;
+
+	g_autofree char *name = profile_device_name(&host->fabric->profile, device - host->devices);
+
+	g_strlcpy(device->name, name, sizeof(device->name));
 }
 
 /* Each node of the topology that is no switch is a host with one device. */
@@ -124,6 +128,7 @@ struct fabric *fabric_new(const struct fabric_config *config, struct topology *t
 		.name = config->name,
 		.directory = config->directory,
 		.options = config->options,
+		.profile = *(config->profile ?: profile_default()),
 		.loop = config->loop,
 		.log = config->log,
 		.modules = config->modules,

@@ -3,6 +3,7 @@
 
 #include "daemon/core/device_file.h"
 #include "daemon/model/host.h"
+#include "profile/profile.h"
 
 /* The command line's FABRIC OPTIONS. They do not change while the fabric runs. */
 struct fabric_options {
@@ -21,6 +22,7 @@ struct fabric_config {
 	const char *name;
 	const char *directory; /* also the daemon's working directory */
 	struct fabric_options options;
+	const struct profile *profile; /* NULL for the default. It is copied. */
 	struct loop *loop;
 	struct event_log *log;
 	const struct module *const *modules; /* ends with NULL */
@@ -32,6 +34,7 @@ struct fabric {
 	const char *name;
 	const char *directory;
 	struct fabric_options options;
+	struct profile profile; /* of every device */
 	struct loop *loop;
 	struct event_log *log;
 	const struct module *const *modules;

@@ -36,6 +36,7 @@ void host_identify(const struct host *host, struct host_identity *identity)
 							   : IBV_LINK_LAYER_INFINIBAND,
 	};
 	g_strlcpy(identity->name, host->name, sizeof(identity->name));
+	g_strlcpy(identity->device_name, host_device(host)->name, sizeof(identity->device_name));
 }
 
 const char *host_state_name(enum host_state state)

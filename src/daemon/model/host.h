@@ -25,6 +25,7 @@ struct port {
 /* One RDMA adapter of a host, which is one node of the subnet. */
 struct device {
 	struct host *host;
+	char name[DEVICE_NAME_SIZE];
 	struct subnet_node *node;
 	bool removed;
 	uint32_t generation; /* grows each time that it fails or is removed */

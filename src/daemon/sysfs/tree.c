@@ -15,7 +15,7 @@
 #include "ipc/directory.h"
 #include "ipc/own_network.h"
 
-#define CLASS "sys/class/infiniband/" DEVICE_NAME
+#define CLASS "sys/class/infiniband/%s" /* of a device, by its name */
 #define PCI "sys/devices/" DEVICE_PCI_BUS "/" DEVICE_PCI_ADDRESS
 #define PCI_FROM_CLASS "../../../devices/" DEVICE_PCI_BUS "/" DEVICE_PCI_ADDRESS
 
@@ -111,10 +111,14 @@ static void put_groups(const struct place *place, const char *name, const void *
 static void put_tables(const struct host *host, const struct subnet_port *port)
 {
 	bool roce = fabric_is_roce(host->fabric);
-	struct place gids = enter(host, CLASS "/ports/%u/gids", port->number);
-	struct place types = enter(host, CLASS "/ports/%u/gid_attrs/types", port->number);
-	struct place devices = enter(host, CLASS "/ports/%u/gid_attrs/ndevs", port->number);
-	struct place pkeys = enter(host, CLASS "/ports/%u/pkeys", port->number);
+	struct place gids =
+		enter(host, CLASS "/ports/%u/gids", host_device(host)->name, port->number);
+	struct place types = enter(host, CLASS "/ports/%u/gid_attrs/types", host_device(host)->name,
+				   port->number);
+	struct place devices = enter(host, CLASS "/ports/%u/gid_attrs/ndevs",
+				     host_device(host)->name, port->number);
+	struct place pkeys =
+		enter(host, CLASS "/ports/%u/pkeys", host_device(host)->name, port->number);
 	char index[16];
 
 	for (unsigned int i = 0; i < port->gid_count; i++) {
@@ -142,7 +146,7 @@ static void put_port(const struct host *host, const struct subnet_port *port)
 		[PHYSICAL_DISABLED] = "Disabled",
 		[PHYSICAL_LINK_UP] = "LinkUp",
 	};
-	struct place place = enter(host, CLASS "/ports/%u", port->number);
+	struct place place = enter(host, CLASS "/ports/%u", host_device(host)->name, port->number);
 
 	put_tables(host, port);
 	put(&place, "lid", "0x%x", port->lid);
@@ -167,8 +171,10 @@ static void put_counters(const struct host *host, const struct port *port)
 		"port_xmit_wait",      "port_rcv_remote_physical_errors",
 		"symbol_error",
 	};
-	struct place place = enter(host, CLASS "/ports/%u/counters", port->number);
-	struct place hardware = enter(host, CLASS "/ports/%u/hw_counters", port->number);
+	struct place place =
+		enter(host, CLASS "/ports/%u/counters", host_device(host)->name, port->number);
+	struct place hardware =
+		enter(host, CLASS "/ports/%u/hw_counters", host_device(host)->name, port->number);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(always_zero); i++)
 		put(&place, always_zero[i], "0");
@@ -199,6 +205,7 @@ static void put_pci_device(const struct device *device)
 	const struct host *host = device->host;
 	struct place place = enter(host, PCI);
 	struct place adapters = enter(host, PCI "/infiniband");
+	g_autofree char *class = g_strconcat("../../../../class/infiniband/", device->name, NULL);
 
 	put(&place, "vendor", "0x%04x", device->node->info->vendor_id & 0xffff);
 	put(&place, "device", "0x%04x", device->node->info->device_id);
@@ -208,23 +215,24 @@ static void put_pci_device(const struct device *device)
 	put(&place, "max_link_speed", "16.0 GT/s PCIe");
 	put(&place, "max_link_width", "16");
 	put_cpus(&place);
-	put_link(&adapters, DEVICE_NAME, "../../../../class/infiniband/" DEVICE_NAME);
+	put_link(&adapters, device->name, class);
 }
 
 static void put_device(const struct device *device)
 {
 	const struct host *host = device->host;
 	const struct topology_node *node = device->node->info;
-	struct place place = enter(host, CLASS);
+	const struct profile_identity *identity = &host->fabric->profile.identity;
+	struct place place = enter(host, CLASS, device->name);
 
 	put(&place, "node_type", "1: CA");
 	put(&place, "node_desc", "%s", node->description);
 	put_groups(&place, "node_guid", &(uint64_t){ GUINT64_TO_BE(node->guid) }, 8);
 	put_groups(&place, "sys_image_guid", &(uint64_t){ GUINT64_TO_BE(node->system_guid) }, 8);
-	put(&place, "fw_ver", "%.*s", (int)strcspn(weft_build_id, "+"), weft_build_id);
-	put(&place, "hw_rev", "0x0");
-	put(&place, "hca_type", "weft");
-	put(&place, "board_id", "weft");
+	put(&place, "fw_ver", "%s", identity->firmware);
+	put(&place, "hw_rev", "0x%x", identity->hardware_version);
+	put(&place, "hca_type", "%s", identity->model);
+	put(&place, "board_id", "%s", identity->board_id);
 	put_link(&place, "device", PCI_FROM_CLASS);
 	put_pci_device(device);
 }
@@ -292,7 +300,7 @@ static void put_verbs_device(const struct host *host)
 
 	put(&class, "abi_version", "6");
 	put(&place, "abi_version", "1");
-	put(&place, "ibdev", DEVICE_NAME);
+	put(&place, "ibdev", "%s", host_device(host)->name);
 	put(&place, "dev", "231:192");
 	put_link(&place, "device", PCI_FROM_CLASS);
 	put_link(&nodes, "uverbs0", "/dev/null");
@@ -311,7 +319,7 @@ static void put_driver_files(const struct host *host, const struct device_driver
 		put_link(&nodes, name, "/dev/null");
 		put(&place, "dev", "%u:%u", driver->major, driver->minor + i);
 		if (driver->per_port) {
-			put(&place, "ibdev", DEVICE_NAME);
+			put(&place, "ibdev", "%s", host_device(host)->name);
 			put(&place, "port", "%u", i + 1);
 		}
 		g_free(name);

@@ -189,7 +189,12 @@ static int find_subject(struct ucma_call *call, const struct command *command)
 static int write_command(struct device_call *device_call, const void *data, size_t length)
 {
 	const struct ucma_abi_cmd_hdr *header = data;
+	const struct device_file *file = device_call->file;
 
+	if (file->host->fabric->profile.behaviour.cm_checks_opener &&
+	    (device_call->caller.client_id != file->opener.client_id ||
+	     device_call->caller.user != file->opener.user))
+		return -EACCES;
 	if (length < sizeof(*header) || header->cmd >= G_N_ELEMENTS(commands) ||
 	    sizeof(*header) + header->in > length)
 		return -EINVAL;

@@ -62,7 +62,7 @@ bool ucma_hold_if_early(struct ucma_port *port, const struct cm_path *sender, co
 	const struct host *host = port->host;
 	struct cm_message message;
 
-	if (cm_decode(mad, &message))
+	if (!host->fabric->profile.behaviour.waits || cm_decode(mad, &message))
 		return false;
 	if (message.attribute == UMAD_CM_ATTR_REJ)
 		withdraw(port, message.local_id);

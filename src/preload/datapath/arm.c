@@ -15,10 +15,10 @@ static bool ask_daemon_to_watch(struct cq *cq)
 }
 
 /*
- * Entries that have not been polled count as new, as on ConnectX. Most programs go on to poll them,
- * and some fail if an event then comes with nothing to poll, which on hardware the next completion
- * is quick enough to hide. So the daemon fires the CQ only if the entries stay, unless the program
- * has shown that it leaves them.
+ * Where the profile says so, entries that have not been polled count as new. Most programs go on to
+ * poll them, and some fail if an event then comes with nothing to poll, which on hardware the next
+ * completion is quick enough to hide. So the daemon fires the CQ only if the entries stay, unless
+ * the program has shown that it leaves them.
  *
  * The fetch-or orders the arming before our look at the slots, and pairs with a poster's commit and
  * cq_fire(): either we see its entry, or it sees the CQ armed.
@@ -31,7 +31,9 @@ static bool arm(struct cq *cq, bool solicited_only)
 
 	pthread_mutex_lock(&cq->lock);
 	atomic_fetch_or(&cq->ring.shared->notify, solicited_only ? CQ_ARM_SOLICITED : CQ_ARM_ANY);
-	cq->armed_over_entries = cq_holds_entry(&cq->ring, cq->position, solicited_only);
+	cq->armed_over_entries =
+		process_profile(cq->object.process)->behaviour.event_for_old_entries &&
+		cq_holds_entry(&cq->ring, cq->position, solicited_only);
 	tell = cq->armed_over_entries &&
 	       (cq->sleeps_on_entries ? cq_fire(cq->ring.shared, true) : ask_daemon_to_watch(cq));
 	pthread_mutex_unlock(&cq->lock);

@@ -1,5 +1,8 @@
 #include "preload/datapath/poll.h"
 
+#include <sys/param.h>
+
+#include "preload/datapath/completion_fields.h"
 #include "preload/datapath/deferred.h"
 #include "preload/datapath/orphan.h"
 #include "preload/datapath/wait.h"
@@ -151,9 +154,40 @@ ALWAYS_INLINE int poll_any(struct cq *cq, int count, struct ibv_wc *wc, uint64_t
 	return taken;
 }
 
+static bool fills_every_field(const struct profile *profile)
+{
+	return profile->behaviour.undefined_fields == UNDEFINED_FILLED;
+}
+
+/* One poll, in which the program gets each completion as the profile's adapter would give it. */
+static int poll_defined_fields(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp,
+			       uintptr_t site)
+{
+	enum {
+		BATCH = 32
+	};
+	struct ibv_wc whole[BATCH];
+	int taken = poll_any(cq, MIN(count, BATCH), whole, timestamp, site);
+	int total = 0;
+
+	if (taken < 0)
+		return taken;
+	for (;;) {
+		for (int i = 0; i < taken; i++)
+			completion_present(&process_profile(cq->object.process)->behaviour,
+					   &whole[i], &wc[total++]);
+		if (taken < BATCH)
+			return total;
+		taken = look(cq, process_alert(cq->object.process), MIN(count - total, BATCH),
+			     whole, timestamp);
+	}
+}
+
 int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp, uintptr_t site)
 {
-	return poll_any(cq, count, wc, timestamp, site);
+	return fills_every_field(process_profile(cq->object.process))
+		       ? poll_any(cq, count, wc, timestamp, site)
+		       : poll_defined_fields(cq, count, wc, timestamp, site);
 }
 
 static int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
@@ -163,7 +197,14 @@ static int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 	return poll_any(cq_of(cq), count, wc, &timestamp, CALL_SITE);
 }
 
-void set_poll_ops(struct verbs_context *verbs)
+static int poll_cq_defined_fields(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 {
-	verbs->context.ops.poll_cq = poll_cq;
+	uint64_t timestamp;
+
+	return poll_defined_fields(cq_of(cq), count, wc, &timestamp, CALL_SITE);
+}
+
+void set_poll_ops(struct verbs_context *verbs, const struct profile *profile)
+{
+	verbs->context.ops.poll_cq = fills_every_field(profile) ? poll_cq : poll_cq_defined_fields;
 }

@@ -5,7 +5,7 @@
 
 /* Returns how many it took, or a negative errno. `timestamp` is for the last of them. */
 int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp, uintptr_t site);
-void set_poll_ops(struct verbs_context *verbs);
+void set_poll_ops(struct verbs_context *verbs, const struct profile *profile);
 
 /* The rest are called with the CQ's lock held. */
 

@@ -14,6 +14,11 @@ static int refuse_send(const struct qp *qp, const struct send_wqe *wqe, int erro
 	return refuse(qp->queues.object.process, "ibv_post_send", wqe->site, error, reason);
 }
 
+static const struct profile *profile_of(const struct qp *qp)
+{
+	return process_profile(qp->queues.object.process);
+}
+
 static int check_state(struct qp *qp, const char *verb, uintptr_t site)
 {
 	struct process *process = qp->queues.object.process;
@@ -21,7 +26,8 @@ static int check_state(struct qp *qp, const char *verb, uintptr_t site)
 	if (!qp->rings.shared)
 		return refuse(process, verb, site, EINVAL, "the QP has no send queue");
 	if (atomic_load_explicit(&qp->rings.shared->state, memory_order_relaxed) < IBV_QPS_RTS)
-		return refuse(process, verb, site, EINVAL, "the QP has not been moved to RTS");
+		return refuse(process, verb, site, profile_of(qp)->behaviour.refused_send_error,
+			      "the QP has not been moved to RTS");
 	return 0;
 }
 
@@ -32,11 +38,27 @@ int send_check_qp(struct qp *qp, const char *verb, uintptr_t site)
 	return error ? error : check_state(qp, verb, site);
 }
 
+static int check_sge_count(const struct qp *qp, const struct send_wqe *wqe, size_t count)
+{
+	if (count <= qp->rings.shape.max_send_sge)
+		return 0;
+	return refuse_send(qp, wqe, profile_of(qp)->behaviour.refused_send_error,
+			   "num_sge is more than the QP's max_send_sge");
+}
+
 int send_set_gather_list(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sge *sge,
 			 size_t count)
 {
-	if (count > qp->rings.shape.max_send_sge)
-		return refuse_send(qp, wqe, EINVAL, "num_sge is more than the QP's max_send_sge");
+	const struct profile *profile = profile_of(qp);
+	unsigned int traits = wr_info(wqe->opcode)->traits;
+	int error = check_sge_count(qp, wqe, count);
+
+	if (error)
+		return error;
+	if ((traits & WR_READS) && count > profile->limits.read_sge)
+		return refuse_send(qp, wqe, EINVAL, "num_sge is more than the device's max_sge_rd");
+	if ((traits & WR_ATOMIC) && !profile->features.atomics)
+		return refuse_send(qp, wqe, EOPNOTSUPP, "the --profile's adapter has no atomics");
 	for (size_t i = 0; i < count; i++)
 		wqe->sge[i] = sge[i];
 	wqe->num_sge = count;
@@ -106,6 +128,19 @@ static inline int set_target(const struct qp *qp, struct send_wqe *wqe,
 	return 0;
 }
 
+static inline int set_inline_data(const struct qp *qp, struct send_wqe *wqe,
+				  const struct ibv_send_wr *wr)
+{
+	int error = profile_of(qp)->behaviour.inline_counts_sges
+			    ? check_sge_count(qp, wqe, wr->num_sge)
+			    : 0;
+
+	for (int i = 0; i < wr->num_sge && !error; i++)
+		error = send_add_inline(qp, wqe, (void *)wr->sg_list[i].addr,
+					wr->sg_list[i].length);
+	return error;
+}
+
 static inline int build(const struct qp *qp, struct send_wqe *wqe, const struct ibv_send_wr *wr,
 			uintptr_t site)
 {
@@ -120,11 +155,12 @@ static inline int build(const struct qp *qp, struct send_wqe *wqe, const struct 
 	error = set_target(qp, wqe, wr);
 	if (error || (info->traits & WR_LOCAL))
 		return error;
-	if (!(wr->send_flags & IBV_SEND_INLINE) || !(info->traits & (WR_SENDS | WR_WRITES)))
-		return send_set_gather_list(qp, wqe, wr->sg_list, wr->num_sge);
-	for (int i = 0; i < wr->num_sge && !error; i++)
-		error = send_add_inline(qp, wqe, (void *)wr->sg_list[i].addr,
-					wr->sg_list[i].length);
+	if ((wr->send_flags & IBV_SEND_INLINE) && (info->traits & (WR_SENDS | WR_WRITES)))
+		return set_inline_data(qp, wqe, wr);
+	error = send_set_gather_list(qp, wqe, wr->sg_list, wr->num_sge);
+	if ((info->traits & WR_ATOMIC) && profile_of(qp)->behaviour.atomics_take_8_bytes)
+		for (unsigned int i = 0; i < wqe->num_sge; i++)
+			wqe->sge[i].length = wqe->sge[i].length ? sizeof(uint64_t) : 0;
 	return error;
 }
 

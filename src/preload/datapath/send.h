@@ -52,7 +52,7 @@ ALWAYS_INLINE bool send_find_buffer(const struct qp *qp, const struct ibv_send_w
  */
 static inline uint32_t send_room(const struct qp *qp)
 {
-	return qp->rings.shape.send_slots -
+	return qp->rings.shape.send_depth -
 	       (qp->posted - atomic_load_explicit(&qp->queues.retired, memory_order_acquire));
 }
 

@@ -110,7 +110,7 @@ COLD static bool await_peer(struct attempt *attempt, enum post_result result, st
 		return true;
 	}
 	if (result == POST_NO_RECEIVE)
-		return !attempt->destination->info.counts_rnr &&
+		return attempt->destination->info.waits_for_receive &&
 		       wait_more(&waits->peer, own ? WAIT_FOR_OWN_PROCESS : WAIT_FOR_RECEIVE,
 				 &qp->backoff.until);
 	return wait_more(&waits->peer, own ? WAIT_FOR_OWN_PROCESS : WAIT_FOR_PEER_CQ,
@@ -236,12 +236,13 @@ static enum post_result carry(struct attempt *attempt, struct send_wqe *wqe, uin
 		return POST_NEEDS_ENGINE;
 	attempt->destination = destination_find(qp, wqe);
 	if (!attempt->destination ||
-	    wr_check(qp->ibv.qp_type, wqe->opcode, length, attempt->destination->info.mtu) ||
+	    wr_check(qp->ibv.qp_type, wqe->opcode, length, attempt->destination->info.mtu,
+		     process_profile(qp->queues.object.process)->limits.message) ||
 	    !find_buffers(attempt, info->traits) || !queue_drains(qp, attempt->destination))
 		return POST_NEEDS_ENGINE;
 	result = perform(attempt, info);
 	/* The engine may run much later, and must not give the receiver that time for nothing. */
-	if (result == POST_NO_RECEIVE && attempt->destination->info.counts_rnr)
+	if (result == POST_NO_RECEIVE && !attempt->destination->info.waits_for_receive)
 		wqe->flags |= WQE_FOUND_NO_RECEIVE;
 	if (result != POST_DELIVERED)
 		return result;

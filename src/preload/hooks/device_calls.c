@@ -7,6 +7,7 @@
 #include <sys/sysmacros.h>
 #include <sys/un.h>
 
+#include "base/user.h"
 #include "preload/libc.h"
 
 /*
@@ -125,7 +126,7 @@ static int ask(struct message *message, const struct device_request *request, co
 static int call_until_done(int fd, enum device_operation operation, const void *address,
 			   size_t length)
 {
-	struct device_request request = { operation, -1, (uintptr_t)address, length };
+	struct device_request request = { operation, -1, (uintptr_t)address, length, true_user() };
 	bool with_data = operation == DEVICE_WRITE && address && length <= DEVICE_MAX_INLINE;
 	struct message message;
 
@@ -191,7 +192,7 @@ static int finish_opening(int fd)
 
 int device_open(const char *name, int flags)
 {
-	struct device_request request = { DEVICE_OPEN, -1 };
+	struct device_request request = { DEVICE_OPEN, -1, .user = true_user() };
 	struct message message;
 	int result = ask(&message, &request, name, strnlen(name, DEVICE_MAX_INLINE), -1);
 

@@ -174,6 +174,7 @@ static int map_pages(struct process *process, const struct verbs_reply *reply)
 	process->cpus = mapping_get(process, (struct shm_ref){ reply->join.cpus });
 	if (!process->fabric || !process->cpus)
 		return errno;
+	process->profile = process->fabric->profile;
 	process->page = mapping_get(process, reply->join.page);
 	if (!process->page)
 		return errno;

@@ -43,6 +43,8 @@ struct process {
 	unsigned int idle_mappings;
 	LIST_HEAD(, peer) peers;
 	unsigned int mem_fd_count;
+
+	struct profile profile; /* a copy, since a forked child does not have the fabric's page */
 };
 
 /* Anything that the daemon knows by an object id. */
@@ -71,6 +73,11 @@ struct process *process_get(void);
 static inline bool process_inherited(const struct process *process)
 {
 	return !process->session->live;
+}
+
+static inline const struct profile *process_profile(const struct process *process)
+{
+	return &process->profile;
 }
 
 /* A set of enum process_alert. */

@@ -14,11 +14,12 @@ enum {
 	CQ_FLAGS = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
 };
 
-static int describe(struct call *call, const struct ibv_cq_init_attr_ex *attr)
+static int describe(struct call *call, const struct ibv_context *context,
+		    const struct ibv_cq_init_attr_ex *attr)
 {
 	uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
 
-	if (attr->comp_vector >= COMPLETION_VECTORS ||
+	if (attr->comp_vector >= (uint32_t)context->num_comp_vectors ||
 	    (attr->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)))
 		return EINVAL;
 	if ((attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMPS)) ||
@@ -88,7 +89,7 @@ static struct ibv_cq_ex *create_cq(struct ibv_context *ibv, const struct ibv_cq_
 	cq_set_extended_ops(cq);
 	call_init(&call, VERBS_CREATE_CQ, context->object.id, site);
 	call.request.cookie = (uintptr_t)cq;
-	error = describe(&call, attr);
+	error = describe(&call, ibv, attr);
 	if (!error)
 		error = make_cq(process, cq, &call);
 	return error ? fail_with(error, cq) : &cq->ex;

@@ -3,6 +3,7 @@
 #include <endian.h>
 #include <fcntl.h>
 #include <malloc.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -34,14 +35,12 @@ struct device {
 static const struct ibv_device description = {
 	.node_type = IBV_NODE_CA,
 	.transport_type = IBV_TRANSPORT_IB,
-	.name = DEVICE_NAME,
 	.dev_name = "uverbs0",
 	.dev_path = "/sys/class/infiniband_verbs/uverbs0",
-	.ibdev_path = "/sys/class/infiniband/" DEVICE_NAME,
 };
 
 /* NULL if there is no memory. It takes no lock, which a fork could leave held. */
-static struct ibv_device *device_with_index(int index)
+static struct ibv_device *device_with_index(int index, const char *name)
 {
 	static struct device *_Atomic newest;
 
@@ -56,6 +55,9 @@ static struct ibv_device *device_with_index(int index)
 		if (!device)
 			return NULL;
 		*device = (struct device){ .ibv = description, .index = index, .older = known };
+		snprintf(device->ibv.name, sizeof(device->ibv.name), "%s", name);
+		snprintf(device->ibv.ibdev_path, sizeof(device->ibv.ibdev_path),
+			 "/sys/class/infiniband/%s", name);
 		/* Orders the device before its listing, and pairs with the load above. */
 		if (!atomic_compare_exchange_strong(&newest, &known, device))
 			free(device);
@@ -64,18 +66,19 @@ static struct ibv_device *device_with_index(int index)
 
 EXPORT struct ibv_device **ibv_get_device_list(int *count)
 {
+	struct session *session = session_get();
 	struct ibv_device **list;
 	int index;
 
 	if (count)
 		*count = 0;
-	if (!session_get())
+	if (!session)
 		return NULL;
 	list = calloc(2, sizeof(struct ibv_device *));
 	index = device_index();
 	if (!list || index < 0)
 		return list;
-	list[0] = device_with_index(index);
+	list[0] = device_with_index(index, session->host.device_name);
 	if (!list[0])
 		return fail_with(ENOMEM, list);
 	if (count)
@@ -159,7 +162,7 @@ static int borrow_missing_verbs(struct dl_phdr_info *first, size_t size, void *c
 }
 
 /* The verbs that programs reach through the context, each set by the file that has it. */
-static void set_ops(struct verbs_context *verbs)
+static void set_ops(struct verbs_context *verbs, const struct profile *profile)
 {
 	set_query_ops(verbs);
 	set_domain_ops(verbs);
@@ -167,7 +170,7 @@ static void set_ops(struct verbs_context *verbs)
 	set_device_memory_ops(verbs);
 	set_cq_ops(verbs);
 	set_arm_ops(verbs);
-	set_poll_ops(verbs);
+	set_poll_ops(verbs, profile);
 	set_srq_ops(verbs);
 	set_qp_ops(verbs);
 	set_send_ops(verbs);
@@ -185,11 +188,12 @@ static void init_context(struct context *context, struct ibv_device *device, int
 		/* Programs dup() it and pass it around, but nothing is done through it. */
 		.cmd_fd = open("/dev/null", O_RDWR | O_CLOEXEC),
 		.async_fd = async_fd,
-		.num_comp_vectors = COMPLETION_VECTORS,
+		.num_comp_vectors =
+			(int)process_profile(context->object.process)->limits.completion_vectors,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.abi_compat = __VERBS_ABI_IS_EXTENDED,
 	};
-	set_ops(verbs);
+	set_ops(verbs, process_profile(context->object.process));
 	dl_iterate_phdr(borrow_missing_verbs, context);
 }
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 #include <valgrind/memcheck.h>
 
+#include "ipc/maps.h"
 #include "preload/datapath/sweep.h"
 #include "preload/verbs/own_memory.h"
 
@@ -45,6 +46,11 @@ static int check_memory(struct process *process, struct call *call, const struct
 		return refuse(process, "ibv_reg_mr", call->request.site, EFAULT,
 			      write ? "part of the range is not mapped, or is read-only"
 				    : "part of the range is not mapped");
+	if (kind == RANGE_SHARED && write &&
+	    process_profile(process)->behaviour.refuses_disk_pages &&
+	    maps_shares_disk_file(grant->address, grant->address + grant->length))
+		return refuse(process, "ibv_reg_mr", call->request.site, EFAULT,
+			      "Linux does not pin a shared mapping of a file on disk for writing");
 	call->request.mr.shared = kind == RANGE_SHARED;
 	/* valgrind cannot see what peers write. */
 	(void)VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(grant->address, grant->length);

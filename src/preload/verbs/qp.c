@@ -59,7 +59,7 @@ static int map_queues(struct qp *qp, const struct verbs_reply *reply)
 	}
 	if (qp->send_ops && send_batch_init(qp))
 		return ENOMEM;
-	return receive_queue_init(&qp->queues.rq, qp->rings.rq, qp->rings.shape.rq.slots);
+	return receive_queue_init(&qp->queues.rq, qp->rings.rq, qp->rings.shape.receive_depth);
 }
 
 /* Frees the QP if it fails. */
@@ -158,9 +158,11 @@ static int describe(struct qp *qp, struct call *call, const struct ibv_qp_init_a
 		return describe_xrc_receiver(qp, call, attr);
 	if (attr->qp_type >= 16 || !(wr_info(IBV_WR_SEND)->qp_types & (1U << attr->qp_type)))
 		return EOPNOTSUPP;
+	call->request.qp.send_ops = send_ops_of(attr->qp_type);
 	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) {
-		if (attr->send_ops_flags & ~send_ops_of(attr->qp_type))
+		if (attr->send_ops_flags & ~call->request.qp.send_ops)
 			return EOPNOTSUPP;
+		call->request.qp.send_ops = attr->send_ops_flags;
 		qp->send_ops = true;
 	}
 	return describe_queues(qp, call, attr);

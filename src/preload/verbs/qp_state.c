@@ -12,7 +12,7 @@ struct ibv_qp_cap qp_capabilities(const struct qp *qp)
 {
 	const struct qp_shape *shape = &qp->rings.shape;
 
-	return (struct ibv_qp_cap){ shape->send_slots, shape->rq.slots, shape->max_send_sge,
+	return (struct ibv_qp_cap){ shape->send_depth, shape->receive_depth, shape->max_send_sge,
 				    shape->rq.max_sge, shape->max_inline };
 }
 

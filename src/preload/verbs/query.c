@@ -1,5 +1,6 @@
 #include "preload/verbs/query.h"
 
+#include <assert.h>
 #include <endian.h>
 #include <net/if.h>
 #include <stdio.h>
@@ -9,57 +10,54 @@
 #undef ibv_query_port
 
 enum {
-	CAPABILITIES = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
-		       IBV_DEVICE_CHANGE_PHY_PORT | IBV_DEVICE_CURR_QP_STATE_MOD |
-		       IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
-		       IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW |
-		       IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS |
-		       IBV_DEVICE_XRC,
-	ODP_MESSAGES = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV,
-	ODP_ALL = ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ |
-		  IBV_ODP_SUPPORT_ATOMIC,
 	CLOCK_KHZ = 1000 * 1000,
 };
 
-static const struct ibv_device_attr_ex limits = {
-	.orig_attr = {
-		.fw_ver = "1.0.0",
-		.max_mr_size = LIMIT_MR_SIZE,
-		.page_size_cap = ~UINT64_C(0xfff),
-		.max_qp = LIMIT_QP,
-		.max_qp_wr = LIMIT_QP_WR,
-		.device_cap_flags = CAPABILITIES,
-		.max_sge = LIMIT_SGE,
-		.max_sge_rd = LIMIT_SGE,
-		.max_cq = LIMIT_CQ,
-		.max_cqe = LIMIT_CQE,
-		.max_mr = LIMIT_MR,
-		.max_pd = LIMIT_PD,
-		.max_qp_rd_atom = LIMIT_RD_ATOMIC,
-		.max_res_rd_atom = LIMIT_RD_ATOMIC * LIMIT_QP,
-		.max_qp_init_rd_atom = LIMIT_RD_ATOMIC,
-		.atomic_cap = IBV_ATOMIC_HCA,
-		.max_mw = LIMIT_MW,
-		.max_mcast_grp = LIMIT_MCAST_GROUPS,
-		.max_mcast_qp_attach = LIMIT_MCAST_QPS,
-		.max_total_mcast_qp_attach = LIMIT_MCAST_GROUPS * LIMIT_MCAST_QPS,
-		.max_ah = LIMIT_AH,
-		.max_srq = LIMIT_SRQ,
-		.max_srq_wr = LIMIT_SRQ_WR,
-		.max_srq_sge = LIMIT_SGE,
-		.max_pkeys = PORT_PKEYS,
-		.local_ca_ack_delay = LOCAL_CA_ACK_DELAY,
-	},
-	.odp_caps = {
-		.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
-		.per_transport_caps = { ODP_ALL, ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE, ODP_MESSAGES },
-	},
-	.xrc_odp_caps = ODP_ALL,
-	.completion_timestamp_mask = UINT64_MAX,
-	.hca_core_clock = CLOCK_KHZ,
-	.device_cap_flags_ex = CAPABILITIES,
-	.max_dm_size = LIMIT_DEVICE_MEMORY,
-};
+static struct ibv_device_attr_ex attributes_of(const struct profile *profile)
+{
+	const struct profile_limits *limits = &profile->limits;
+	const struct profile_features *features = &profile->features;
+	struct ibv_device_attr_ex attr = {
+		.orig_attr = {
+			.max_mr_size = limits->mr_size,
+			.page_size_cap = ~UINT64_C(0xfff),
+			.hw_ver = profile->identity.hardware_version,
+			.max_qp = (int)limits->qp,
+			.max_qp_wr = (int)limits->qp_wr,
+			.device_cap_flags = features->flags,
+			.max_sge = (int)limits->sge,
+			.max_sge_rd = (int)limits->read_sge,
+			.max_cq = (int)limits->cq,
+			.max_cqe = (int)limits->cqe,
+			.max_mr = (int)limits->mr,
+			.max_pd = (int)limits->pd,
+			.max_qp_rd_atom = (int)limits->responder_rd_atomic,
+			.max_res_rd_atom = (int)(limits->responder_rd_atomic * limits->qp),
+			.max_qp_init_rd_atom = (int)limits->initiator_rd_atomic,
+			.atomic_cap = features->atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE,
+			.max_mw = (int)limits->mw,
+			.max_mcast_grp = (int)limits->mcast_groups,
+			.max_mcast_qp_attach = (int)limits->mcast_qps,
+			.max_total_mcast_qp_attach = (int)(limits->mcast_groups * limits->mcast_qps),
+			.max_ah = (int)limits->ah,
+			.max_srq = (int)limits->srq,
+			.max_srq_wr = (int)limits->srq_wr,
+			.max_srq_sge = (int)limits->srq_sge,
+			.max_pkeys = PORT_PKEYS,
+			.local_ca_ack_delay = LOCAL_CA_ACK_DELAY,
+		},
+		.odp_caps = features->odp,
+		.xrc_odp_caps = features->xrc_odp,
+		.completion_timestamp_mask = features->timestamps ? UINT64_MAX : 0,
+		.hca_core_clock = features->timestamps ? CLOCK_KHZ : 0,
+		.device_cap_flags_ex = features->flags,
+		.max_dm_size = limits->device_memory,
+	};
+
+	static_assert(sizeof(attr.orig_attr.fw_ver) == PROFILE_TEXT_SIZE, "it is copied whole");
+	memcpy(attr.orig_attr.fw_ver, profile->identity.firmware, PROFILE_TEXT_SIZE);
+	return attr;
+}
 
 /* The caller's struct may be from an older or a newer header than ours. */
 static void copy_sized(void *to, size_t to_size, const void *from, size_t from_size)
@@ -80,7 +78,7 @@ static int query(struct ibv_context *ibv, struct call *call)
 static int query_device_ex(struct ibv_context *ibv, const struct ibv_query_device_ex_input *input,
 			   struct ibv_device_attr_ex *out, size_t size)
 {
-	struct ibv_device_attr_ex attr = limits;
+	struct ibv_device_attr_ex attr;
 	const struct host_identity *host;
 	struct call call;
 	int error;
@@ -91,6 +89,7 @@ static int query_device_ex(struct ibv_context *ibv, const struct ibv_query_devic
 	error = query(ibv, &call);
 	if (error)
 		return error;
+	attr = attributes_of(process_profile(context_of(ibv)->object.process));
 	host = &context_of(ibv)->object.process->session->host;
 	attr.orig_attr.node_guid = htobe64(host->guid);
 	attr.orig_attr.sys_image_guid = htobe64(call.reply.device.system_guid);

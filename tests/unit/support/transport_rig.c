@@ -8,6 +8,8 @@
 
 #include <cmocka.h>
 
+#include "profile/profile.h"
+
 enum {
 	LINK_DELAY_NS = 1000,
 };
@@ -238,6 +240,7 @@ struct rig *rig_create(enum ibv_qp_type type)
 	struct rig *rig = calloc(1, sizeof(*rig));
 
 	rig->shared.ops = &rig_ops;
+	rig->shared.profile = profile_default();
 	rig->budget = TRANSPORT_BURST;
 	rig->a.rig = rig->b.rig = rig;
 	rig->a.peer = &rig->b;

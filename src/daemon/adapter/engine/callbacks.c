@@ -86,6 +86,7 @@ void engines_start(struct adapters *adapters)
 	engines->shared.ops = &ops;
 	engines->shared.roce = fabric_is_roce(adapters->fabric);
 	engines->shared.weak_ordering = adapters->fabric->options.weak_ordering;
+	engines->shared.profile = &adapters->fabric->profile;
 	engines_init_turns(engines);
 	link_add_listener(adapters->link, &engines->listener);
 	adapters->engines = engines;

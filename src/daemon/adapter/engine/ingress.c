@@ -79,7 +79,8 @@ static void to_qp(const struct arrival *arrival, struct qp *qp)
 {
 	bool ready = qp && qp_state(qp) >= IBV_QPS_RTR;
 
-	set_timeout_floor(arrival->sender, qp && !ready);
+	set_timeout_floor(arrival->sender,
+			  qp && !ready && arrival->adapters->fabric->profile.behaviour.waits);
 	if (!qp || (qp->object.owner && !process_lives(qp->object.owner))) {
 		drop(arrival, NULL, "no_such_qp",
 		     "no QP has that number: it was destroyed, its process ended, or the number is wrong");

@@ -1,18 +1,17 @@
 #include "daemon/adapter/objects/context.h"
 
 const struct object_kind_info object_kinds[OBJECT_KINDS] = {
-	/* QPs count themselves, since an XRC receive QP is no process's object. */
 	[OBJECT_QP] = { "QP", "ibv_destroy_qp" },
 	[OBJECT_XRC_QP] = { "QP", "ibv_destroy_qp" },
-	[OBJECT_SRQ] = { "SRQ", "ibv_destroy_srq", LIMIT_SRQ },
-	[OBJECT_MW] = { "memory window", "ibv_dealloc_mw", LIMIT_MW },
-	[OBJECT_MR] = { "memory region", "ibv_dereg_mr", LIMIT_MR },
-	[OBJECT_AH] = { "address handle", "ibv_destroy_ah", LIMIT_AH },
+	[OBJECT_SRQ] = { "SRQ", "ibv_destroy_srq" },
+	[OBJECT_MW] = { "memory window", "ibv_dealloc_mw" },
+	[OBJECT_MR] = { "memory region", "ibv_dereg_mr" },
+	[OBJECT_AH] = { "address handle", "ibv_destroy_ah" },
 	[OBJECT_DM] = { "device memory", "ibv_free_dm" },
-	[OBJECT_CQ] = { "CQ", "ibv_destroy_cq", LIMIT_CQ },
+	[OBJECT_CQ] = { "CQ", "ibv_destroy_cq" },
 	[OBJECT_CHANNEL] = { "completion channel", "ibv_destroy_comp_channel" },
 	[OBJECT_XRCD] = { "XRC domain", "ibv_close_xrcd" },
-	[OBJECT_PD] = { "PD", "ibv_dealloc_pd", LIMIT_PD },
+	[OBJECT_PD] = { "PD", "ibv_dealloc_pd" },
 	[OBJECT_CONTEXT] = { "context", "ibv_close_device" },
 };
 

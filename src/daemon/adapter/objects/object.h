@@ -38,7 +38,6 @@ void object_free(struct object *object);
 struct object_kind_info {
 	const char *name;
 	const char *destroy_verb;
-	unsigned int limit; /* on an adapter; 0 for none */
 };
 
 extern const struct object_kind_info object_kinds[OBJECT_KINDS];

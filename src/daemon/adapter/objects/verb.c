@@ -21,6 +21,32 @@ void *verb_find(const struct verb *verb, uint32_t id, enum object_kind kind)
 	return object && object->context == verb->object->context ? object : NULL;
 }
 
+/* QPs count themselves, since an XRC receive QP is no process's object. */
+static uint64_t limit_of(const struct profile_limits *limits, enum object_kind kind)
+{
+	switch (kind) {
+	case OBJECT_SRQ:
+		return limits->srq;
+	case OBJECT_MW:
+		return limits->mw;
+	case OBJECT_MR:
+		return limits->mr;
+	case OBJECT_AH:
+		return limits->ah;
+	case OBJECT_CQ:
+		return limits->cq;
+	case OBJECT_PD:
+		return limits->pd;
+	default:
+		return UINT64_MAX;
+	}
+}
+
+int verb_lacks(struct verb *verb, const char *feature)
+{
+	return verb_refuse(verb, EOPNOTSUPP, "the --profile's adapter has no %s", feature);
+}
+
 static void *new_object(struct verb *verb, struct adapter *adapter, enum object_kind kind,
 			size_t size)
 {
@@ -28,9 +54,9 @@ static void *new_object(struct verb *verb, struct adapter *adapter, enum object_
 	struct process *owner = verb->owner;
 	struct object *object;
 
-	if (info->limit && adapter->counts[kind] == info->limit) {
-		verb_refuse(verb, ENOMEM, "the host is at its limit of %u %ss", info->limit,
-			    info->name);
+	if (adapter->counts[kind] == limit_of(&verb_profile(verb)->limits, kind)) {
+		verb_refuse(verb, ENOMEM, "the host is at its limit of %u %ss",
+			    adapter->counts[kind], info->name);
 		return NULL;
 	}
 	if (!owner->spare_ids->len && owner->objects->len == LIMIT_OBJECTS) {

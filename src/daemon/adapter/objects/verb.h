@@ -32,3 +32,11 @@ void *verb_new_object(struct verb *verb, enum object_kind kind, size_t size);
 struct context *verb_new_context(struct verb *verb, struct adapter *adapter);
 /* Shared memory in the process's arena. NULL, with the reason given, is -ENOMEM. */
 struct block *verb_new_block(struct verb *verb, enum block_kind kind, size_t size);
+
+static inline const struct profile *verb_profile(const struct verb *verb)
+{
+	return &verb->adapters->fabric->profile;
+}
+
+/* verb_refuse() for a feature that the profile leaves out. */
+int verb_lacks(struct verb *verb, const char *feature);

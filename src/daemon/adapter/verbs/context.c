@@ -91,9 +91,14 @@ int verb_alloc_pd(struct verb *verb)
 int verb_alloc_dm(struct verb *verb)
 {
 	struct adapter *adapter = verb->object->adapter;
+	uint64_t size = verb_profile(verb)->limits.device_memory;
 	struct dm *dm;
 
-	if (verb->request.dm_length > LIMIT_DEVICE_MEMORY - adapter->device_memory)
+	if (!size)
+		return verb_lacks(verb, "device memory");
+	if (verb->request.dm_length > size)
+		return verb_refuse(verb, EINVAL, "the length is above the device's max_dm_size");
+	if (verb->request.dm_length > size - adapter->device_memory)
 		return verb_refuse(verb, ENOMEM, "too little of the host's device memory is free");
 	dm = verb_new_object(verb, OBJECT_DM, sizeof(*dm));
 	if (!dm)

@@ -10,10 +10,20 @@
 
 static int check_entries(struct verb *verb, uint32_t entries)
 {
-	if (entries < 1 || entries > LIMIT_CQE)
+	uint32_t most = verb_profile(verb)->limits.cqe;
+
+	if (entries < 1 || entries > most)
 		return verb_refuse(verb, EINVAL, "cqe is %d; it must be from 1 to %u", (int)entries,
-				   LIMIT_CQE);
+				   most);
 	return 0;
+}
+
+static uint32_t capacity_for(const struct verb *verb, uint32_t entries)
+{
+	const struct profile *profile = verb_profile(verb);
+
+	return profile->behaviour.rounds_queues_up ? MIN(cq_capacity(entries), profile->limits.cqe)
+						   : entries;
 }
 
 static void adopt_ring(struct verb *verb, struct cq *cq, struct block *block, uint32_t capacity)
@@ -34,9 +44,11 @@ int verb_create_cq(struct verb *verb)
 
 	if (check_entries(verb, request->cq.entries))
 		return -EINVAL;
+	if (request->cq.timestamps && !verb_profile(verb)->features.timestamps)
+		return verb_lacks(verb, "timestamps");
 	if ((request->cq.channel && !channel) || (request->cq.parent_domain && !domain))
 		return verb_refuse(verb, EINVAL, "the channel or the domain is another context's");
-	capacity = cq_capacity(request->cq.entries);
+	capacity = capacity_for(verb, request->cq.entries);
 	block = verb_new_block(verb, BLOCK_CQ, cq_size(capacity));
 	cq = block ? verb_new_object(verb, OBJECT_CQ, sizeof(*cq)) : NULL;
 	if (!cq) {
@@ -107,7 +119,7 @@ int verb_resize_cq(struct verb *verb)
 		if (((struct qp *)link->data)->recv_cq == cq)
 			gates_close_incoming(link->data);
 	landing_sync(cq);
-	capacity = cq_capacity(verb->request.entries);
+	capacity = capacity_for(verb, verb->request.entries);
 	cq_lock(cq);
 	span = cq_span(cq);
 	if (cq_count_entries(cq, span) > verb->request.entries)

@@ -60,6 +60,8 @@ void xrc_qp_take_down(struct object *object);
 int verb_create_qp(struct verb *verb);
 void qp_take_down(struct object *object);
 /* Gives a zeroed QP, whose queues are set, its number and each layer's state. 0 or -ENOMEM. */
+/* The sizes of the queues that a request for a QP gets. 0 or a negative errno. */
+int qp_find_shape(struct verb *verb, struct qp_shape *shape);
 int qp_set_up(struct qp *qp, struct verb *verb, enum ibv_qp_type type);
 void qp_dismantle(struct qp *qp);
 

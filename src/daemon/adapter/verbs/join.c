@@ -69,10 +69,11 @@ static bool make_pages(struct adapters *adapters)
 		adapters->cpu_page =
 			segment_new(&adapters->segments, sizeof(struct cpu_page), true);
 	if (adapters->cpu_page)
-		adapters->fabric_page = segment_new(&adapters->segments, getpagesize(), false);
+		adapters->fabric_page = segment_new(&adapters->segments, sizeof(*page), false);
 	if (!adapters->fabric_page)
 		return false;
 	page = (struct fabric_page *)adapters->fabric_page->base;
+	page->profile = adapters->fabric->profile;
 	init_robust_mutex(&page->daemon);
 	pthread_mutex_lock(&page->daemon);
 	return true;

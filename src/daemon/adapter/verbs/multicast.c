@@ -32,6 +32,8 @@ static int check(struct verb *verb, const struct qp *qp)
 
 int verb_attach_mcast(struct verb *verb)
 {
+	uint32_t groups = verb_profile(verb)->limits.mcast_groups;
+	uint32_t qps = verb_profile(verb)->limits.mcast_qps;
 	struct qp *qp = (struct qp *)verb->object;
 	struct adapter *adapter = qp->adapter;
 	struct group *group = group_find(adapter, &verb->request.mcast.gid);
@@ -42,10 +44,11 @@ int verb_attach_mcast(struct verb *verb)
 		adapter->groups = g_hash_table_new(gid_hash, gid_equal);
 	if (group && g_slist_find(qp->groups, group))
 		return 0;
-	if (group ? group->qps->len == LIMIT_MCAST_QPS
-		  : g_hash_table_size(adapter->groups) == LIMIT_MCAST_GROUPS)
-		return verb_refuse(verb, ENOMEM, "the host has at most %u groups of %u QPs",
-				   LIMIT_MCAST_GROUPS, LIMIT_MCAST_QPS);
+	if (!groups || !qps)
+		return verb_lacks(verb, "multicast");
+	if (group ? group->qps->len == qps : g_hash_table_size(adapter->groups) == groups)
+		return verb_refuse(verb, ENOMEM, "the host has at most %u groups of %u QPs", groups,
+				   qps);
 	if (!group) {
 		int error =
 			link_join(adapter->all->link, adapter->device, &verb->request.mcast.gid);

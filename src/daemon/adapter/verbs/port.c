@@ -19,7 +19,7 @@ int verb_query_port(struct verb *verb)
 		.active_mtu = port->mtu,
 		.gid_tbl_len = (int)port->gid_count,
 		.port_cap_flags = port->capabilities,
-		.max_msg_sz = LIMIT_MESSAGE,
+		.max_msg_sz = verb_profile(verb)->limits.message,
 		.bad_pkey_cntr = port->counters[COUNTER_PKEY_VIOLATIONS],
 		.qkey_viol_cntr = port->counters[COUNTER_QKEY_VIOLATIONS],
 		.pkey_tbl_len = adapter_pkey_count(adapter),

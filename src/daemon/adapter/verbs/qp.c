@@ -7,18 +7,14 @@
 #include "daemon/adapter/shortcut/shortcut.h"
 #include "daemon/adapter/verbs/handlers.h"
 
-/* A WQE has room for this much in any case, as on adapters. */
-enum {
-	LEAST_INLINE = 64
-};
-
 int qp_set_up(struct qp *qp, struct verb *verb, enum ibv_qp_type type)
 {
 	struct adapter *adapter = verb->object->adapter;
 	uint32_t qpn = adapter->last_qpn;
 
-	if (g_hash_table_size(adapter->qps) == LIMIT_QP)
-		return verb_refuse(verb, ENOMEM, "the host is at its limit of %u QPs", LIMIT_QP);
+	if (g_hash_table_size(adapter->qps) == verb_profile(verb)->limits.qp)
+		return verb_refuse(verb, ENOMEM, "the host is at its limit of %u QPs",
+				   g_hash_table_size(adapter->qps));
 	do
 		qpn = number_to_try(adapter, qpn + 1) & QPN_MASK;
 	while (qpn < 16 || qpn == QPN_MULTICAST || qp_find(adapter, qpn));
@@ -29,50 +25,6 @@ int qp_set_up(struct qp *qp, struct verb *verb, enum ibv_qp_type type)
 	shortcut_add_qp(qp);
 	engine_add_qp(qp, type, qpn);
 	return 0;
-}
-
-static int check_capabilities(struct verb *verb, const struct ibv_qp_cap *cap)
-{
-	const struct {
-		const char *name;
-		uint32_t asked, limit;
-	} sizes[] = {
-		{ "max_send_wr", cap->max_send_wr, LIMIT_QP_WR },
-		{ "max_recv_wr", cap->max_recv_wr, LIMIT_QP_WR },
-		{ "max_send_sge", cap->max_send_sge, LIMIT_SGE },
-		{ "max_recv_sge", cap->max_recv_sge, LIMIT_SGE },
-		{ "max_inline_data", cap->max_inline_data, LIMIT_INLINE },
-	};
-
-	for (size_t i = 0; i < G_N_ELEMENTS(sizes); i++)
-		if (sizes[i].asked > sizes[i].limit)
-			return verb_refuse(verb, EINVAL, "%s is %u; the limit is %u", sizes[i].name,
-					   sizes[i].asked, sizes[i].limit);
-	return 0;
-}
-
-static int find_shape(struct verb *verb, struct qp_shape *shape)
-{
-	enum ibv_qp_type type = verb->request.qp.type;
-	struct ibv_qp_cap cap = verb->request.qp.cap;
-	bool receives = type != IBV_QPT_XRC_SEND && !verb->request.qp.srq;
-
-	if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD &&
-	    type != IBV_QPT_XRC_SEND)
-		return verb_refuse(verb, EOPNOTSUPP, "the adapter has no QPs of type %u", type);
-	if (!receives)
-		cap.max_recv_wr = cap.max_recv_sge = 0;
-	*shape = (struct qp_shape){
-		.gates = type == IBV_QPT_UD ? UD_GATES : type != IBV_QPT_XRC_SEND,
-		.send_slots = queue_depth(MIN(cap.max_send_wr, LIMIT_QP_WR)),
-		.max_send_sge = MAX(cap.max_send_sge, 1),
-		.max_inline = MAX(cap.max_inline_data, LEAST_INLINE),
-		.rq = { queue_depth(MIN(cap.max_recv_wr, LIMIT_QP_WR)),
-			receives ? MAX(cap.max_recv_sge, 1) : 0 },
-	};
-	if (verb->adapters->fabric->options.no_shortcut)
-		shape->gates = 0;
-	return check_capabilities(verb, &cap);
 }
 
 static int find_queues(struct verb *verb, struct qp *qp)
@@ -94,7 +46,7 @@ static int find_queues(struct verb *verb, struct qp *qp)
 static int build(struct verb *verb, struct qp *qp)
 {
 	struct qp_shape shape = { 0 };
-	int error = find_shape(verb, &shape);
+	int error = qp_find_shape(verb, &shape);
 
 	if (!error)
 		error = find_queues(verb, qp);

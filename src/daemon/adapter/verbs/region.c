@@ -1,5 +1,6 @@
 /* Registering regions and making windows. */
 #include <errno.h>
+#include <unistd.h>
 
 #include "daemon/adapter/memory/memory.h"
 #include "daemon/adapter/objects/region.h"
@@ -61,8 +62,25 @@ void region_take_down(struct object *object)
 	g_queue_push_tail(&object->adapter->spare_keys, region->record);
 }
 
+/* What pinning asks of a region of host memory. */
+static int check_pages(struct verb *verb)
+{
+	const struct profile_behaviour *behaviour = &verb_profile(verb)->behaviour;
+	uint64_t offset = verb->request.mr.address % getpagesize();
+	bool zero_based = verb->request.mr.access & IBV_ACCESS_ZERO_BASED;
+
+	if (behaviour->iova_keeps_page_offset && !zero_based &&
+	    verb->request.mr.iova % getpagesize() != offset)
+		return verb_refuse(verb, EINVAL,
+				   "the iova and the address are at different offsets in a page");
+	if (behaviour->regions_need_pages && !offset && !verb->request.mr.length)
+		return verb_refuse(verb, EINVAL, "the region has no pages");
+	return 0;
+}
+
 static int check_region(struct verb *verb)
 {
+	const struct profile *profile = verb_profile(verb);
 	uint32_t access = verb->request.mr.access;
 	uint64_t address = verb->request.mr.address;
 	uint64_t length = verb->request.mr.length;
@@ -73,9 +91,15 @@ static int check_region(struct verb *verb)
 	if ((access & ACCESS_REMOTE_CHANGE) && !(access & IBV_ACCESS_LOCAL_WRITE))
 		return verb_refuse(verb, EINVAL,
 				   "REMOTE_WRITE and REMOTE_ATOMIC need LOCAL_WRITE too");
-	if ((!implicit && length > LIMIT_MR_SIZE) || address + length < address ||
+	if ((!implicit && length > profile->limits.mr_size) || address + length < address ||
 	    verb->request.mr.iova + length < length)
 		return verb_refuse(verb, EINVAL, "the region is too long, or wraps around");
+	if (!(access & IBV_ACCESS_ON_DEMAND))
+		return verb->request.mr.dm ? 0 : check_pages(verb);
+	if (!(profile->features.odp.general_caps &
+	      (implicit ? IBV_ODP_SUPPORT_IMPLICIT : IBV_ODP_SUPPORT)))
+		return verb_lacks(verb,
+				  implicit ? "implicit on-demand paging" : "on-demand paging");
 	return 0;
 }
 
@@ -108,13 +132,15 @@ int verb_rereg_mr(struct verb *verb)
 {
 	struct region *region = (struct region *)verb->object;
 	struct pd *pd = verb_find(verb, verb->request.mr.pd, OBJECT_PD);
+	int error;
 
 	if (!pd)
 		return verb_refuse(verb, EINVAL, "the PD is another context's");
 	if (region->object.users)
 		return verb_refuse(verb, EBUSY, "a memory window is bound to the region");
-	if (check_region(verb))
-		return -EINVAL;
+	error = check_region(verb);
+	if (error)
+		return error;
 	memory_revoke(region, "re-registered", verb->request.site);
 	object_release(&region->object, region->pd);
 	object_hold(&region->object, pd);
@@ -126,11 +152,17 @@ int verb_rereg_mr(struct verb *verb)
 
 int verb_alloc_mw(struct verb *verb)
 {
+	const struct profile *profile = verb_profile(verb);
 	struct region *window;
 
 	if (verb->request.mw_type != IBV_MW_TYPE_1 && verb->request.mw_type != IBV_MW_TYPE_2)
 		return verb_refuse(verb, EINVAL, "there is no window of type %u",
 				   verb->request.mw_type);
+	if (!profile->limits.mw)
+		return verb_lacks(verb, "memory windows");
+	if (verb->request.mw_type == IBV_MW_TYPE_2 &&
+	    !(profile->features.flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B))
+		return verb_lacks(verb, "memory windows of type 2B");
 	window = region_new(verb, OBJECT_MW);
 	if (!window)
 		return -ENOMEM;

@@ -51,8 +51,9 @@ static void describe(const struct gate *gate, struct destination_info *info)
 	if (MAX(gate->from->transport.attr.max_rd_atomic, 1) > attr->max_dest_rd_atomic)
 		info->access &= IBV_ACCESS_REMOTE_WRITE;
 	info->mtu = transport_mtu(&gate->from->transport);
-	info->counts_rnr = to->transport.type == IBV_QPT_RC &&
-			   gate->from->transport.attr.rnr_retry != RNR_RETRY_FOREVER;
+	info->waits_for_receive = qp_adapters(to)->fabric->profile.behaviour.waits &&
+				  (to->transport.type != IBV_QPT_RC ||
+				   gate->from->transport.attr.rnr_retry == RNR_RETRY_FOREVER);
 	info->address = gate->address;
 	info->path_bits = address_path_bits(to, &gate->address);
 	describe_receives(to, info);

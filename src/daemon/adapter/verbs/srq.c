@@ -7,16 +7,20 @@
 
 static int check_size(struct verb *verb, uint32_t max_wr)
 {
-	if (max_wr < 1 || max_wr > LIMIT_SRQ_WR)
+	uint32_t most = verb_profile(verb)->limits.srq_wr;
+
+	if (max_wr < 1 || max_wr > most)
 		return verb_refuse(verb, EINVAL, "max_wr is %u; it must be from 1 to %u", max_wr,
-				   LIMIT_SRQ_WR);
+				   most);
 	return 0;
 }
 
 /* Rounded as a CQ is. UCX asks both for one size, and then fills the SRQ to what it was given. */
-static uint32_t depth_for(uint32_t max_wr)
+static uint32_t depth_for(const struct profile *profile, uint32_t max_wr)
 {
-	return MIN(cq_capacity(max_wr), LIMIT_SRQ_WR);
+	return profile->behaviour.rounds_queues_up
+		       ? MIN(cq_capacity(max_wr), profile->limits.srq_wr)
+		       : max_wr;
 }
 
 int verb_query_srq(struct verb *verb)
@@ -49,15 +53,18 @@ int verb_create_srq(struct verb *verb)
 	const struct ibv_srq_attr *attr = &verb->request.srq.attr;
 	struct xrcd *xrcd = verb_find(verb, verb->request.srq.xrcd, OBJECT_XRCD);
 	struct cq *cq = verb_find(verb, verb->request.srq.cq, OBJECT_CQ);
+	const struct profile_limits *limits = &verb_profile(verb)->limits;
 	struct rq_shape shape = { LIMIT_SRQ_WR, MAX(attr->max_sge, 1) };
 	struct block *block;
 	struct srq *srq;
 
+	if (!limits->srq)
+		return verb_lacks(verb, "SRQs");
 	if (check_size(verb, attr->max_wr))
 		return -EINVAL;
-	if (attr->max_sge > LIMIT_SGE)
+	if (attr->max_sge > limits->srq_sge)
 		return verb_refuse(verb, EINVAL, "max_sge is %u; the limit is %u", attr->max_sge,
-				   LIMIT_SGE);
+				   (uint32_t)limits->srq_sge);
 	if (verb->request.srq.xrcd && (!xrcd || !cq))
 		return verb_refuse(verb, EINVAL, "the XRC domain or the CQ is another context's");
 	block = verb_new_block(verb, BLOCK_PLAIN, rq_size(shape));
@@ -69,7 +76,7 @@ int verb_create_srq(struct verb *verb)
 	srq->pd = (struct pd *)verb->object;
 	srq->block = block;
 	srq->ring = rq_view(block->memory, shape);
-	srq->max_wr = depth_for(attr->max_wr);
+	srq->max_wr = depth_for(verb_profile(verb), attr->max_wr);
 	object_hold(&srq->object, srq->pd);
 	if (xrcd)
 		join_domain(srq, xrcd, cq);
@@ -114,6 +121,9 @@ int verb_modify_srq(struct verb *verb)
 
 	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
 		return verb_refuse(verb, EINVAL, "the mask has unknown bits");
+	if ((mask & IBV_SRQ_MAX_WR) &&
+	    !(verb_profile(verb)->features.flags & IBV_DEVICE_SRQ_RESIZE))
+		return verb_refuse(verb, EINVAL, "the --profile's adapter cannot resize an SRQ");
 	if (check_size(verb, max_wr))
 		return -EINVAL;
 	if ((mask & IBV_SRQ_MAX_WR) && max_wr < count_posted(srq))
@@ -121,7 +131,7 @@ int verb_modify_srq(struct verb *verb)
 	if (limit > max_wr)
 		return verb_refuse(verb, EINVAL, "srq_limit is %u, above max_wr (%u)", limit,
 				   max_wr);
-	srq->max_wr = depth_for(max_wr);
+	srq->max_wr = depth_for(verb_profile(verb), max_wr);
 	srq->ring.shared->limit = srq->limit = limit;
 	return verb_query_srq(verb);
 }

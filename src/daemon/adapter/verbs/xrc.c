@@ -40,6 +40,8 @@ int verb_open_xrcd(struct verb *verb)
 	struct xrc_domain *domain = file >= 0 ? domain_of_file(adapter, file) : NULL;
 	struct xrcd *xrcd;
 
+	if (!(verb_profile(verb)->features.flags & IBV_DEVICE_XRC))
+		return verb_lacks(verb, "XRC");
 	if (domain && (flags & O_EXCL))
 		return verb_refuse(verb, EINVAL,
 				   "the file has a domain already, and O_EXCL is set");
