@@ -77,6 +77,12 @@ void settings_add_middleware(struct settings *settings)
 	add(settings, SETTING_DEFAULT, "OMPI_MCA_pml", "^none");
 	add(settings, SETTING_DEFAULT, "OMPI_MCA_osc", "^none");
 	add(settings, SETTING_DEFAULT, "OMPI_MCA_opal_common_ucx_devices", "any");
+	/*
+	 * Newer UCX makes a fence by reading through a key that only its mlx5 driver sets up. Older
+	 * UCX lacks the variable, and would warn of it in each process.
+	 */
+	add(settings, SETTING_DEFAULT, "UCX_FENCE_MODE", "weak");
+	add(settings, SETTING_DEFAULT, "UCX_WARN_UNUSED_ENV_VARS", "n");
 }
 
 /* The value in an entry of an environment, if it is that of the variable; else NULL. */

@@ -39,7 +39,7 @@ struct setting {
 struct settings {
 	bool remove; /* the environment is to hold none of it instead */
 	unsigned int count;
-	struct setting list[16];
+	struct setting list[24];
 };
 
 /* Reads this process's environment. False, and all is empty, unless that names a host. */

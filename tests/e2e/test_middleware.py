@@ -5,10 +5,10 @@ import re
 import pytest
 
 from harness import free_port
-from harness.mpi import HOSTS, UCX_FENCE
+from harness.mpi import HOSTS
 
 MIB = 1 << 20
-VERBS_ONLY = {"UCX_TLS": "rc_verbs,ud_verbs"} | UCX_FENCE
+VERBS_ONLY = {"UCX_TLS": "rc_verbs,ud_verbs"}
 
 
 def sent_bytes(fabric, *hosts):

@@ -12,10 +12,7 @@ UCX = {"pml": "ucx", "osc": "ucx", "pml_ucx_devices": "any"}
 # Open MPI 5 has no pt2pt, and beside pml cm it can make a window only through UCX.
 LIBFABRIC = {"pml": "cm", "mtl": "ofi"} | ({"osc": "pt2pt"} if version("openmpi-bin") < (5, 0)
                                            else {"osc": "ucx", "osc_ucx_devices": "any"})
-# Newer UCX's default fence needs its mlx5 driver. The older one warns of an unknown variable.
-UCX_FENCE = {"UCX_FENCE_MODE": "weak"} if version("libucx0") > (1, 13) else {}
-UCX_VARIABLES = {"UCX_TLS": "rc_verbs,ud_verbs,self"} | UCX_FENCE
-UCX_EXPORTS = [word for pair in UCX_VARIABLES.items() for word in ["-x", "=".join(pair)]]
+UCX_EXPORTS = ["-x", "UCX_TLS=rc_verbs,ud_verbs,self"]
 
 
 def run_mpi_job(fabric, parameters, **options):
