@@ -4,7 +4,7 @@ import json
 import time
 from pathlib import Path
 
-from framework import WEFT, Probe, Row, fabric, run
+from framework import WEFT, Probe, Row, fabric, pinned, program, run
 
 
 def start_up(*options: str) -> Probe:
@@ -28,8 +28,18 @@ def idle_cpu() -> float:
     return (used[1] - used[0]) / 1e7
 
 
+def exec_loop(name: str, way: str, *prefix: str) -> Probe:
+    return Probe(name, lambda: float(run(pinned(0, [*prefix, program("exec_loop"), way, 2000]))))
+
+
+UNDER_WEFT = [WEFT, "run", "--private", "--"]
+HOOKED = exec_loop("/bin/true under weft run", "hooked", *UNDER_WEFT)
+
 ROWS = [
     Row(start_up(), "ms", at_most=50),
     Row(start_up("--hosts", "256"), "ms", at_most=2000),
+    Row(HOOKED, "us", exec_loop("the same, past the exec hooks", "direct", *UNDER_WEFT),
+        at_most=1.05),
+    Row(HOOKED, "us", exec_loop("/bin/true without weft", "hooked")),
     Row(Probe("idle daemon", idle_cpu), "% CPU", at_most=0.01),
 ]
