@@ -4,6 +4,7 @@
  * only the CPU can do: here, to count.
  *
  *	weft run --host h2 -- write_is_no_heartbeat serve &
+ *	weft wait listening h2:7471
  *	weft run --fault 'crash h2 after=2msgs' -- write_is_no_heartbeat h2         # h2 is alive!
  *	weft run --fault 'crash h2 after=2msgs' -- write_is_no_heartbeat h2 fixed   # h2 is dead
  */

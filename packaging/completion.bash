@@ -55,6 +55,12 @@ _weft() {
 		else
 			_weft_offer "$(_weft_hosts)"
 		fi
+	elif [[ $command == wait && $current != -* ]]; then
+		if [[ $previous == @(listening|active) ]]; then
+			_weft_offer "$(_weft_hosts)"
+		else
+			_weft_offer "listening active fired"
+		fi
 	elif [[ $command == doctor && $current != -* ]]; then
 		mapfile -t COMPREPLY < <(compgen -c -- "$current")
 	else

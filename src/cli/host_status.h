@@ -5,7 +5,8 @@
 #include <jansson.h>
 
 /*
- * The host's object in `weft status --json`, by its name or one of its addresses. If there is no
+ * The host's object in `weft status --json`, by its name or one of its addresses, and
+ * "own_network". If there is no
  * such host the object has only an "error", and "unknown". NULL if the fabric is not running.
  */
 json_t *host_status(const char *host);

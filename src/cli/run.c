@@ -16,6 +16,7 @@ enum {
 
 static const char *host;
 static GPtrArray *faults;
+static bool kill_on_exit;
 static struct observe_options observed;
 
 static const struct command_option options[] = {
@@ -32,6 +33,8 @@ static const struct command_option options[] = {
 	{ "require-faults", NULL,
 	  "exit with 67 if CMD succeeds with no fault, or one that never fired",
 	  .flag = &observed.faults },
+	{ "kill-on-exit", NULL, "when CMD ends, kill all that it has started, on any host",
+	  .flag = &kill_on_exit },
 	{ NULL },
 };
 
@@ -63,6 +66,8 @@ static int run(int count, char **program)
 		membership_leave(&membership);
 		fail("--fault: %s", refusal);
 	}
+	if (kill_on_exit)
+		membership_begin_job(&membership);
 	program_place(membership.host);
 
 	int status = program_run(program, &membership, watch);
@@ -74,6 +79,7 @@ static int run(int count, char **program)
 			  "shared memory, or have skipped its tests");
 		as_required = false;
 	}
+	membership_end_job(&membership);
 	faults_withdraw(&given, !observed.faults);
 	capture_warn_if_cut_short();
 	membership_leave(&membership);
@@ -88,7 +94,9 @@ COMMAND(run, .order = 10, .usage = "[OPTIONS] -- CMD...",
 		"The fabric is the one that this command runs under, or else `default`. If it is not\n"
 		"running it is started, and then ends with its last process. Input, output, signals\n"
 		"and the exit status are the program's; 125 is weft's own failure.",
-	.examples = "weft run -- ib_send_lat\n"
-		    "weft run --host h2 -- ib_send_lat h1\n"
-		    "weft run --private --link roce --hosts 8 -- make check\n",
+	.examples =
+		"weft run -- ib_send_lat\n"
+		"weft run --host h2 -- ib_send_lat h1\n"
+		"weft run --private --link roce --hosts 8 -- make check\n"
+		"weft run --private --kill-on-exit --require-traffic -- mpirun -H h1,h2 ./job\n",
 	.options = options, .fabric_options = true, .runs_program = true, .run = run);

@@ -48,7 +48,7 @@ def test_a_full_disk_ends_the_capture_and_nothing_else(sandbox):
     (sandbox.directory / "small").mkdir()
     script = """mount -t tmpfs -o size=400k tmpfs small
         weft run --private --link roce --capture small/full.pcap -- sh -ec '
-            remote_peer serve h1 >server & until grep -q listening server; do sleep 0.01; done
+            remote_peer serve h1 >server & weft wait --timeout 1min listening h1:7480
             weft run --host h2 -- remote_peer connect h1 write read write read; wait'
         cp small/full.pcap ."""
     run = sandbox.run("unshare", "--map-root-user", "--mount", "sh", "-ec", script)

@@ -124,6 +124,7 @@ def test_each_command_has_a_man_page_with_its_options(sandbox, installed):
     ("weft run --host ", "h1 h2 h3 h4"),
     ("weft run --fabric f1 --host ", "h1 h2"),
     ("weft down --fabric ", "f1"),
+    ("weft wait ", "listening active fired"),
     ("weft run -- ibv_devin", "ibv_devinfo"),
 ])
 def test_bash_completion(sandbox, line, offers):

@@ -1,12 +1,16 @@
 """MPI jobs, started as their users would on a cluster."""
 
+import os
 import re
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from harness import wait_until
 from harness.mpi import HOSTS, LIBFABRIC, PLAIN_LAUNCHERS, UCX, run_mpi_job
+from harness.process import process_state
 
 
 def run_plainly(fabric, mpi, *options, **more):
@@ -26,6 +30,23 @@ def test_a_job_with_no_options_uses_the_fabric(sandbox, link, net, mpi):
     for host in ["h2", "h3"]:
         # The largest alltoall alone.
         assert 4 * fabric.counters(host)["port_xmit_data"] >= 128 * 1024
+
+
+@pytest.mark.parametrize("mpi", PLAIN_LAUNCHERS)
+def test_the_launcher_hears_nothing_of_a_host_that_is_off(sandbox, net, mpi):
+    """A second job shows how soon it would: there a rank is killed, and its host lives."""
+    fabric = sandbox.fabric("--net", net)
+    job, control = [fabric.start("h1", *PLAIN_LAUNCHERS[mpi], hosts,
+                                 sandbox.build / f"tests/mpi/{mpi}/idle", weft=["--kill-on-exit"])
+                    for hosts in ["h2,h3", "h2,h4"]]
+    ranks, control_ranks = [[int(each.wait_for(rf"rank {rank} is process (\d+)\n")[1])
+                             for rank in [0, 1]] for each in [job, control]]
+    before = job.output + job.errors
+    fabric.fault("power-off h3")
+    wait_until(lambda: not process_state(ranks[1]), "the rank on h3 to die")
+    os.kill(control_ranks[1], signal.SIGKILL)
+    assert control.finish(None).status
+    assert job.status is None and process_state(ranks[0]) and job.output + job.errors == before
 
 
 def test_open_mpi_without_ucx_still_runs(sandbox, ib):

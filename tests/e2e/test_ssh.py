@@ -4,6 +4,9 @@ import shlex
 
 import pytest
 
+from harness import wait_until
+from harness.process import process_state
+
 MOCK = '#!/bin/sh\nprintf mock; printf " [%s]" "$@"; exit 9\n'
 
 
@@ -85,3 +88,41 @@ def test_a_session_waits_for_a_host_that_is_down(ib):
     ib.fault("power-on h2")
     ib.fault("resume h3")
     assert [session.finish().output for session in patient] == ["h2\n", "h3\n"]
+
+
+def start_session(fabric, host, *options):
+    """Returns it, and the process id of its command."""
+    session = fabric.start("h1", "ssh", *options, host, "echo $$; cat")
+    return session, session.wait_for(r"^(\d+)$")[1]
+
+
+def test_a_dead_host_is_silent_until_it_is_back(sandbox, net):
+    fabric = sandbox.fabric("--net", net)
+    impatient = ["-o", "ServerAliveInterval=1", "-o", "ServerAliveCountMax=1"]
+    off, crashed = [start_session(fabric, host)[0] for host in ["h2", "h3"]]
+    hasty = [start_session(fabric, host, *impatient)[0] for host in ["h2", "h3"]]
+    fabric.fault("power-off h2")
+    fabric.fault("crash h3")
+    assert all("server not responding" in session.finish(255).errors for session in hasty)
+    assert [(session.status, session.errors) for session in [off, crashed]] == [(None, "")] * 2
+    fabric.fault("power-on h2")
+    fabric.fault("resume h3")
+    assert "Connection reset" in off.finish(255).errors
+    crashed.finish()
+
+
+def test_the_command_outlives_the_callers_host(ib):
+    session, _ = start_session(ib, "h2")
+    ib.fault("power-off h1")
+    wait_until(lambda: session.status is not None, "ssh to die")
+    session.send("still here")
+    wait_until(lambda: "still here" in session.output, "the command's answer")
+
+
+def test_a_silent_session_ends_with_its_caller(ib):
+    script = ib.start("h1", "sh", "-c", "ssh h2 'echo up; exec sleep 600' & echo $!; read _; true")
+    pid = script.wait_for(r"^(\d+)$")[1]
+    script.wait_for("up")
+    ib.fault("power-off h2")
+    script.finish()
+    wait_until(lambda: not process_state(pid), "ssh to end")

@@ -38,10 +38,19 @@ class Fabric:
     def run(self, host, *command, status=0, timeout=PATIENCE, **options):
         return self.start(host, *command, **options).finish(status, timeout)
 
+    def wait(self, *condition, of=None):
+        """Runs `weft wait`. It fails at once if `of`, the process to bring that about, ends."""
+        waiter = self.sandbox.start("weft", "wait", "--fabric", self.name,
+                                    "--timeout", f"{PATIENCE}s", *condition)
+        if of:
+            of.wait_until(lambda: waiter.status is not None, " ".join(condition))
+        waiter.finish()
+
     def start_pair(self, *command, hosts=("h1", "h2"), port_option="-p", **options):
         """Starts `COMMAND -p PORT` as a server on TCP, then `COMMAND -p PORT HOST`."""
         port = free_port()
-        server = self.start(hosts[0], *command, port_option, port, **options).wait_listening(port)
+        server = self.start(hosts[0], *command, port_option, port, **options)
+        self.wait("listening", f"{hosts[0]}:{port}", of=server)
         return server, self.start(hosts[1], *command, port_option, port, hosts[0], **options)
 
     def run_pair(self, *command, timeout=PATIENCE, **options):

@@ -117,8 +117,10 @@ void handle_host(struct fabric *fabric, struct request *request, json_t *argumen
 {
 	const char *text = json_string_value(json_object_get(arguments, "host")) ?: "";
 	struct host *host = host_find_as_typed(fabric, text);
+	json_t *answer = host ? host_json(host) : unknown_host_error(fabric, text);
 
-	request_reply(request, host ? host_json(host) : unknown_host_error(fabric, text));
+	json_object_set_new(answer, "own_network", json_boolean(fabric->options.own_network));
+	request_reply(request, answer);
 }
 
 void handle_status(struct fabric *fabric, struct request *request, json_t *arguments)
