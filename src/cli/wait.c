@@ -9,7 +9,6 @@
 #include "cli/host_status.h"
 #include "cli/namespaces.h"
 #include "cli/places.h"
-#include "ipc/message.h"
 #include "proc/tcp_table.h"
 
 #define DEFAULT_TIMEOUT "10s"
@@ -122,8 +121,9 @@ static char *look_active(const struct target *target)
 	json_t *port;
 	size_t i;
 
-	if (target->device && !g_str_equal(target->device, DEVICE_NAME))
-		fail("%s has no device '%s'; it has " DEVICE_NAME, name, target->device);
+	if (target->device && !g_str_equal(target->device, text_in(host, "device")))
+		fail("%s has no device '%s'; it has %s", name, target->device,
+		     text_in(host, "device"));
 	json_array_foreach(json_object_get(host, "ports"), i, port) {
 		if ((target->port && number_in(port, "number") != target->port) ||
 		    !*text_in(port, "peer"))

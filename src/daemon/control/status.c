@@ -76,6 +76,7 @@ static json_t *host_json(struct host *host)
 			  "guid", json_sprintf("0x%016" PRIx64, device->node->info->guid), "ports",
 			  ports, "processes", processes);
 
+	json_object_set_new(status, "device", json_text(device->name));
 	MODULES_CALL(host->fabric, host_status, host, status);
 	return status;
 }
