@@ -9,15 +9,16 @@ enum {
 static void describe_path(struct cm_message *req, const struct cm_id *id)
 {
 	const struct cm_path *path = &id->path;
+	struct cm_message_path *primary = &req->primary;
 
-	req->address = path->address;
+	primary->address = path->address;
 	req->pkey = path->pkey;
 	req->mtu = path->mtu;
-	req->rate = path->rate;
-	req->ack_timeout = cm_ack_timeout(id->cm->config.ack_delay, path->packet_life_time);
-	req->subnet_local = path->address.hop_limit <= 1;
-	if (!req->subnet_local)
-		req->address.slid = req->address.dlid = LID_UNKNOWN;
+	primary->rate = path->rate;
+	primary->ack_timeout = cm_ack_timeout(id->cm->config.ack_delay, path->packet_life_time);
+	primary->subnet_local = path->address.hop_limit <= 1;
+	if (!primary->subnet_local)
+		primary->address.slid = primary->address.dlid = LID_UNKNOWN;
 }
 
 static void describe_qp(struct cm_message *req, const struct cm_id *id,

@@ -41,12 +41,21 @@ static void init_attributes(const struct cm_id *id, struct ib_uverbs_qp_attr *at
 		attributes->qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 }
 
+static void add_alternate(const struct cm_id *id, struct ib_uverbs_qp_attr *attributes)
+{
+	if (!id->has_alternate)
+		return;
+	attributes->qp_attr_mask |= IBV_QP_ALT_PATH;
+	attributes->alt_timeout = id->alternate.packet_life_time + 1;
+}
+
 static void rtr_attributes(const struct cm_id *id, struct ib_uverbs_qp_attr *attributes)
 {
 	attributes->qp_attr_mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
 	attributes->path_mtu = id->path.mtu;
 	attributes->dest_qp_num = id->remote_qpn;
 	attributes->rq_psn = id->rq_psn;
+	add_alternate(id, attributes);
 	if (id->qp_type == IBV_QPT_RC || id->qp_type == IBV_QPT_XRC_RECV) {
 		attributes->qp_attr_mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
 		attributes->max_dest_rd_atomic = id->responder_resources;
@@ -55,6 +64,15 @@ static void rtr_attributes(const struct cm_id *id, struct ib_uverbs_qp_attr *att
 
 static void rts_attributes(const struct cm_id *id, struct ib_uverbs_qp_attr *attributes)
 {
+	if (id->has_alternate) {
+		attributes->qp_attr_mask |= IBV_QP_PATH_MIG_STATE;
+		attributes->path_mig_state = IBV_MIG_REARM;
+	}
+	if (id->needs_rearming) {
+		attributes->qp_attr_mask &= ~IBV_QP_STATE;
+		add_alternate(id, attributes);
+		return;
+	}
 	attributes->qp_attr_mask |= IBV_QP_SQ_PSN;
 	attributes->sq_psn = id->sq_psn;
 	if (id->qp_type == IBV_QPT_UC)

@@ -63,7 +63,7 @@ struct cm_id *cm_id_create(struct cm *cm, enum ibv_qp_type qp_type)
 	id->rq_psn = cm_random(cm) & CM_24_BITS;
 	do
 		id->local_id = cm_random(cm);
-	while (!id->local_id || g_hash_table_contains(cm->ids, GUINT_TO_POINTER(id->local_id)));
+	while (!id->local_id || cm_has_id(cm, id->local_id));
 	g_hash_table_insert(cm->ids, GUINT_TO_POINTER(id->local_id), id);
 	return id;
 }
@@ -77,6 +77,11 @@ void cm_id_free(struct cm_id *id)
 size_t cm_id_count(const struct cm *cm)
 {
 	return g_hash_table_size(cm->ids);
+}
+
+bool cm_has_id(const struct cm *cm, uint32_t local_id)
+{
+	return g_hash_table_contains(cm->ids, GUINT_TO_POINTER(local_id));
 }
 
 struct cm_id *cm_find(const struct cm_input *in, uint32_t remote_id)
@@ -245,6 +250,8 @@ void cm_receive(struct cm *cm, const struct cm_path *sender, const void *mad, ui
 		[UMAD_CM_ATTR_DREP] = cm_handle_drep,
 		[UMAD_CM_ATTR_SIDR_REQ] = cm_handle_sidr_req,
 		[UMAD_CM_ATTR_SIDR_REP] = cm_handle_sidr_rep,
+		[UMAD_CM_ATTR_LAP] = cm_handle_lap,
+		[UMAD_CM_ATTR_APR] = cm_handle_apr,
 	};
 	struct cm_input in = { .cm = cm, .sender = sender, .now = now };
 	const char *fault = cm_decode(mad, &in.message);

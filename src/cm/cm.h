@@ -78,7 +78,9 @@ struct cm_id {
 	enum ibv_qp_type qp_type;
 	bool passive;
 	uint64_t service_id;
-	struct cm_path path;
+	struct cm_path path; /* that its messages take */
+	struct cm_path alternate;
+	bool has_alternate;
 	uint32_t local_id, remote_id;
 	uint32_t local_qpn, remote_qpn;
 	uint32_t rq_psn, sq_psn;
@@ -89,7 +91,8 @@ struct cm_id {
 	/* The rest is private. */
 	struct cm *cm;
 	uint64_t tid;
-	bool disconnected; /* DISCONNECTED has been reported */
+	bool disconnected;   /* DISCONNECTED has been reported */
+	bool needs_rearming; /* there has been a LAP or a migration, so the QP is in RTS already */
 	struct cm_peer_key peer_id, peer_qp;
 	uint64_t response_time; /* how long the peer's CM may take */
 	uint8_t max_retries, retries_left;
@@ -105,6 +108,7 @@ enum {
 };
 
 struct cm_callbacks {
+	/* After a migration, `path` may start at another port of the adapter. */
 	void (*send)(void *context, const struct cm_path *path, const void *mad);
 	/* A REQ or SIDR_REQ has made a new id, which ends at once unless it is taken. */
 	int (*request)(void *context, struct cm_id *id, const struct cm_message *message);
@@ -113,6 +117,9 @@ struct cm_callbacks {
 		      const struct cm_message *message);
 	/* A MAD was dropped or refused for a reason that no event tells. */
 	void (*refused)(void *context, const struct cm_path *sender, const char *reason);
+	/* Whether the adapter has the start of this path: CM_APR_LOADED, _INVALID_GID or
+	 * _INVALID_LID. */
+	enum cm_apr_status (*alternate)(void *context, const struct cm_path *path);
 };
 
 struct cm_config {
@@ -137,6 +144,9 @@ void cm_run(struct cm *cm, uint64_t now);
 /* When cm_run() is next needed, or CM_NEVER. */
 uint64_t cm_deadline(const struct cm *cm);
 
+/* A message whose `remote_id` passes this is for this CM, whichever port of the adapter it came to.
+ */
+bool cm_has_id(const struct cm *cm, uint32_t local_id);
 size_t cm_id_count(const struct cm *cm);
 /* A number that earlier ones do not give away. */
 uint32_t cm_random(struct cm *cm);
@@ -157,6 +167,8 @@ int cm_accept(struct cm_id *id, const struct cm_offer *offer, uint64_t now);
 int cm_establish(struct cm_id *id);
 /* Data has come before the RTU. -EISCONN if the RTU has come too. */
 int cm_notify(struct cm_id *id);
+/* The QP has migrated, so later messages take the alternate path, if the CM knows one. */
+int cm_migrate(struct cm_id *id);
 int cm_reject(struct cm_id *id, enum cm_reject_reason reason, const void *private_data,
 	      size_t length, uint64_t now);
 /* Sends a DREQ, or answers the peer's. In other states it does nothing. */
@@ -164,7 +176,8 @@ void cm_disconnect(struct cm_id *id, uint64_t now);
 
 /*
  * What moves a connected QP to `state`, but for the port, the P_Key index and the address, which
- * the owner derives from the path.
+ * the owner derives from the path; and likewise for the alternate path. After a LAP or a migration,
+ * RTS stands for loading that path and rearming the QP.
  */
 int cm_qp_attributes(const struct cm_id *id, enum ibv_qp_state state,
 		     struct ib_uverbs_qp_attr *attributes);

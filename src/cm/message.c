@@ -21,9 +21,12 @@ struct field {
 #define FIELD(member, byte, bit, width) PART(member, byte, bit, width, 0)
 #define COMM_IDS FIELD(local_id, 0, 0, 32), FIELD(remote_id, 4, 0, 32)
 
+/* Every path begins with the sender's LID and the receiver's, and then their two GIDs. */
 enum {
-	REQ_LOCAL_GID = 56,
-	REQ_REMOTE_GID = 72,
+	REQ_PRIMARY = 52,
+	REQ_ALTERNATE = 96,
+	LAP_ALTERNATE = 20,
+	PATH_GIDS = 4,
 };
 
 static const struct field req_fields[] = {
@@ -47,15 +50,24 @@ static const struct field req_fields[] = {
 	FIELD(max_retries, 51, 0, 4),
 	FIELD(srq, 51, 4, 1),
 	FIELD(extended_transport, 51, 5, 3),
-	FIELD(address.slid, 52, 0, 16),
-	FIELD(address.dlid, 54, 0, 16),
-	FIELD(address.flow_label, 88, 0, 20),
-	FIELD(rate, 91, 2, 6),
-	FIELD(address.traffic_class, 92, 0, 8),
-	FIELD(address.hop_limit, 93, 0, 8),
-	FIELD(address.sl, 94, 0, 4),
-	FIELD(subnet_local, 94, 4, 1),
-	FIELD(ack_timeout, 95, 0, 5),
+	FIELD(primary.address.slid, 52, 0, 16),
+	FIELD(primary.address.dlid, 54, 0, 16),
+	FIELD(primary.address.flow_label, 88, 0, 20),
+	FIELD(primary.rate, 91, 2, 6),
+	FIELD(primary.address.traffic_class, 92, 0, 8),
+	FIELD(primary.address.hop_limit, 93, 0, 8),
+	FIELD(primary.address.sl, 94, 0, 4),
+	FIELD(primary.subnet_local, 94, 4, 1),
+	FIELD(primary.ack_timeout, 95, 0, 5),
+	FIELD(alternate.address.slid, 96, 0, 16),
+	FIELD(alternate.address.dlid, 98, 0, 16),
+	FIELD(alternate.address.flow_label, 132, 0, 20),
+	FIELD(alternate.rate, 135, 2, 6),
+	FIELD(alternate.address.traffic_class, 136, 0, 8),
+	FIELD(alternate.address.hop_limit, 137, 0, 8),
+	FIELD(alternate.address.sl, 138, 0, 4),
+	FIELD(alternate.subnet_local, 138, 4, 1),
+	FIELD(alternate.ack_timeout, 139, 0, 5),
 };
 
 static const struct field mra_fields[] = {
@@ -107,13 +119,36 @@ static const struct field sidr_rep_fields[] = {
 	FIELD(qkey, 20, 0, 32),
 };
 
+static const struct field lap_fields[] = {
+	COMM_IDS,
+	FIELD(qpn, 12, 0, 24),
+	FIELD(remote_response_timeout, 15, 0, 5),
+	FIELD(alternate.address.slid, 20, 0, 16),
+	FIELD(alternate.address.dlid, 22, 0, 16),
+	FIELD(alternate.address.flow_label, 56, 0, 20),
+	FIELD(alternate.address.traffic_class, 59, 0, 8),
+	FIELD(alternate.address.hop_limit, 60, 0, 8),
+	FIELD(alternate.rate, 61, 2, 6),
+	FIELD(alternate.address.sl, 62, 0, 4),
+	FIELD(alternate.subnet_local, 62, 4, 1),
+	FIELD(alternate.ack_timeout, 63, 0, 5),
+};
+
+static const struct field apr_fields[] = {
+	COMM_IDS,
+	FIELD(information_length, 8, 0, 8),
+	FIELD(reason, 9, 0, 8),
+};
+
 static const struct layout {
 	const char *name;
 	const struct field *fields;
 	size_t count;
-	size_t private_data; /* where it starts; it runs to the end of the MAD */
+	size_t private_data;	   /* where it starts; it runs to the end of the MAD */
+	size_t primary, alternate; /* where these paths start, or 0 */
 } layouts[] = {
-	[UMAD_CM_ATTR_REQ] = { "REQ", req_fields, G_N_ELEMENTS(req_fields), 140 },
+	[UMAD_CM_ATTR_REQ] = { "REQ", req_fields, G_N_ELEMENTS(req_fields), 140, REQ_PRIMARY,
+			       REQ_ALTERNATE },
 	[UMAD_CM_ATTR_MRA] = { "MRA", mra_fields, G_N_ELEMENTS(mra_fields), 10 },
 	[UMAD_CM_ATTR_REJ] = { "REJ", rej_fields, G_N_ELEMENTS(rej_fields), 84 },
 	[UMAD_CM_ATTR_REP] = { "REP", rep_fields, G_N_ELEMENTS(rep_fields), 36 },
@@ -124,6 +159,8 @@ static const struct layout {
 				    16 },
 	[UMAD_CM_ATTR_SIDR_REP] = { "SIDR_REP", sidr_rep_fields, G_N_ELEMENTS(sidr_rep_fields),
 				    96 },
+	[UMAD_CM_ATTR_LAP] = { "LAP", lap_fields, G_N_ELEMENTS(lap_fields), 64, 0, LAP_ALTERNATE },
+	[UMAD_CM_ATTR_APR] = { "APR", apr_fields, G_N_ELEMENTS(apr_fields), 84 },
 };
 
 /* Each field lies within the big-endian 64-bit word that starts at its first byte. */
@@ -183,6 +220,22 @@ static void add_to_member(struct cm_message *message, const struct field *field,
 	}
 }
 
+static void get_gids(const uint8_t *data, size_t path, struct address *address)
+{
+	if (!path)
+		return;
+	memcpy(&address->sgid, data + path + PATH_GIDS, sizeof(struct gid));
+	memcpy(&address->dgid, data + path + PATH_GIDS + sizeof(struct gid), sizeof(struct gid));
+}
+
+static void put_gids(uint8_t *data, size_t path, const struct address *address)
+{
+	if (!path)
+		return;
+	memcpy(data + path + PATH_GIDS, &address->sgid, sizeof(struct gid));
+	memcpy(data + path + PATH_GIDS + sizeof(struct gid), &address->dgid, sizeof(struct gid));
+}
+
 const char *cm_decode(const void *mad, struct cm_message *message)
 {
 	struct umad_packet packet;
@@ -204,10 +257,8 @@ const char *cm_decode(const void *mad, struct cm_message *message)
 					.ece.options = be32toh(header->attr_mod) };
 	for (const struct field *f = layout->fields; f < layout->fields + layout->count; f++)
 		add_to_member(message, f, get_bits(packet.data, f) << f->shift);
-	if (attribute == UMAD_CM_ATTR_REQ) {
-		memcpy(&message->address.sgid, packet.data + REQ_LOCAL_GID, sizeof(struct gid));
-		memcpy(&message->address.dgid, packet.data + REQ_REMOTE_GID, sizeof(struct gid));
-	}
+	get_gids(packet.data, layout->primary, &message->primary.address);
+	get_gids(packet.data, layout->alternate, &message->alternate.address);
 	memcpy(message->private_data, packet.data + layout->private_data,
 	       cm_private_data_size(attribute));
 	return NULL;
@@ -226,10 +277,8 @@ void cm_encode(const struct cm_message *message, void *mad)
 
 	for (const struct field *f = layout->fields; f < layout->fields + layout->count; f++)
 		add_bits(packet.data, f, get_member(message, f) >> f->shift);
-	if (message->attribute == UMAD_CM_ATTR_REQ) {
-		memcpy(packet.data + REQ_LOCAL_GID, &message->address.sgid, sizeof(struct gid));
-		memcpy(packet.data + REQ_REMOTE_GID, &message->address.dgid, sizeof(struct gid));
-	}
+	put_gids(packet.data, layout->primary, &message->primary.address);
+	put_gids(packet.data, layout->alternate, &message->alternate.address);
 	memcpy(packet.data + layout->private_data, message->private_data,
 	       cm_private_data_size(message->attribute));
 	memcpy(mad, &packet, sizeof(packet));
@@ -258,6 +307,9 @@ const char *cm_reject_text(uint16_t reason)
 		[CM_REJ_STALE_CONNECTION] = "the peer still counts that QP number as connected",
 		[CM_REJ_INVALID_GID] = "the path has a GID that is wrong",
 		[CM_REJ_INVALID_LID] = "the path has a LID that is wrong",
+		[CM_REJ_INVALID_ALTERNATE_GID] =
+			"the alternate path has a GID or P_Key that is wrong",
+		[CM_REJ_INVALID_ALTERNATE_LID] = "the alternate path has a LID that is wrong",
 		[CM_REJ_INVALID_MTU] = "the peer cannot use the path's MTU",
 		[CM_REJ_CONSUMER] =
 			"the peer rejected it, destroyed its id, or listens for another address or QP type",

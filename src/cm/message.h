@@ -37,6 +37,8 @@ enum cm_reject_reason {
 	CM_REJ_STALE_CONNECTION = 10,
 	CM_REJ_INVALID_GID = 12,
 	CM_REJ_INVALID_LID = 13,
+	CM_REJ_INVALID_ALTERNATE_GID = 18,
+	CM_REJ_INVALID_ALTERNATE_LID = 19,
 	CM_REJ_INVALID_MTU = 26,
 	CM_REJ_CONSUMER = 28,
 	CM_REJ_VENDOR_OPTION = 35,
@@ -48,10 +50,27 @@ enum cm_sidr_status {
 	CM_SIDR_REJECTED,
 };
 
+enum cm_apr_status {
+	CM_APR_LOADED = 0,
+	CM_APR_INVALID_COMM_ID = 1,
+	CM_APR_IS_CURRENT = 5,
+	CM_APR_INVALID_QPN = 6,
+	CM_APR_INVALID_LID = 7,
+	CM_APR_INVALID_GID = 8,
+};
+
 /* Enhanced connection establishment: two numbers that only the adapters' drivers understand. */
 struct cm_ece {
 	uint32_t vendor_id;
 	uint32_t options;
+};
+
+/* A path as a REQ or a LAP describes it: from the message's sender. */
+struct cm_message_path {
+	struct address address; /* `global` does not travel */
+	uint8_t rate;
+	uint8_t subnet_local;
+	uint8_t ack_timeout;
 };
 
 /* The fields of all messages; those that `attribute` lacks are 0. "Local" is the sender. */
@@ -63,7 +82,7 @@ struct cm_message {
 	uint64_t service_id;
 	uint64_t ca_guid; /* in a REJ: the additional information, if the reason is a timeout */
 	uint32_t qkey;
-	uint32_t qpn; /* in a DREQ: the receiver's */
+	uint32_t qpn; /* in a DREQ or LAP: the receiver's */
 	uint32_t xrc_qpn;
 	uint32_t psn;
 	uint8_t responder_resources;
@@ -77,18 +96,16 @@ struct cm_message {
 	uint8_t local_response_timeout;
 	uint8_t remote_response_timeout;
 	uint8_t max_retries;
-	uint8_t ack_timeout;
 	uint8_t ack_delay;
 	uint8_t service_timeout;
 
-	struct address address; /* the primary path; `global` does not travel */
+	struct cm_message_path primary;
+	struct cm_message_path alternate; /* in a REQ, there is none if its `slid` is 0 */
 	uint16_t pkey;
 	uint8_t mtu;
-	uint8_t rate;
-	uint8_t subnet_local;
 
 	uint8_t subject; /* enum cm_subject */
-	uint16_t reason; /* of a REJ, or the status of a SIDR_REP */
+	uint16_t reason; /* of a REJ, or the status of a SIDR_REP or APR */
 	uint8_t information_length;
 	struct cm_ece ece;
 	uint8_t private_data[CM_MAX_PRIVATE_DATA];

@@ -1,10 +1,6 @@
 /* The side that listens: it takes the REQ, sends the REP and waits for the RTU. */
 #include "cm/private.h"
 
-enum {
-	LID_FIRST_MULTICAST = 0xc000
-};
-
 /* The type of QP that this side needs, or 0. */
 static enum ibv_qp_type requested_qp_type(const struct cm_message *req)
 {
@@ -20,21 +16,31 @@ static enum ibv_qp_type requested_qp_type(const struct cm_message *req)
 	}
 }
 
-static struct cm_path reverse_path(const struct cm_input *in)
+struct cm_path cm_reverse_path(const struct cm_message_path *given, uint16_t pkey, uint8_t mtu)
+{
+	struct cm_path path = { .address = given->address,
+				.pkey = pkey,
+				.mtu = mtu,
+				.rate = given->rate,
+				.packet_life_time = MAX(given->ack_timeout, 1) - 1 };
+
+	path.address.sgid = given->address.dgid;
+	path.address.dgid = given->address.sgid;
+	path.address.slid = given->address.dlid;
+	path.address.dlid = given->address.slid;
+	return path;
+}
+
+static struct cm_path read_primary(const struct cm_input *in)
 {
 	const struct cm_message *req = &in->message;
 	const struct address *sender = &in->sender->address;
-	struct cm_path path = { .address = req->address,
-				.pkey = req->pkey,
-				.mtu = req->mtu,
-				.rate = req->rate,
-				.packet_life_time = MAX(req->ack_timeout, 1) - 1 };
-	bool own_lids = req->subnet_local && !in->cm->config.roce;
+	struct cm_path path = cm_reverse_path(&req->primary, req->pkey, req->mtu);
 
-	path.address.sgid = req->address.dgid;
-	path.address.dgid = req->address.sgid;
-	path.address.slid = own_lids ? req->address.dlid : sender->slid;
-	path.address.dlid = own_lids ? req->address.slid : sender->dlid;
+	if (!req->primary.subnet_local || in->cm->config.roce) {
+		path.address.slid = sender->slid;
+		path.address.dlid = sender->dlid;
+	}
 	path.address.global = sender->global;
 	if (sender->global && !path.address.hop_limit)
 		path.address.hop_limit = sender->hop_limit;
@@ -50,11 +56,8 @@ static enum cm_reject_reason check_req(const struct cm_input *in, const struct c
 		return CM_REJ_INVALID_TRANSPORT;
 	if (path->mtu < IBV_MTU_256 || path->mtu > IBV_MTU_4096)
 		return CM_REJ_INVALID_MTU;
-	if (!in->cm->config.roce) {
-		uint16_t lid = path->address.dlid;
-
-		return lid && lid < LID_FIRST_MULTICAST ? 0 : CM_REJ_INVALID_LID;
-	}
+	if (!in->cm->config.roce)
+		return cm_is_unicast(path->address.dlid) ? 0 : CM_REJ_INVALID_LID;
 	/*
 	 * Otherwise a forged REQ could aim our REPs, and then the QP's traffic, at a third party.
 	 */
@@ -63,7 +66,20 @@ static enum cm_reject_reason check_req(const struct cm_input *in, const struct c
 	return 0;
 }
 
-static struct cm_id *create_from_req(const struct cm_input *in, const struct cm_path *path)
+/* The same for the alternate path, if there is one. */
+static enum cm_reject_reason read_alternate(const struct cm_input *in,
+					    const struct cm_path *primary, struct cm_path *path)
+{
+	enum cm_apr_status status =
+		cm_offers_alternate(in) ? cm_read_alternate(in, primary, path) : 0;
+
+	if (status == CM_APR_INVALID_LID)
+		return CM_REJ_INVALID_ALTERNATE_LID;
+	return status ? CM_REJ_INVALID_ALTERNATE_GID : 0;
+}
+
+static struct cm_id *create_from_req(const struct cm_input *in, const struct cm_path *path,
+				     const struct cm_path *alternate)
 {
 	const struct cm_message *req = &in->message;
 	struct cm_id *id = cm_id_create(in->cm, requested_qp_type(req));
@@ -72,6 +88,8 @@ static struct cm_id *create_from_req(const struct cm_input *in, const struct cm_
 	id->tid = req->tid;
 	id->service_id = req->service_id;
 	id->path = *path;
+	id->alternate = *alternate;
+	id->has_alternate = cm_offers_alternate(in);
 	id->path_timeout = path->packet_life_time + 1;
 	id->sq_psn = req->psn;
 	id->initiator_depth = req->responder_resources;
@@ -100,8 +118,9 @@ void cm_handle_req(const struct cm_input *in)
 		return;
 	}
 
-	struct cm_path path = reverse_path(in);
-	int verdict = check_req(in, &path);
+	struct cm_path path = read_primary(in);
+	struct cm_path alternate = { 0 };
+	int verdict = check_req(in, &path) ?: read_alternate(in, &path, &alternate);
 
 	if (verdict) {
 		cm_refuse(in, cm_reject_text(verdict));
@@ -111,7 +130,7 @@ void cm_handle_req(const struct cm_input *in)
 	if (cm_reject_if_stale(in, req->qpn, CM_ABOUT_REQ))
 		return;
 
-	id = create_from_req(in, &path);
+	id = create_from_req(in, &path, &alternate);
 	verdict = config->callbacks.request(config->context, id, req);
 	if (verdict == CM_REQUEST_TAKEN)
 		return;

@@ -12,6 +12,7 @@ enum {
 	CM_MAX_RETRIES = 15,
 	CM_MAX_QP_RETRIES = 7,
 	CM_24_BITS = 0xffffff,
+	CM_FIRST_MULTICAST_LID = 0xc000,
 };
 
 struct cm {
@@ -39,6 +40,11 @@ struct cm_input {
 static inline uint64_t cm_duration(unsigned int exponent)
 {
 	return UINT64_C(1000000) << (CLAMP(exponent, 8, 31) - 8);
+}
+
+static inline bool cm_is_unicast(uint16_t lid)
+{
+	return lid && lid < CM_FIRST_MULTICAST_LID;
 }
 
 /* The exponent of the sum of a round trip and the time that an adapter takes to acknowledge. */
@@ -75,6 +81,14 @@ void cm_send_request(struct cm_id *id, enum cm_state state, const struct cm_mess
 void cm_send_mra(struct cm_id *id, enum cm_subject subject);
 void cm_send_rej(const struct cm_input *in, enum cm_subject subject, enum cm_reject_reason reason);
 
+/* The way back along a path that a peer has described. `global` is left for the caller to set. */
+struct cm_path cm_reverse_path(const struct cm_message_path *given, uint16_t pkey, uint8_t mtu);
+/* Whether a REQ has an alternate path that counts. */
+bool cm_offers_alternate(const struct cm_input *in);
+/* Fills in `path` from a REQ or LAP, and says whether it can be used. */
+enum cm_apr_status cm_read_alternate(const struct cm_input *in, const struct cm_path *primary,
+				     struct cm_path *path);
+
 int cm_send_sidr_req(struct cm_id *id, const struct cm_offer *offer, uint64_t now);
 int cm_send_sidr_rep(struct cm_id *id, enum cm_sidr_status status, const struct cm_offer *offer);
 
@@ -85,5 +99,7 @@ void cm_handle_rep(const struct cm_input *in);
 void cm_handle_rtu(const struct cm_input *in);
 void cm_handle_dreq(const struct cm_input *in);
 void cm_handle_drep(const struct cm_input *in);
+void cm_handle_lap(const struct cm_input *in);
+void cm_handle_apr(const struct cm_input *in);
 void cm_handle_sidr_req(const struct cm_input *in);
 void cm_handle_sidr_rep(const struct cm_input *in);

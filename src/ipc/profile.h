@@ -111,6 +111,7 @@ struct profile_behaviour {
 	uint8_t least_timeout; /* a smaller `timeout` of a QP counts as this, unless it is 0 */
 	bool doubles_timeouts;
 	bool retry_count_is_timeouts; /* else there is one timeout more than `retry_cnt` */
+	bool refuses_roce_migration;
 
 	/* rdma_cm takes commands only from the process and the user that opened the file. */
 	bool cm_checks_opener;

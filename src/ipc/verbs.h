@@ -206,6 +206,7 @@ struct verbs_reply {
 			uint64_t system_guid;
 			uint32_t vendor_id;
 			uint32_t device_id;
+			uint32_t capabilities;
 		} device;
 		struct {
 			struct ibv_port_attr attr;

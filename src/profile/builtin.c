@@ -49,7 +49,7 @@ static const struct profile weft = {
 			 IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
 			 IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW |
 			 IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS |
-			 IBV_DEVICE_XRC,
+			 IBV_DEVICE_XRC | IBV_DEVICE_AUTO_PATH_MIG,
 		.odp = { IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
 			 { ODP_ALL, ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE, ODP_MESSAGES } },
 		.xrc_odp = ODP_ALL,
@@ -145,6 +145,8 @@ static void behave_as_connectx(struct profile_behaviour *behaviour)
 	behaviour->least_timeout = 16;
 	behaviour->doubles_timeouts = true;
 	behaviour->retry_count_is_timeouts = true;
+	/* _ib_modify_qp() takes an alternate path only on InfiniBand. */
+	behaviour->refuses_roce_migration = true;
 
 	/* ib_safe_file_access(), which ucma_write() asks. */
 	behaviour->cm_checks_opener = true;
@@ -189,6 +191,7 @@ static void make_strict(struct profile *profile)
 		.iova_keeps_page_offset = true,
 		.regions_need_pages = true,
 		.refuses_disk_pages = true,
+		.refuses_roce_migration = true,
 		.cm_checks_opener = true,
 	};
 }

@@ -9,7 +9,7 @@ enum {
 	LRH_NEXT_GRH = 3,
 	MANAGEMENT_LANE = 15,
 	BTH_SOLICITED = 0x80,
-	BTH_MIGRATED = 0x40,
+	BTH_MIG_REQ = 0x40,
 	BTH_PAD_SHIFT = 4,
 	BTH_VERSION_MASK = 0x0f,
 	BTH_ACK_REQUEST = 0x80,
@@ -100,7 +100,9 @@ static size_t store_transport(const struct packet *packet, enum network_header k
 	uint8_t *at = out;
 
 	put(&at, 1, packet->opcode);
-	put(&at, 1, (packet->solicited ? BTH_SOLICITED : 0) | BTH_MIGRATED | pad << BTH_PAD_SHIFT);
+	put(&at, 1,
+	    (packet->solicited ? BTH_SOLICITED : 0) | (packet->rearmed ? 0 : BTH_MIG_REQ) |
+		    pad << BTH_PAD_SHIFT);
 	put(&at, 2, packet->pkey);
 	put(&at, 4, packet->destination_qp & QPN_MASK);
 	put(&at, 1, packet->ack_request ? BTH_ACK_REQUEST : 0);
@@ -148,6 +150,7 @@ static enum frame_fault load_transport(const uint8_t *at, size_t size, struct pa
 	if (packet->length > (traits && !(traits & HAS_PAYLOAD) ? 0 : PACKET_PAYLOAD_MAX))
 		return FRAME_BAD_LENGTH;
 	packet->solicited = flags & BTH_SOLICITED;
+	packet->rearmed = !(flags & BTH_MIG_REQ);
 	packet->pkey = take(&at, 2);
 	packet->destination_qp = take(&at, 4) & QPN_MASK;
 	packet->ack_request = take(&at, 1) & BTH_ACK_REQUEST;

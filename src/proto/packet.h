@@ -97,6 +97,7 @@ struct packet {
 	uint8_t opcode;
 	bool solicited;
 	bool ack_request;
+	bool rearmed; /* MigReq is clear: the sender is ready to migrate to its alternate path */
 	uint16_t pkey;
 	uint32_t destination_qp;
 	uint32_t psn;

@@ -64,6 +64,14 @@ static const struct {
 
 	[CAUSE_FIRST_PACKET] = { "first_packet", "the first request reached a QP in RTR" },
 	[CAUSE_DRAINED] = { "drained", "every request that had started is finished" },
+
+	[CAUSE_MIGRATION_ORDERED] = { "migration_ordered", "the program set IBV_MIG_MIGRATED" },
+	[CAUSE_RETRIES_SPENT] = { "retries_spent", "its retries ran out on the primary path" },
+	[CAUSE_PEER_MIGRATED] = { "peer_migrated", "a packet showed that the peer has migrated" },
+	[CAUSE_PATH_CHANGED] = { "path_changed",
+				 "it has migrated, and takes no more answers by the old path" },
+	[CAUSE_WRONG_ALTERNATE] = { "wrong_alternate",
+				    "the packet asks an armed QP to migrate, but did not come by that QP's alternate path" },
 };
 
 const char *transport_cause_name(enum transport_cause cause)

@@ -82,6 +82,16 @@ static void go_back(struct transport *transport, enum transport_cause cause,
 	requester_rewind(requester);
 }
 
+void completer_change_path(struct transport *transport)
+{
+	struct requester *requester = &transport->requester;
+
+	requester->retries = requester->probes = 0;
+	requester->probed = false;
+	if (requester->acked != requester->next)
+		go_back(transport, CAUSE_PATH_CHANGED, NULL);
+}
+
 static void retry_after_loss(struct transport *transport, enum transport_cause cause,
 			     const struct packet *packet)
 {
@@ -90,7 +100,8 @@ static void retry_after_loss(struct transport *transport, enum transport_cause c
 			 transport->shared->profile->behaviour.retry_count_is_timeouts;
 
 	if (requester->retries + one_fewer >= transport->attr.retry_cnt) {
-		completer_fail(transport, IBV_WC_RETRY_EXC_ERR, cause);
+		if (!migration_try(transport, CAUSE_RETRIES_SPENT, NULL))
+			completer_fail(transport, IBV_WC_RETRY_EXC_ERR, cause);
 		return;
 	}
 	requester->retries++;

@@ -85,6 +85,19 @@ void completer_fail(struct transport *transport, enum ibv_wc_status status,
 void completer_check_drained(struct transport *transport);
 uint64_t completer_deadline(const struct transport *transport);
 void completer_time_out(struct transport *transport, uint64_t now);
+/* Gives the QP all its retries back, and has it send again what is still unanswered. */
+void completer_change_path(struct transport *transport);
+
+/* migration.c */
+
+/* Why the program may not set this state, or NULL. */
+const char *migration_check(const struct transport *transport, enum ibv_mig_state wanted);
+/* The rest of the attributes have been applied. */
+void migration_modify(struct transport *transport, const struct ibv_qp_attr *attr, int mask);
+void migration_input(struct transport *transport, const struct packet *packet);
+/* Takes the alternate path if the QP is armed, and returns whether it was. */
+bool migration_try(struct transport *transport, enum transport_cause cause,
+		   const struct packet *packet);
 
 /* responder.c */
 

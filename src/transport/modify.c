@@ -167,8 +167,6 @@ static const char *check_ranges(const struct profile *profile, const struct ibv_
 		{ IBV_QP_MAX_DEST_RD_ATOMIC,
 		  attr->max_dest_rd_atomic > profile->limits.responder_rd_atomic,
 		  "max_dest_rd_atomic is above the device's max_qp_rd_atom" },
-		{ IBV_QP_PATH_MIG_STATE, attr->path_mig_state > IBV_MIG_ARMED,
-		  "path_mig_state is not a migration state" },
 	};
 
 	for (size_t i = 0; i < sizeof(checks) / sizeof(*checks); i++) {
@@ -198,6 +196,8 @@ int transport_check_modify(const struct transport *transport, const struct ibv_q
 		*why = "cur_qp_state is not the QP's present state";
 	else
 		*why = check_ranges(transport->shared->profile, attr, mask);
+	if (!*why && (mask & IBV_QP_PATH_MIG_STATE))
+		*why = migration_check(transport, attr->path_mig_state);
 	return *why ? -EINVAL : 0;
 }
 
@@ -228,7 +228,6 @@ static void copy_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *fr
 		FIELD(IBV_QP_ALT_PATH, alt_timeout),
 		FIELD(IBV_QP_MIN_RNR_TIMER, min_rnr_timer),
 		FIELD(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic),
-		FIELD(IBV_QP_PATH_MIG_STATE, path_mig_state),
 		FIELD(IBV_QP_DEST_QPN, dest_qp_num),
 	};
 #undef FIELD
@@ -263,6 +262,7 @@ void transport_modify(struct transport *transport, const struct ibv_qp_attr *att
 		transport->responder.psn = attr->rq_psn & PSN_MASK;
 	if (mask & IBV_QP_SQ_PSN)
 		requester_start(&transport->requester, attr->sq_psn & PSN_MASK);
+	migration_modify(transport, attr, mask);
 
 	if (to == IBV_QPS_RESET) {
 		reset(transport);

@@ -44,6 +44,7 @@ void transmit_to_peer(struct transport *transport, struct packet *packet)
 	packet->opcode |= transport_service(transport);
 	packet->destination_qp = transport->attr.dest_qp_num;
 	packet->source_qp = transport->qpn;
+	packet->rearmed = transport_is_rearmed(transport);
 	ops(transport)->transmit(transport, packet, &transport->attr.ah_attr);
 }
 
@@ -140,9 +141,12 @@ void transport_input(struct transport *transport, const struct packet *packet, u
 	bool response = opcode_traits(packet->opcode) & IS_RESPONSE;
 	enum transport_cause cause = reason_to_drop(transport, packet, response);
 
-	if (cause)
+	if (cause) {
 		note(transport, NOTE_DROP, cause, packet);
-	else if (response)
+		return;
+	}
+	migration_input(transport, packet);
+	if (response)
 		completer_input(transport, packet, now);
 	else
 		responder_input(transport, packet, now);

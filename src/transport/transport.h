@@ -104,7 +104,10 @@ struct transport_ops {
 	void (*transmit)(struct transport *transport, struct packet *packet,
 			 const struct ibv_ah_attr *av);
 
-	/* `packet`, here and in note(), is the one that was received, or NULL. */
+	/*
+	 * `packet`, here and in note(), is the one that was received, or NULL. PATH_MIG comes just
+	 * before the alternate path, with its port, replaces the primary one in `attr`.
+	 */
 	void (*event)(struct transport *transport, enum ibv_event_type event,
 		      enum transport_cause cause, const struct packet *packet);
 	/*
@@ -141,6 +144,7 @@ struct transport {
 	struct requester requester;
 	struct responder responder;
 	struct staging staging;
+	bool migration_refused; /* PATH_MIG_ERR has been raised for this alternate path */
 };
 
 /* The QP starts in RESET. There is nothing to undo. */
@@ -163,7 +167,16 @@ void transport_query(const struct transport *transport, struct ibv_qp_attr *attr
 /* Moves to ERR and flushes, unless in RESET or ERR. QP_FATAL is the owner's to raise, first. */
 void transport_fail(struct transport *transport);
 
-/* The owner has checked the P_Key and, on a connected QP, the source. May transmit an ACK. */
+/*
+ * Whether the packet must have come by the alternate path, and not the primary one. If it has not,
+ * it goes to transport_refuse_migration() in place of transport_input().
+ */
+bool transport_asked_to_migrate(const struct transport *transport, const struct packet *packet);
+void transport_refuse_migration(struct transport *transport, const struct packet *packet);
+/* What the QP's packets have as `rearmed`. */
+bool transport_is_rearmed(const struct transport *transport);
+
+/* The owner has checked the P_Key and, on a connected QP, the path. May transmit an ACK. */
 void transport_input(struct transport *transport, const struct packet *packet, uint64_t now);
 /*
  * Fires the timer if it is due, sends about `budget` bytes of requests and READ responses, and in
@@ -203,6 +216,8 @@ bool transport_requester_idle(const struct transport *transport);
 bool transport_responder_idle(const struct transport *transport);
 /* There has been a timeout or a NAK, and no progress since. */
 bool transport_retrying(const struct transport *transport);
+/* The next packet from `sender` would arm `receiver`, or ask it to migrate. */
+bool transport_migration_pending(const struct transport *receiver, const struct transport *sender);
 /* Counts what the shortcut carried. That side must be idle, unless `psns` is 0. */
 void transport_advance_requester(struct transport *transport, uint64_t psns);
 /* Raises COMM_EST if these are the first packets to reach a QP in RTR. */

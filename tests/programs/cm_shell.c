@@ -157,8 +157,11 @@ static int do_copy_route(struct slot *slot)
 			  .mtu = number("mtu", known->mtu),
 			  .packetlifetime = known->packet_life_time },
 	};
+	struct ibv_path_data paths[] = { data, data };
 
-	return rdma_set_option(slot->id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, &data, sizeof(data));
+	paths[1].flags = IBV_PATH_FLAG_ALTERNATE | IBV_PATH_FLAG_BIDIRECTIONAL;
+	return rdma_set_option(slot->id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, paths,
+			       (1 + number("alternate", 0)) * sizeof(data));
 }
 
 static int do_option(struct slot *slot)
@@ -229,7 +232,19 @@ static int do_establish(struct slot *slot)
 
 static int do_notify(struct slot *slot)
 {
-	return rdma_notify(slot->id, IBV_EVENT_COMM_EST);
+	return rdma_notify(slot->id, number("event", IBV_EVENT_COMM_EST));
+}
+
+/* Gives the QP the alternate path that the CM has been offered. */
+static int do_rearm(struct slot *slot)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTS };
+	int mask;
+
+	if (rdma_init_qp_attr(slot->id, &attr, &mask))
+		return -1;
+	errno = ibv_modify_qp(slot->id->qp, &attr, mask);
+	return errno;
 }
 
 static int do_disconnect(struct slot *slot)
@@ -308,7 +323,10 @@ static int do_query(struct slot *slot)
 	printf("\"state\": %d, \"timeout\": %u, \"retry_cnt\": %u, \"rnr_retry\": %u, \"mtu\": %d, \"traffic_class\": %u, ",
 	       attr.qp_state, attr.timeout, attr.retry_cnt, attr.rnr_retry, attr.path_mtu,
 	       attr.ah_attr.grh.traffic_class);
-	printf("\"sl\": %u, ", attr.ah_attr.sl);
+	printf("\"sl\": %u, \"qpn\": %u, \"port\": %u, \"paths\": %d, ", attr.ah_attr.sl,
+	       id->qp->qp_num, attr.port_num, id->route.num_paths);
+	printf("\"migration\": %d, \"alt_port\": %u, \"alt_dlid\": %u, ", attr.path_mig_state,
+	       attr.alt_port_num, attr.alt_ah_attr.dlid);
 	return 0;
 }
 
@@ -386,15 +404,13 @@ static const struct command {
 	const char *name;
 	int (*run)(struct slot *slot);
 } commands[] = {
-	COMMAND(create),       COMMAND(destroy),   COMMAND(bind),
-	COMMAND(listen),       COMMAND(resolve),   COMMAND(route),
-	COMMAND(copy_route),   COMMAND(option),	   COMMAND(qp),
-	COMMAND(break_qp),     COMMAND(connect),   COMMAND(accept),
-	COMMAND(reject),       COMMAND(establish), COMMAND(notify),
-	COMMAND(disconnect),   COMMAND(migrate),   COMMAND(join),
-	COMMAND(leave),	       COMMAND(event),	   COMMAND(query),
-	COMMAND(post_receive), COMMAND(post_send), COMMAND(sent),
-	COMMAND(received),     COMMAND(devices),   { NULL },
+	COMMAND(create),   COMMAND(destroy),	  COMMAND(bind),       COMMAND(listen),
+	COMMAND(resolve),  COMMAND(route),	  COMMAND(copy_route), COMMAND(option),
+	COMMAND(qp),	   COMMAND(break_qp),	  COMMAND(connect),    COMMAND(accept),
+	COMMAND(reject),   COMMAND(establish),	  COMMAND(notify),     COMMAND(disconnect),
+	COMMAND(migrate),  COMMAND(join),	  COMMAND(leave),      COMMAND(event),
+	COMMAND(query),	   COMMAND(post_receive), COMMAND(post_send),  COMMAND(sent),
+	COMMAND(received), COMMAND(devices),	  COMMAND(rearm),      { NULL },
 };
 
 int main(void)

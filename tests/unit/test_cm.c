@@ -106,8 +106,8 @@ static void decodes_the_messages_of_linux(void **state)
 	assert_int_equal(req.qpn, 0x11);
 	assert_int_equal(req.psn, 0x0f403f);
 	assert_int_equal(req.mtu, IBV_MTU_1024);
-	assert_int_equal(req.ack_timeout, 19);
-	assert_int_equal(req.address.flow_label, 0x8e420);
+	assert_int_equal(req.primary.ack_timeout, 19);
+	assert_int_equal(req.primary.address.flow_label, 0x8e420);
 	assert_int_equal(req.private_data[1], 0x40);
 	assert_int_equal(rep.remote_id, req.local_id);
 	assert_int_equal(rep.psn, 0x1ceb96);
@@ -143,13 +143,13 @@ static void sends_the_req_and_rep_that_linux_sends(void **state)
 	offer.qpn = req.qpn;
 	offer.private_data = req.private_data;
 	offer.private_data_length = cm_private_data_size(UMAD_CM_ATTR_REQ);
-	client->path.address = req.address;
+	client->path.address = req.primary.address;
 	client->path.packet_life_time = 18;
 	cm_connect(cm_user_create(client, IBV_QPT_RC)->id, &client->path, req.service_id, &offer,
 		   0);
 	assert_same_but_for_identity(take_message(network), &req);
 
-	server->path.address.dgid = req.address.sgid;
+	server->path.address.dgid = req.primary.address.sgid;
 	server->last_qpn = rep.qpn - 1;
 	inject(server, &req);
 	assert_int_equal(cm_user_accept(server->last_request), 0);
@@ -406,7 +406,7 @@ static void bad_requests_are_rejected_and_leave_nothing(void **state)
 	bad[0].local_id = 0;
 	bad[1].transport = 2;
 	bad[2].mtu = IBV_MTU_4096 + 1;
-	bad[3].address.sgid.raw[15] ^= 0x40;
+	bad[3].primary.address.sgid.raw[15] ^= 0x40;
 	for (size_t i = 0; i < G_N_ELEMENTS(bad); i++) {
 		inject(&network->nodes[1], &bad[i]);
 		assert_int_equal(take_message(network).reason, reasons[i]);
@@ -421,7 +421,7 @@ static void requests_that_nobody_takes_leave_nothing(void **state)
 	struct cm_node *server = &network->nodes[1];
 	struct cm_message requests[] = { decode_hex(linux_req), decode_hex(linux_sidr_req) };
 
-	server->path.address.dgid = requests[0].address.sgid;
+	server->path.address.dgid = requests[0].primary.address.sgid;
 	for (uint32_t i = 1; i <= 10000; i++) {
 		server->verdict = i & 2 ? CM_REQUEST_IGNORED : CM_REJ_INVALID_SERVICE_ID;
 		requests[i & 1].local_id = requests[i & 1].qpn = i;
@@ -463,6 +463,93 @@ static void xrc_connects_a_sender_to_a_target(void **state)
 	assert_false(attributes(passive, IBV_QPS_RTS).qp_attr_mask & IBV_QP_RETRY_CNT);
 }
 
+static void use_infiniband(void **state)
+{
+	cm_network_destroy(*state);
+	*state = cm_network_create(false, 1);
+}
+
+static void a_req_may_have_an_alternate_path(void **state)
+{
+	use_infiniband(state);
+
+	struct cm_network *network = *state;
+	struct cm_node *server = &network->nodes[1];
+	struct cm_user *active = cm_user_connect(network->nodes, IBV_QPT_RC);
+	struct cm_message req = take_message(network);
+
+	req.alternate = cm_node_alternate(server, 0xc000);
+	inject(server, &req);
+	assert_int_equal(take_message(network).reason, CM_REJ_INVALID_ALTERNATE_LID);
+	req.alternate = cm_node_alternate(network->nodes, 7);
+	inject(server, &req);
+	assert_int_equal(take_message(network).reason, CM_REJ_INVALID_ALTERNATE_GID);
+	req.alternate = cm_node_alternate(server, 7);
+	inject(server, &req);
+	assert_int_equal(cm_migrate(server->last_request->id), -EINVAL);
+
+	struct cm_user *passive = establish(active);
+
+	assert_true(attributes(passive, IBV_QPS_RTR).qp_attr_mask & IBV_QP_ALT_PATH);
+	assert_int_equal(attributes(passive, IBV_QPS_RTR).alt_timeout, CM_TEST_ALT_TIMEOUT);
+	assert_true(attributes(passive, IBV_QPS_RTS).qp_attr_mask & IBV_QP_SQ_PSN);
+	assert_int_equal(attributes(passive, IBV_QPS_RTS).path_mig_state, IBV_MIG_REARM);
+	assert_int_equal(cm_migrate(passive->id), 0);
+	cm_disconnect(passive->id, network->now);
+	assert_int_equal(server->last_path.address.slid, CM_TEST_SECOND_LID);
+	assert_int_equal(server->last_path.address.dlid, 7);
+}
+
+static void a_lap_is_answered_and_only_a_good_one_counts(void **state)
+{
+	static const enum cm_apr_status statuses[] = { CM_APR_INVALID_COMM_ID, CM_APR_INVALID_QPN,
+						       CM_APR_INVALID_LID,     CM_APR_INVALID_GID,
+						       CM_APR_IS_CURRENT,      CM_APR_LOADED };
+
+	use_infiniband(state);
+
+	struct cm_network *network = *state;
+	struct cm_user *passive = establish(cm_user_connect(network->nodes, IBV_QPT_RC));
+	struct cm_message lap = cm_user_lap(passive, 7);
+	struct cm_message laps[] = { lap, lap, lap, lap, lap, lap };
+
+	laps[0].local_id++;
+	laps[1].qpn++;
+	laps[2].alternate.address.dlid = 0;
+	laps[3].alternate.address.dgid.raw[15]++;
+	laps[4].alternate.address.slid = passive->id->path.address.dlid;
+	laps[4].alternate.address.dlid = passive->id->path.address.slid;
+	for (size_t i = 0; i < G_N_ELEMENTS(laps); i++) {
+		assert_false(passive->id->has_alternate);
+		inject(passive->node, &laps[i]);
+
+		struct cm_message apr = take_message(network);
+
+		assert_int_equal(apr.attribute, UMAD_CM_ATTR_APR);
+		assert_int_equal(apr.reason, statuses[i]);
+	}
+	assert_int_equal(attributes(passive, IBV_QPS_RTS).qp_attr_mask,
+			 IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE);
+	assert_int_equal(passive->last, RDMA_CM_EVENT_ESTABLISHED);
+}
+
+static void on_roce_the_cm_takes_no_alternate_path(void **state)
+{
+	struct cm_network *network = *state;
+	struct cm_user *active = cm_user_connect(network->nodes, IBV_QPT_RC);
+	struct cm_message req = take_message(network);
+
+	req.alternate = cm_node_alternate(&network->nodes[1], 7);
+	inject(&network->nodes[1], &req);
+
+	struct cm_user *passive = establish(active);
+	struct cm_message lap = cm_user_lap(passive, 7);
+
+	inject(passive->node, &lap);
+	assert_int_equal(network->in_flight->len, 0);
+	assert_false(passive->id->has_alternate);
+}
+
 static int set_up(void **state)
 {
 	*state = cm_network_create(true, 1);
@@ -493,6 +580,9 @@ int main(void)
 		TEST(requests_that_nobody_takes_leave_nothing),
 		TEST(only_the_peers_address_can_end_a_connection),
 		TEST(xrc_connects_a_sender_to_a_target),
+		TEST(a_req_may_have_an_alternate_path),
+		TEST(a_lap_is_answered_and_only_a_good_one_counts),
+		TEST(on_roce_the_cm_takes_no_alternate_path),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

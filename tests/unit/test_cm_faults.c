@@ -15,7 +15,7 @@ enum {
 	STEPS = 400,
 	MAX_LIVE_USERS = 6,
 	FIRST_MESSAGE = UMAD_CM_ATTR_REQ,
-	MESSAGE_COUNT = UMAD_CM_ATTR_SIDR_REP - FIRST_MESSAGE + 1,
+	MESSAGE_COUNT = UMAD_CM_ATTR_APR - FIRST_MESSAGE + 1,
 };
 
 enum fate {
@@ -35,6 +35,7 @@ struct run {
 /* What has been tried, over all seeds. */
 static unsigned int fates[MESSAGE_COUNT][FATE_COUNT];
 static unsigned int arrivals[MESSAGE_COUNT][CM_STATE_COUNT];
+static unsigned int migrations;
 
 static unsigned int below(struct run *run, unsigned int limit)
 {
@@ -132,7 +133,9 @@ static void forge_a_packet(struct run *run)
 				      .remote_id = id->local_id,
 				      .ca_guid = id->peer_id.guid,
 				      .qpn = id->local_qpn,
-				      .address = { .slid = 9, .sgid = id->path.address.dgid },
+				      .primary.address = { .slid = 9,
+							   .sgid = id->path.address.dgid },
+				      .alternate = cm_node_alternate(user->node, below(run, 2)),
 				      .mtu = IBV_MTU_1024,
 				      .subject = below(run, 4),
 				      .reason = below(run, 12) };
@@ -149,16 +152,30 @@ static void forge_a_packet(struct run *run)
 	deliver(run, &packet);
 }
 
+/* The engine sends no LAP, so this stands in for a peer that does. */
+static void offer_alternate(struct run *run, const struct cm_user *user)
+{
+	struct cm_message lap = cm_user_lap(user, 1 + below(run, 9));
+	struct cm_packet packet = { .to = user->node };
+
+	cm_encode(&lap, packet.mad);
+	g_array_append_val(run->network->in_flight, packet);
+}
+
 /* Calls come in any state, as a program's may. */
 static void act(struct run *run)
 {
 	struct cm_user *user = pick_user(run);
 	uint64_t now = run->network->now;
-	unsigned int choice = below(run, 16);
+	unsigned int choice = below(run, 18);
 
 	if (!user)
 		return;
-	if (choice < 5)
+	if (choice == 16)
+		offer_alternate(run, user);
+	else if (choice == 17)
+		migrations += !cm_migrate(user->id) && user->id->has_alternate;
+	else if (choice < 5)
 		cm_user_accept(user);
 	else if (choice < 10)
 		cm_establish(user->id);
@@ -272,6 +289,7 @@ static void finish(struct run *run)
 
 static void assert_all_was_tried(void)
 {
+	assert_true(migrations > 0);
 	for (unsigned int kind = 0; kind < MESSAGE_COUNT; kind++) {
 		const char *name = cm_message_name(FIRST_MESSAGE + kind);
 

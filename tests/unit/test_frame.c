@@ -78,9 +78,8 @@ static void check_captured(const uint8_t *frame, size_t size, const struct packe
 	assert_int_equal(datagram_decode(frame + header, size - header, &received), FRAME_GOOD);
 	assert_int_equal(received.ip_id, packet->ip_id);
 	assert_int_equal(datagram_encode(&received, again), size - header);
-	/* Byte 1 has the migration bit, which Soft-RoCE leaves clear, and so the ICRC differs. */
-	assert_memory_equal(again + 2, frame + header + 2,
-			    opcode_header_size(packet->opcode) + packet->length - 2);
+	assert_memory_equal(again, frame + header,
+			    opcode_header_size(packet->opcode) + packet->length);
 }
 
 static void count_verdicts(const char *path, unsigned int verdicts[FRAME_FAULTS])

@@ -1,7 +1,7 @@
 /*
  * Two engines exchange random requests over a link that drops, duplicates and reorders, across the
- * PSN wrap. The result must be that of running each request once, in order. WEFT_SEEDS sets how
- * many seeds are tried.
+ * PSN wrap, and while they migrate from path to path. The result must be that of running each
+ * request once, in order. WEFT_SEEDS sets how many seeds are tried.
  */
 #include <setjmp.h>
 #include <stdarg.h>
@@ -15,6 +15,7 @@
 /* Each end's memory: what its peer works on, then what it sends from, then buffers used once. */
 enum {
 	REQUESTS = 100,
+	LAST_PATH = 31,
 	LONGEST = 8000,
 	TARGET_SIZE = 2 * LONGEST,
 	SOURCE = TARGET_SIZE,
@@ -32,6 +33,7 @@ struct model {
 };
 
 static unsigned int seed;
+static unsigned int paths_cut, migrations_ordered;
 
 static unsigned int seed_count(void)
 {
@@ -216,8 +218,45 @@ static void start_model(struct rig *rig, struct model *model, struct rig_end *en
 	memcpy(model->memory, end->memory, FRESH);
 }
 
+static bool is_in(const struct rig_end *end, enum ibv_mig_state state)
+{
+	return end->transport.attr.path_mig_state == state;
+}
+
+/* A late packet from before the QPs were rearmed looks like a request to migrate, and is refused.
+ */
+static void take_migration_events(struct rig_end *end)
+{
+	for (; end->event_count; end->event_count--)
+		assert_in_range(end->events[end->event_count - 1], IBV_EVENT_PATH_MIG,
+				IBV_EVENT_PATH_MIG_ERR);
+}
+
+/* Once both QPs are on a path, they are given the next. Once both are armed, they must leave. */
+static void change_paths(struct rig *rig)
+{
+	struct rig_end *end = rig_random(rig, 2) ? &rig->a : &rig->b;
+	uint16_t path = end->transport.attr.ah_attr.dlid;
+	struct ibv_qp_attr attr = { .path_mig_state = IBV_MIG_MIGRATED };
+
+	if (path != end->peer->transport.attr.ah_attr.dlid || path == LAST_PATH ||
+	    rig->cut_paths >> path & 1 || rig_random(rig, 8))
+		return;
+	if (is_in(end, IBV_MIG_MIGRATED)) {
+		rig_rearm(end, path + 1);
+	} else if (!is_in(end, IBV_MIG_ARMED) || !is_in(end->peer, IBV_MIG_ARMED)) {
+		return;
+	} else if (rig_random(rig, 2)) {
+		rig->cut_paths |= 1U << path;
+		paths_cut++;
+	} else {
+		assert_int_equal(rig_modify(end, &attr, IBV_QP_PATH_MIG_STATE), 0);
+		migrations_ordered++;
+	}
+}
+
 /* Returns how many retransmissions there were. */
-static unsigned int run_reliable(enum ibv_qp_type type)
+static unsigned int run_reliable(enum ibv_qp_type type, bool migrating)
 {
 	static struct model a, b;
 	struct rig *rig = random_rig(type);
@@ -234,7 +273,13 @@ static unsigned int run_reliable(enum ibv_qp_type type)
 		}
 		busy |= post_receives(rig, &a);
 		busy |= post_receives(rig, &b);
+		if (migrating)
+			change_paths(rig);
 		busy |= rig_step(rig);
+		if (migrating) {
+			take_migration_events(&rig->a);
+			take_migration_events(&rig->b);
+		}
 	}
 	check_end(&a);
 	check_end(&b);
@@ -252,8 +297,15 @@ static void reliable_requests_take_effect_once_and_in_order(void **state)
 	unsigned int retransmissions = 0;
 
 	for (seed = 0; seed < seed_count(); seed++)
-		retransmissions += run_reliable(seed % 4 ? IBV_QPT_RC : IBV_QPT_XRC_SEND);
+		retransmissions += run_reliable(seed % 4 ? IBV_QPT_RC : IBV_QPT_XRC_SEND, false);
 	assert_true(retransmissions > seed_count());
+}
+
+static void migrations_lose_and_repeat_nothing(void **state)
+{
+	for (seed = 0; seed < seed_count(); seed++)
+		run_reliable(seed % 4 ? IBV_QPT_RC : IBV_QPT_XRC_SEND, true);
+	assert_true(paths_cut > seed_count() && migrations_ordered > seed_count());
 }
 
 static void uc_messages_arrive_whole_or_not_at_all(void **state)
@@ -288,6 +340,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(reliable_requests_take_effect_once_and_in_order),
+		cmocka_unit_test(migrations_lose_and_repeat_nothing),
 		cmocka_unit_test(uc_messages_arrive_whole_or_not_at_all),
 	};
 

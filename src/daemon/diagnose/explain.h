@@ -39,3 +39,11 @@ void explain_lost(const struct fabric *fabric, const struct frame *frame, const 
 		  const char *text);
 void explain_unroutable(const struct fabric *fabric, const struct frame *frame,
 			struct subnet_route route);
+
+/* explain_migration.c: these go on with a story about the QP. */
+
+/* For PATH_MIG and PATH_MIG_ERR. */
+void explain_add_migration(struct story *story, const struct qp *qp, enum transport_cause cause,
+			   const struct packet *packet);
+/* For RETRY_EXC_ERR. It adds nothing unless the program has begun to set up migration. */
+void explain_add_no_migration(struct story *story, const struct qp *qp);

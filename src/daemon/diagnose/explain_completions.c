@@ -1,5 +1,4 @@
 /* Explains completions that carry an error. */
-#include <arpa/inet.h>
 #include <inttypes.h>
 
 #include "daemon/adapter/objects/peer.h"
@@ -47,18 +46,16 @@ static void add_flush(struct story *story, const struct qp *qp)
 static void add_destination(struct story *story, const struct qp *qp, const struct qp *peer)
 {
 	const struct ibv_qp_attr *attr = &qp->transport.attr;
-	char text[INET6_ADDRSTRLEN];
 
 	if (qp->transport.type == IBV_QPT_UD)
 		return;
 	story_add(story, " to ");
-	if (peer)
+	if (peer) {
 		story_add_qp(story, peer);
-	else if (adapter_is_roce(qp->adapter))
-		story_add(story, "QP 0x%x at %s", attr->dest_qp_num,
-			  inet_ntop(AF_INET6, &attr->ah_attr.grh.dgid, text, sizeof(text)));
-	else
-		story_add(story, "QP 0x%x at LID %u", attr->dest_qp_num, attr->ah_attr.dlid);
+	} else {
+		story_add(story, "QP 0x%x at ", attr->dest_qp_num);
+		story_add_address(story, qp, attr->ah_attr.dlid, &attr->ah_attr.grh.dgid);
+	}
 	story_set(story, "peer_qpn", json_integer(attr->dest_qp_num));
 	if (peer)
 		story_set(story, "peer_host", json_string(adapter_host(peer->adapter)->name));
@@ -87,6 +84,7 @@ static void add_retries(struct story *story, const struct qp *qp, const struct q
 	else if (cause == CAUSE_OUT_OF_SEQUENCE && peer)
 		story_add(story, "; the responder expects PSN 0x%x",
 			  transport_expected_psn(&peer->transport));
+	explain_add_no_migration(story, qp);
 }
 
 /* A responder that sends a fatal NAK has just moved to ERR, and remembers why. */

@@ -14,6 +14,21 @@ static bool begin_event(struct story *story, struct event event, enum ibv_event_
 	return true;
 }
 
+/* The QP keeps its state. Only the end that met a failure counts as having had an error. */
+static void explain_migration(struct qp *qp, enum ibv_event_type event, enum transport_cause cause,
+			      const struct packet *packet)
+{
+	bool error = cause == CAUSE_RETRIES_SPENT || cause == CAUSE_WRONG_ALTERNATE;
+	struct story story;
+
+	if (!begin_event(&story, event_of_qp(qp, NULL, transport_cause_name(cause), error), event,
+			 qp_port(qp)))
+		return;
+	story_add_qp(&story, qp);
+	explain_add_migration(&story, qp, cause, packet);
+	story_end(&story);
+}
+
 void explain_qp_event(struct qp *qp, enum ibv_event_type event, enum transport_cause cause,
 		      const struct packet *packet, struct qp *sender)
 {
@@ -23,6 +38,10 @@ void explain_qp_event(struct qp *qp, enum ibv_event_type event, enum transport_c
 
 	if (qp_is_dying(qp))
 		return;
+	if (event == IBV_EVENT_PATH_MIG || event == IBV_EVENT_PATH_MIG_ERR) {
+		explain_migration(qp, event, cause, packet);
+		return;
+	}
 	qp_port(qp)->counters[HW_RESP_REMOTE_ACCESS_ERRORS] += event == IBV_EVENT_QP_ACCESS_ERR;
 	qp_notes(qp)->told_of_error |= error;
 	if (!begin_event(

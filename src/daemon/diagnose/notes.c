@@ -50,8 +50,10 @@ static void qp_modified(struct qp *qp, enum ibv_qp_state state, const struct ibv
 
 	if (state != IBV_QPS_ERR)
 		notes->told_of_error = false;
-	if (state == IBV_QPS_RESET)
+	if (state == IBV_QPS_RESET) {
 		g_clear_pointer(&notes->loss, g_free);
+		notes->migrated = false;
+	}
 	if (mask & IBV_QP_SQ_PSN)
 		notes->first_send_psn = attr->sq_psn & PSN_MASK;
 	if (mask & IBV_QP_RQ_PSN)
@@ -61,6 +63,15 @@ static void qp_modified(struct qp *qp, enum ibv_qp_state state, const struct ibv
 static void qp_state_changed(struct qp *qp, enum transport_cause cause)
 {
 	qp_notes(qp)->error_cause = cause;
+}
+
+static void qp_event(struct qp *qp, enum ibv_event_type event, enum transport_cause cause,
+		     const struct packet *packet, struct qp *sender)
+{
+	if (event != IBV_EVENT_PATH_MIG)
+		return;
+	qp_notes(qp)->migrated = true;
+	g_clear_pointer(&qp_notes(qp)->loss, g_free);
 }
 
 static void request_succeeded(struct qp *qp, const struct send_wqe *wqe, uint32_t index)
@@ -86,6 +97,7 @@ const struct trace_hooks notes_hooks = {
 	.qp_freed = qp_freed,
 	.qp_modified = qp_modified,
 	.qp_state_changed = qp_state_changed,
+	.qp_event = qp_event,
 	.request_succeeded = request_succeeded,
 	.shortcut_carried = shortcut_carried,
 };

@@ -25,6 +25,7 @@ struct object_notes {
 struct qp_notes {
 	enum transport_cause error_cause; /* of the move to ERR or SQE */
 	bool told_of_error;
+	bool migrated;		 /* since it was last in RESET */
 	uint32_t first_send_psn; /* as the program set them */
 	uint32_t first_receive_psn;
 	char *loss; /* where its packets, or their answers, last died */

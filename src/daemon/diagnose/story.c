@@ -1,5 +1,6 @@
 #include "daemon/diagnose/story.h"
 
+#include <arpa/inet.h>
 #include <inttypes.h>
 
 #include "daemon/adapter/memory/memory.h"
@@ -88,6 +89,16 @@ void story_add_qp(struct story *story, const struct qp *qp)
 
 	story_add(story, "QP 0x%x of %s (pid %d) on %s", qp_number(qp), client->command,
 		  client->pid, client->host->name);
+}
+
+void story_add_address(struct story *story, const struct qp *qp, uint16_t lid, const void *gid)
+{
+	char text[INET6_ADDRSTRLEN];
+
+	if (adapter_is_roce(qp->adapter))
+		story_add(story, "%s", inet_ntop(AF_INET6, gid, text, sizeof(text)));
+	else
+		story_add(story, "LID %u", lid);
 }
 
 void story_add_request(struct story *story, const struct qp *qp, const struct send_wqe *wqe)

@@ -26,6 +26,8 @@ void story_add_site(struct story *story, const char *lead, const struct process 
 		    uint64_t site);
 /* "QP 0x101 of server (pid 12) on h1" */
 void story_add_qp(struct story *story, const struct qp *qp);
+/* "LID 3", or on RoCE the GID. */
+void story_add_address(struct story *story, const struct qp *qp, uint16_t lid, const void *gid);
 /* "RDMA_WRITE (wr_id 7, 64 bytes, posted at ...)" */
 void story_add_request(struct story *story, const struct qp *qp, const struct send_wqe *wqe);
 /* What the QP itself knows of an error: the cause, and for a key or a window the details. */

@@ -67,8 +67,8 @@ bool verb_is_fast(const char *verb)
 
 const char *cm_packet_name(uint16_t attribute)
 {
-	static const char *const names[] = { "REQ",  "MRA",  "REJ",	 "REP",	    "RTU",
-					     "DREQ", "DREP", "SIDR_REQ", "SIDR_REP" };
+	static const char *const names[] = { "REQ",  "MRA",	 "REJ",	     "REP", "RTU", "DREQ",
+					     "DREP", "SIDR_REQ", "SIDR_REP", "LAP", "APR" };
 	size_t index = attribute - UMAD_CM_ATTR_REQ;
 
 	return index < G_N_ELEMENTS(names) ? names[index] : NULL;
@@ -77,7 +77,7 @@ const char *cm_packet_name(uint16_t attribute)
 const char **packet_names(void)
 {
 	static const char *const families[] = { "SEND", "WRITE", "READ", "READ_RESPONSE" };
-	const char **names = g_new0(const char *, G_N_ELEMENTS(families) + OP_MASK + 16);
+	const char **names = g_new0(const char *, G_N_ELEMENTS(families) + OP_MASK + 18);
 	size_t count = 0;
 
 	for (size_t i = 0; i < G_N_ELEMENTS(families); i++)

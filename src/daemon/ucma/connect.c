@@ -144,9 +144,11 @@ int ucma_notify(const struct ucma_call *call)
 {
 	const struct ucma_abi_notify *command = call->command;
 
-	if (!call->id->connection || command->event != IBV_EVENT_COMM_EST)
+	if (!call->id->connection)
 		return -EINVAL;
-	return cm_notify(call->id->connection);
+	if (command->event == IBV_EVENT_PATH_MIG)
+		return cm_migrate(call->id->connection);
+	return command->event == IBV_EVENT_COMM_EST ? cm_notify(call->id->connection) : -EINVAL;
 }
 
 /* Shows what the peer's message says, from this side: its READ depths change places. */

@@ -3,6 +3,7 @@
 
 #include <sys/random.h>
 
+#include "daemon/ucma/alternate.h"
 #include "daemon/ucma/commands.h"
 #include "daemon/ucma/connect.h"
 #include "daemon/ucma/early.h"
@@ -25,7 +26,7 @@ static void run_timers(struct timer *timer)
 
 static void send_mad(void *context, const struct cm_path *path, const void *mad)
 {
-	struct ucma_port *port = context;
+	struct ucma_port *port = ucma_port_at_start(context, path);
 	int pkey_index = ucma_pkey_index(port, path->pkey);
 	struct ib_uverbs_ah_attr to;
 
@@ -75,6 +76,7 @@ static void receive_mad(void *context, const struct mad_message *message)
 	}
 	if (ucma_hold_if_early(port, &sender, message->data))
 		return;
+	port = ucma_port_addressed(port, message->data);
 	cm_receive(port->cm, &sender, message->data, clock_now(port->host->fabric->loop));
 	ucma_port_schedule(port);
 }
@@ -90,7 +92,8 @@ static int start_port(struct port *owner)
 				    .callbacks = { .send = send_mad,
 						   .request = ucma_on_request,
 						   .event = ucma_on_event,
-						   .refused = ucma_on_refused },
+						   .refused = ucma_on_refused,
+						   .alternate = ucma_on_alternate },
 				    .context = port };
 	struct mad_agent_config agent = { .qpn = 1,
 					  .mgmt_class = UMAD_CLASS_CM,

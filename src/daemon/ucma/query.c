@@ -2,8 +2,10 @@
 
 #include <infiniband/umad_sa.h>
 
+#include "daemon/ucma/alternate.h"
 #include "daemon/ucma/bind.h"
 #include "daemon/ucma/port.h"
+#include "daemon/ucma/report.h"
 #include "daemon/ucma/route.h"
 #include "daemon/ucma/service.h"
 
@@ -12,10 +14,15 @@ enum {
 	PRIMARY_PATH = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL,
 };
 
-static void unpack_route(const struct ucma_id *id, struct ib_user_path_rec *record)
+/* The second path of the id's route, or NULL. */
+static const struct cm_path *alternate_of(const struct ucma_id *id)
 {
-	const struct cm_path *path = &id->path;
+	return id->connection && id->connection->has_alternate ? &id->connection->alternate : NULL;
+}
 
+static void unpack_route(const struct ucma_id *id, const struct cm_path *path,
+			 struct ib_user_path_rec *record)
+{
 	*record = (struct ib_user_path_rec){ .dlid = htobe16(path->address.dlid),
 					     .slid = htobe16(path->address.slid),
 					     .flow_label = htobe32(path->address.flow_label),
@@ -63,7 +70,10 @@ int ucma_query_route(const struct ucma_call *call)
 		response.node_guid = htobe64(id->port->device->node->info->guid);
 		response.port_num = id->port->subnet->number;
 		response.num_paths = id->has_route;
-		unpack_route(id, &response.ib_route[0]);
+		unpack_route(id, &id->path, &response.ib_route[0]);
+		if (alternate_of(id))
+			unpack_route(id, alternate_of(id),
+				     &response.ib_route[response.num_paths++]);
 	}
 	return ucma_respond(call, command->response, &response, sizeof(response));
 }
@@ -103,15 +113,19 @@ static int respond_with_addresses(const struct ucma_call *call, union ucma_addre
 static int respond_with_path(const struct ucma_call *call)
 {
 	const struct ucma_abi_query *command = call->command;
-	struct ucma_abi_query_path_resp header = { .num_paths = call->id->has_route };
-	struct ibv_path_data path = { .flags = PRIMARY_PATH };
-	uint8_t response[sizeof(header) + sizeof(path)];
+	const struct ucma_id *id = call->id;
+	struct ucma_abi_query_path_resp header = { .num_paths = id->has_route };
+	/* Linux marks both as primary. */
+	struct ibv_path_data paths[] = { { .flags = PRIMARY_PATH }, { .flags = PRIMARY_PATH } };
+	uint8_t response[sizeof(header) + sizeof(paths)];
 
-	ucma_pack_route(call->id, &path.path);
+	ucma_pack_route(id, &id->path, &paths[0].path);
+	if (alternate_of(id))
+		ucma_pack_route(id, alternate_of(id), &paths[header.num_paths++].path);
 	memcpy(response, &header, sizeof(header));
-	memcpy(response + sizeof(header), &path, sizeof(path));
+	memcpy(response + sizeof(header), paths, sizeof(paths));
 	return ucma_respond(call, command->response, response,
-			    sizeof(header) + header.num_paths * sizeof(path));
+			    sizeof(header) + header.num_paths * sizeof(paths[0]));
 }
 
 int ucma_query(const struct ucma_call *call)
@@ -158,6 +172,8 @@ int ucma_init_qp_attr(const struct ucma_call *call)
 	}
 	if (!error && response.qp_attr_mask & IBV_QP_AV)
 		error = ucma_describe_path(id->port, &id->path, &response.ah_attr);
+	if (!error && response.qp_attr_mask & IBV_QP_ALT_PATH)
+		error = ucma_describe_alternate(id, &response);
 	response.pkey_index = pkey_index;
 	response.port_num = id->port->subnet->number;
 	return error ?: ucma_respond(call, command->response, &response, sizeof(response));
@@ -217,6 +233,11 @@ static int set_path(const struct ucma_call *call)
 	size_t count = MIN(command->optlen / sizeof(paths[0]), G_N_ELEMENTS(paths));
 	int error = read_option(call, paths, count * sizeof(paths[0]));
 
+	for (size_t i = 0; !error && i < count; i++)
+		if (paths[i].flags & IBV_PATH_FLAG_ALTERNATE)
+			ucma_log(
+				call->id, "alternate-ignored",
+				"RDMA_OPTION_IB_PATH ignores an alternate path, as on Linux: load it into both QPs with ibv_modify_qp()");
 	for (size_t i = 0; !error && i < count; i++)
 		if (paths[i].flags == PRIMARY_PATH)
 			return ucma_set_route(call->id, &paths[i].path);

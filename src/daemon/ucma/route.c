@@ -27,9 +27,9 @@ static uint8_t exactly(uint8_t value)
 	return umad_sa_set_rate_mtu_or_life(UMAD_SA_SELECTOR_EXACTLY, value);
 }
 
-void ucma_pack_route(const struct ucma_id *id, struct ibv_path_record *record)
+void ucma_pack_route(const struct ucma_id *id, const struct cm_path *path,
+		     struct ibv_path_record *record)
 {
-	const struct cm_path *path = &id->path;
 	const struct address *address = &path->address;
 
 	*record = (struct ibv_path_record){
@@ -117,7 +117,7 @@ static void query_path(struct ucma_id *id, uint32_t timeout_ms)
 					   .size = sizeof(record),
 					   .timeout_ms = timeout_ms };
 
-	ucma_pack_route(id, &record);
+	ucma_pack_route(id, &id->path, &record);
 	/* The SM's QoS policy may choose the SL by this. Linux sends it for IPv4 only. */
 	if (id->source.any.sa_family == AF_INET) {
 		request.components |= PATH_QOS_CLASS;

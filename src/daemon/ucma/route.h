@@ -5,4 +5,5 @@
 
 int ucma_resolve_route(const struct ucma_call *call);
 int ucma_set_route(struct ucma_id *id, const struct ibv_path_record *record);
-void ucma_pack_route(const struct ucma_id *id, struct ibv_path_record *record);
+void ucma_pack_route(const struct ucma_id *id, const struct cm_path *path,
+		     struct ibv_path_record *record);

@@ -24,7 +24,6 @@ static struct ibv_device_attr_ex attributes_of(const struct profile *profile)
 			.hw_ver = profile->identity.hardware_version,
 			.max_qp = (int)limits->qp,
 			.max_qp_wr = (int)limits->qp_wr,
-			.device_cap_flags = features->flags,
 			.max_sge = (int)limits->sge,
 			.max_sge_rd = (int)limits->read_sge,
 			.max_cq = (int)limits->cq,
@@ -50,7 +49,6 @@ static struct ibv_device_attr_ex attributes_of(const struct profile *profile)
 		.xrc_odp_caps = features->xrc_odp,
 		.completion_timestamp_mask = features->timestamps ? UINT64_MAX : 0,
 		.hca_core_clock = features->timestamps ? CLOCK_KHZ : 0,
-		.device_cap_flags_ex = features->flags,
 		.max_dm_size = limits->device_memory,
 	};
 
@@ -95,6 +93,7 @@ static int query_device_ex(struct ibv_context *ibv, const struct ibv_query_devic
 	attr.orig_attr.sys_image_guid = htobe64(call.reply.device.system_guid);
 	attr.orig_attr.vendor_id = call.reply.device.vendor_id;
 	attr.orig_attr.vendor_part_id = call.reply.device.device_id;
+	attr.device_cap_flags_ex = attr.orig_attr.device_cap_flags = call.reply.device.capabilities;
 	attr.orig_attr.phys_port_cnt = host->port_count;
 	attr.phys_port_cnt_ex = host->port_count;
 	copy_sized(out, size, &attr, sizeof(attr));

@@ -25,16 +25,22 @@ struct ibv_context *open_device(void)
 	return context;
 }
 
-struct ibv_ah_attr own_address(struct ibv_context *context)
+struct ibv_ah_attr port_address(struct ibv_context *context, uint8_t number)
 {
-	struct ibv_ah_attr av = { .port_num = 1, .grh.hop_limit = 64 };
+	struct ibv_ah_attr av = { .port_num = number, .grh.hop_limit = 64 };
 	struct ibv_port_attr port;
 
-	assert_int_equal(ibv_query_port(context, 1, &port), 0);
+	assert_int_equal(ibv_query_port(context, number, &port), 0);
 	av.dlid = port.lid;
-	av.grh.sgid_index = av.is_global = port.link_layer == IBV_LINK_LAYER_ETHERNET;
-	assert_int_equal(ibv_query_gid(context, 1, av.grh.sgid_index, &av.grh.dgid), 0);
+	av.is_global = port.link_layer == IBV_LINK_LAYER_ETHERNET;
+	av.grh.sgid_index = av.is_global && number == 1; /* IPv4 there, and link-local elsewhere */
+	assert_int_equal(ibv_query_gid(context, number, av.grh.sgid_index, &av.grh.dgid), 0);
 	return av;
+}
+
+struct ibv_ah_attr own_address(struct ibv_context *context)
+{
+	return port_address(context, 1);
 }
 
 bool is_roce(struct ibv_context *context)
@@ -321,13 +327,18 @@ void expect_no_event(struct ibv_context *context)
 	assert_false(is_readable(context->async_fd, 0));
 }
 
-enum ibv_qp_state state_of(struct ibv_qp *qp)
+struct ibv_qp_attr attributes_of(struct ibv_qp *qp)
 {
 	struct ibv_qp_init_attr init;
 	struct ibv_qp_attr attr;
 
 	assert_int_equal(ibv_query_qp(qp, &attr, IBV_QP_STATE, &init), 0);
-	return attr.qp_state;
+	return attr;
+}
+
+enum ibv_qp_state state_of(struct ibv_qp *qp)
+{
+	return attributes_of(qp).qp_state;
 }
 
 int move_to(struct ibv_qp *qp, enum ibv_qp_state state)

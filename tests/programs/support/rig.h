@@ -53,6 +53,8 @@ struct pair {
 
 struct ibv_context *open_device(void);
 bool is_roce(struct ibv_context *context);
+/* What leads to this port, from the port of the same number on any host. */
+struct ibv_ah_attr port_address(struct ibv_context *context, uint8_t number);
 struct ibv_ah_attr own_address(struct ibv_context *context);
 uint64_t now_ns(void);
 
@@ -99,6 +101,7 @@ bool is_readable(int fd, int timeout_ms);
 /* Acknowledges the event, and returns its element. */
 void *expect_event(struct ibv_context *context, enum ibv_event_type type);
 void expect_no_event(struct ibv_context *context);
+struct ibv_qp_attr attributes_of(struct ibv_qp *qp);
 enum ibv_qp_state state_of(struct ibv_qp *qp);
 int move_to(struct ibv_qp *qp, enum ibv_qp_state state);
 bool all_zero(const uint8_t *bytes, size_t length);

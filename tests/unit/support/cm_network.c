@@ -21,6 +21,7 @@ static void send_mad(void *context, const struct cm_path *path, const void *mad)
 	struct cm_message message;
 
 	g_assert_null(cm_decode(mad, &message));
+	node->last_path = *path;
 	network->sent[message.attribute]++;
 	memcpy(packet.mad, mad, CM_MAD_SIZE);
 	g_array_append_val(network->in_flight, packet);
@@ -55,6 +56,14 @@ static void count_refusal(void *context, const struct cm_path *sender, const cha
 	((struct cm_node *)context)->refused++;
 }
 
+static enum cm_apr_status check_alternate(void *context, const struct cm_path *path)
+{
+	const struct cm_node *node = context;
+
+	return path->address.sgid.raw[15] == node->path.address.sgid.raw[15] ? CM_APR_LOADED
+									     : CM_APR_INVALID_GID;
+}
+
 struct cm_network *cm_network_create(bool roce, uint32_t seed)
 {
 	struct cm_network *network = g_new0(struct cm_network, 1);
@@ -68,7 +77,8 @@ struct cm_network *cm_network_create(bool roce, uint32_t seed)
 			.ack_delay = CM_TEST_ACK_DELAY,
 			.roce = roce,
 			.seed = { [sizeof(seed)] = i },
-			.callbacks = { send_mad, take_request, record_event, count_refusal },
+			.callbacks = { send_mad, take_request, record_event, count_refusal,
+				       check_alternate },
 			.context = node,
 		};
 
@@ -167,6 +177,25 @@ struct cm_user *cm_user_connect(struct cm_node *node, enum ibv_qp_type qp_type)
 
 	g_assert_cmpint(error, ==, 0);
 	return user;
+}
+
+struct cm_message_path cm_node_alternate(const struct cm_node *node, uint16_t peer_lid)
+{
+	return (struct cm_message_path){ .address = { .slid = peer_lid,
+						      .dlid = CM_TEST_SECOND_LID,
+						      .sgid = node->path.address.dgid,
+						      .dgid = node->path.address.sgid },
+					 .subnet_local = true,
+					 .ack_timeout = CM_TEST_ALT_TIMEOUT };
+}
+
+struct cm_message cm_user_lap(const struct cm_user *user, uint16_t peer_lid)
+{
+	return (struct cm_message){ .attribute = UMAD_CM_ATTR_LAP,
+				    .local_id = user->id->remote_id,
+				    .remote_id = user->id->local_id,
+				    .qpn = user->id->local_qpn,
+				    .alternate = cm_node_alternate(user->node, peer_lid) };
 }
 
 int cm_user_accept(struct cm_user *user)

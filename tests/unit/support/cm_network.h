@@ -6,6 +6,8 @@
 enum {
 	CM_TEST_SERVICE = 0x01061c06,
 	CM_TEST_ACK_DELAY = 15,
+	CM_TEST_SECOND_LID = 100, /* of either node's adapter */
+	CM_TEST_ALT_TIMEOUT = 11,
 };
 
 /* What a program would know of one id. The network frees it. */
@@ -26,6 +28,7 @@ struct cm_node {
 	int verdict;	     /* on each request */
 	struct cm_user *last_request;
 	unsigned int refused;
+	struct cm_path last_path; /* of what it has sent */
 	uint32_t last_qpn;
 };
 
@@ -40,7 +43,7 @@ struct cm_network {
 	GPtrArray *users;
 	uint64_t now;
 	bool cut; /* cm_network_run_until_idle() then loses every packet */
-	unsigned int sent[UMAD_CM_ATTR_SIDR_REP + 1];
+	unsigned int sent[UMAD_CM_ATTR_APR + 1];
 };
 
 struct cm_network *cm_network_create(bool roce, uint32_t seed);
@@ -59,5 +62,8 @@ void cm_network_run_until_idle(struct cm_network *network);
 struct cm_offer cm_node_offer(struct cm_node *node);
 struct cm_user *cm_user_create(struct cm_node *node, enum ibv_qp_type qp_type);
 struct cm_user *cm_user_connect(struct cm_node *node, enum ibv_qp_type qp_type);
+/* An alternate path from the node's peer, and a LAP by which that peer offers it to the user. */
+struct cm_message_path cm_node_alternate(const struct cm_node *node, uint16_t peer_lid);
+struct cm_message cm_user_lap(const struct cm_user *user, uint16_t peer_lid);
 int cm_user_accept(struct cm_user *user);
 void cm_user_destroy(struct cm_user *user);

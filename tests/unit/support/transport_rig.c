@@ -154,7 +154,7 @@ static int invalidate(struct transport *transport, uint32_t rkey)
 	return rkey == KEY_ALL ? 0 : -ENOENT;
 }
 
-static void launch(struct rig *rig, struct rig_end *to, const struct packet *packet)
+static void launch(struct rig *rig, struct rig_end *to, const struct packet *packet, uint16_t path)
 {
 	unsigned int at = rig->in_flight;
 
@@ -164,6 +164,7 @@ static void launch(struct rig *rig, struct rig_end *to, const struct packet *pac
 	struct rig_flight *flight = malloc(sizeof(*flight));
 
 	flight->to = to;
+	flight->path = path;
 	flight->due = rig->now + LINK_DELAY_NS;
 	if (rig_random(rig, 100) < rig->reorder)
 		flight->due += 1 + rig_random(rig, 20 * LINK_DELAY_NS);
@@ -190,9 +191,9 @@ static void transmit(struct transport *transport, struct packet *packet,
 	end->last_packet = *packet;
 	if ((rig->drop_nth && !--rig->drop_nth) || rig_random(rig, 100) < rig->drop)
 		return;
-	launch(rig, end->peer, packet);
+	launch(rig, end->peer, packet, av->dlid);
 	if (rig_random(rig, 100) < rig->duplicate)
-		launch(rig, end->peer, packet);
+		launch(rig, end->peer, packet, av->dlid);
 }
 
 static void event(struct transport *transport, enum ibv_event_type type, enum transport_cause cause,
@@ -295,13 +296,29 @@ int rig_mask(enum ibv_qp_type type, enum ibv_qp_state state)
 			 : 0);
 }
 
+int rig_modify(struct rig_end *end, const struct ibv_qp_attr *attr, int mask)
+{
+	int error = transport_check_modify(&end->transport, attr, mask, &end->refusal);
+
+	if (!error)
+		transport_modify(&end->transport, attr, mask);
+	return error;
+}
+
 static void modify(struct rig_end *end, const struct ibv_qp_attr *attr, int mask)
 {
-	const char *why;
+	if (rig_modify(end, attr, mask))
+		fail_msg("%s", end->refusal);
+}
 
-	if (transport_check_modify(&end->transport, attr, mask, &why))
-		fail_msg("%s", why);
-	transport_modify(&end->transport, attr, mask);
+void rig_rearm(struct rig_end *end, uint16_t path)
+{
+	struct ibv_qp_attr attr = { .path_mig_state = IBV_MIG_REARM,
+				    .alt_ah_attr.dlid = path,
+				    .alt_port_num = 2,
+				    .alt_timeout = RIG_ALT_TIMEOUT };
+
+	modify(end, &attr, IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE);
 }
 
 void rig_raise(struct rig_end *end, struct ibv_qp_attr attr, enum ibv_qp_state state)
@@ -374,6 +391,20 @@ static void run_end(struct rig *rig, struct rig_end *end)
 	end->receives_seen = end->receives_posted;
 }
 
+/* The owner's part: a packet counts only if it has come by the right path. */
+static void arrive(const struct rig *rig, const struct rig_flight *flight)
+{
+	struct transport *to = &flight->to->transport;
+	bool migrates = transport_asked_to_migrate(to, &flight->packet);
+
+	if (rig->cut_paths >> flight->path & 1)
+		return;
+	if (flight->path == (migrates ? to->attr.alt_ah_attr.dlid : to->attr.ah_attr.dlid))
+		transport_input(to, &flight->packet, rig->now);
+	else if (migrates)
+		transport_refuse_migration(to, &flight->packet);
+}
+
 bool rig_step(struct rig *rig)
 {
 	run_end(rig, &rig->a);
@@ -389,7 +420,7 @@ bool rig_step(struct rig *rig)
 		struct rig_flight *flight = rig->link[0];
 
 		memmove(rig->link, rig->link + 1, --rig->in_flight * sizeof(*rig->link));
-		transport_input(&flight->to->transport, &flight->packet, due);
+		arrive(rig, flight);
 		free(flight);
 	}
 	return true;

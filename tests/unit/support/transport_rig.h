@@ -15,6 +15,7 @@ enum {
 	RIG_LINK = 4096,
 	RIG_QKEY = 0x1234,
 	RIG_SRQN = 77,
+	RIG_ALT_TIMEOUT = 12,
 
 	/* An address is an offset into an end's memory. Any other key is invalid. */
 	KEY_ALL = 0x100,
@@ -50,7 +51,8 @@ struct rig_end {
 	unsigned int notes[NOTE_DUPLICATE + 1][TRANSPORT_CAUSES];
 	unsigned int packets, reads, atomics, local_operations;
 	struct packet last_packet;
-	bool revoked; /* every key is invalid */
+	const char *refusal; /* why rig_modify() failed */
+	bool revoked;	     /* every key is invalid */
 	bool flush_fails;
 	bool staged;
 };
@@ -58,6 +60,7 @@ struct rig_end {
 struct rig_flight {
 	struct rig_end *to;
 	uint64_t due;
+	uint16_t path;
 	struct packet packet;
 	uint8_t payload[PACKET_PAYLOAD_MAX];
 };
@@ -72,7 +75,10 @@ struct rig {
 	uint64_t random;
 	unsigned int drop, duplicate, reorder; /* percent */
 	unsigned int drop_nth;		       /* counts down with each packet */
-	struct rig_flight *link[RIG_LINK];     /* by `due` */
+	/* A path is the `dlid` of an address vector, the same at both ends. This has a bit for
+	 * each. */
+	uint32_t cut_paths;
+	struct rig_flight *link[RIG_LINK]; /* by `due` */
 	unsigned int in_flight;
 };
 
@@ -87,6 +93,10 @@ int rig_mask(enum ibv_qp_type type, enum ibv_qp_state state);
 void rig_raise(struct rig_end *end, struct ibv_qp_attr attr, enum ibv_qp_state state);
 void rig_connect(struct rig *rig, struct ibv_qp_attr attr);
 void rig_move(struct rig_end *end, enum ibv_qp_state state);
+/* Returns 0 or -EINVAL. */
+int rig_modify(struct rig_end *end, const struct ibv_qp_attr *attr, int mask);
+/* Loads an alternate path, and moves to Rearm. */
+void rig_rearm(struct rig_end *end, uint16_t path);
 
 /* Each returns the WQE, which may be changed until the rig next runs. */
 struct send_wqe *rig_post(struct rig_end *end, enum ibv_wr_opcode opcode, uint64_t local,

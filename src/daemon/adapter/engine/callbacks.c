@@ -13,6 +13,8 @@ static void on_event(struct transport *transport, enum ibv_event_type event,
 {
 	struct qp *qp = qp_of(transport);
 
+	if (event == IBV_EVENT_PATH_MIG)
+		gates_close(qp);
 	qp_raise(qp, event);
 	TRACE(qp_adapters(qp), qp_event, qp, event, cause, packet,
 	      qp_adapters(qp)->engines->sender);

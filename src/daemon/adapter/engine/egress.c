@@ -43,6 +43,7 @@ void egress_release_ack(struct qp *qp)
 
 	if (!ack)
 		return;
+	ack->rearmed = transport_is_rearmed(&qp->transport);
 	egress_transmit(&qp->transport, ack, &qp->transport.attr.ah_attr);
 	engines_drain_soon(qp_adapters(qp));
 }

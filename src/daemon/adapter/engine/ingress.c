@@ -49,15 +49,33 @@ static void set_timeout_floor(struct qp *sender, bool on)
 	engine_touch(sender);
 }
 
-static bool passes_checks(const struct arrival *arrival, const struct qp *qp)
+static bool passes_pkey(const struct arrival *arrival, const struct qp *qp, uint16_t pkey_index)
+{
+	if (pkey_match(arrival->packet->pkey, arrival->port->pkeys[pkey_index]))
+		return true;
+	subnet_port_count(arrival->port, COUNTER_PKEY_VIOLATIONS);
+	drop(arrival, qp, "wrong_pkey", "the packet's P_Key does not match the QP's");
+	return false;
+}
+
+static bool passes_alternate_checks(const struct arrival *arrival, struct qp *qp)
+{
+	if (address_is_alternate(qp, &arrival->packet->address, arrival->port))
+		return passes_pkey(arrival, qp, qp->transport.attr.alt_pkey_index);
+	transport_refuse_migration(&qp->transport, arrival->packet);
+	return false;
+}
+
+static bool passes_checks(const struct arrival *arrival, struct qp *qp)
 {
 	const struct packet *packet = arrival->packet;
 
+	if (transport_asked_to_migrate(&qp->transport, packet))
+		return passes_alternate_checks(arrival, qp);
 	if (qp_port(qp) != port_of(arrival->port)) {
 		drop(arrival, qp, "wrong_port", "the QP is on another port");
-	} else if (!pkey_match(packet->pkey, qp_pkey(qp))) {
-		subnet_port_count(arrival->port, COUNTER_PKEY_VIOLATIONS);
-		drop(arrival, qp, "wrong_pkey", "the packet's P_Key does not match the QP's");
+	} else if (!passes_pkey(arrival, qp, qp->transport.attr.pkey_index)) {
+		return false;
 	} else if (qp->transport.type != IBV_QPT_UD && !address_is_peer(qp, &packet->address)) {
 		drop(arrival, qp, "wrong_source",
 		     adapter_is_roce(qp->adapter) ? "the QP is connected to another GID"
@@ -75,6 +93,15 @@ static uint64_t time_of(struct loop *loop, const struct packet *packet)
 								    : clock_now(loop);
 }
 
+static void to_engine(const struct arrival *arrival, struct qp *qp)
+{
+	if (qp->transport.type != IBV_QPT_UD && !qp->engine->touched.data)
+		gates_harvest(qp);
+	transport_input(&qp->transport, arrival->packet,
+			time_of(arrival->adapters->loop, arrival->packet));
+	engine_touch(qp);
+}
+
 static void to_qp(const struct arrival *arrival, struct qp *qp)
 {
 	bool ready = qp && qp_state(qp) >= IBV_QPS_RTR;
@@ -86,15 +113,10 @@ static void to_qp(const struct arrival *arrival, struct qp *qp)
 		     "no QP has that number: it was destroyed, its process ended, or the number is wrong");
 		return;
 	}
-	if (ready && qp_state(qp) != IBV_QPS_ERR && !passes_checks(arrival, qp))
-		return;
-	if (qp->transport.type != IBV_QPT_UD && !qp->engine->touched.data)
-		gates_harvest(qp);
 	arrival->adapters->engines->sender = arrival->sender;
-	transport_input(&qp->transport, arrival->packet,
-			time_of(arrival->adapters->loop, arrival->packet));
+	if (!ready || qp_state(qp) == IBV_QPS_ERR || passes_checks(arrival, qp))
+		to_engine(arrival, qp);
 	arrival->adapters->engines->sender = NULL;
-	engine_touch(qp);
 }
 
 static void to_group(const struct arrival *arrival, const struct adapter *adapter)

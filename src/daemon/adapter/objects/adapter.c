@@ -38,3 +38,12 @@ struct adapter *adapter_get(struct adapters *all, struct device *device)
 		adapter_free(adapter);
 	return device->adapter;
 }
+
+uint32_t adapter_capabilities(const struct adapter *adapter)
+{
+	const struct profile *profile = &adapter->all->fabric->profile;
+
+	if (adapter_is_roce(adapter) && profile->behaviour.refuses_roce_migration)
+		return profile->features.flags & ~IBV_DEVICE_AUTO_PATH_MIG;
+	return profile->features.flags;
+}

@@ -97,6 +97,9 @@ static inline bool adapter_is_roce(const struct adapter *adapter)
 	return fabric_is_roce(adapter->all->fabric);
 }
 
+/* The profile's enum ibv_device_cap_flags, less what it lacks on this link layer. */
+uint32_t adapter_capabilities(const struct adapter *adapter);
+
 static inline struct key_table *adapter_keys(const struct adapter *adapter)
 {
 	return (struct key_table *)adapter->keys->base;

@@ -23,9 +23,9 @@ const char *address_fault(const struct adapter *adapter, const struct ibv_ah_att
 	return av->sl > 15 ? "the service level is above 15" : NULL;
 }
 
-struct address address_from(const struct qp *qp, const struct ibv_ah_attr *av)
+static struct address address_at(const struct qp *qp, const struct subnet_port *port,
+				 const struct ibv_ah_attr *av)
 {
-	const struct subnet_port *port = qp_port(qp)->subnet;
 	struct address address = { .global = av->is_global || adapter_is_roce(qp->adapter) };
 
 	if (!adapter_is_roce(qp->adapter)) {
@@ -44,6 +44,11 @@ struct address address_from(const struct qp *qp, const struct ibv_ah_attr *av)
 	return address;
 }
 
+struct address address_from(const struct qp *qp, const struct ibv_ah_attr *av)
+{
+	return address_at(qp, qp_port(qp)->subnet, av);
+}
+
 bool address_is_for(const struct address *address, const struct subnet_port *port)
 {
 	for (unsigned int i = 0; address->global && i < port->gid_count; i++)
@@ -59,6 +64,19 @@ bool address_is_peer(const struct qp *qp, const struct address *address)
 	if (adapter_is_roce(qp->adapter))
 		return !memcmp(&address->sgid, &av->grh.dgid, sizeof(address->sgid));
 	return !((address->slid ^ av->dlid) >> qp_port(qp)->subnet->lmc);
+}
+
+/* The LIDs must match in full, since two paths may differ in nothing but their path bits. */
+bool address_is_alternate(const struct qp *qp, const struct address *address,
+			  const struct subnet_port *port)
+{
+	struct address back = address_at(qp, port, &qp->transport.attr.alt_ah_attr);
+
+	if (port->number != qp->transport.attr.alt_port_num || address->slid != back.dlid ||
+	    address->dlid != back.slid || address->global != back.global)
+		return false;
+	return !back.global || (!memcmp(&address->sgid, &back.dgid, sizeof(back.dgid)) &&
+				!memcmp(&address->dgid, &back.sgid, sizeof(back.sgid)));
 }
 
 struct address address_of_peer(const struct qp *qp)

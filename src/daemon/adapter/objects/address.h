@@ -15,5 +15,8 @@ struct address address_of_peer(const struct qp *qp);
 bool address_is_for(const struct address *address, const struct subnet_port *port);
 /* Whether a packet comes from where a connected QP sends to. */
 bool address_is_peer(const struct qp *qp, const struct address *address);
+/* Whether a packet has come to this port of the QP's device by the QP's alternate path. */
+bool address_is_alternate(const struct qp *qp, const struct address *address,
+			  const struct subnet_port *port);
 /* The bits of a packet's DLID that tell the LIDs of the QP's port apart. */
 uint8_t address_path_bits(const struct qp *qp, const struct address *address);

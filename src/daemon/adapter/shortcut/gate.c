@@ -181,6 +181,15 @@ static bool in_step(const struct qp *from, const struct qp *to)
 	       (transport_responder_idle(responder) || !transport_requester_idle(requester));
 }
 
+/* The shortcut carries no MigReq bit, so a request or an answer whose bit counts takes the engine.
+ */
+static bool migration_pending(const struct qp *from, const struct qp *to)
+{
+	return transport_migration_pending(&to->transport, &from->transport) ||
+	       (from->transport.type != IBV_QPT_UC &&
+		transport_migration_pending(&from->transport, &to->transport));
+}
+
 void gate_review(struct qp *qp)
 {
 	struct address address;
@@ -189,7 +198,7 @@ void gate_review(struct qp *qp)
 	if (qp->rings.shape.gates != 1)
 		return;
 	peer = qp_state(qp) == IBV_QPS_RTS ? qp_peer(qp) : NULL;
-	if (peer && way_is_clear(qp, peer) && in_step(qp, peer)) {
+	if (peer && way_is_clear(qp, peer) && in_step(qp, peer) && !migration_pending(qp, peer)) {
 		address = address_of_peer(qp);
 		open_gate(gate_at(qp, 0), peer, &address);
 	} else {

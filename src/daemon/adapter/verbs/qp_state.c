@@ -17,6 +17,27 @@ static struct qp *qp_named(const struct verb *verb)
 						   : (struct qp *)verb->object;
 }
 
+static int check_alternate_path(struct verb *verb, const struct qp *qp)
+{
+	const struct ibv_qp_attr *attr = &verb->request.modify.attr;
+	const char *fault = address_fault(qp->adapter, &attr->alt_ah_attr);
+
+	if (!(verb_profile(verb)->features.flags & IBV_DEVICE_AUTO_PATH_MIG))
+		return verb_lacks(verb, "automatic path migration");
+	if (!(adapter_capabilities(qp->adapter) & IBV_DEVICE_AUTO_PATH_MIG))
+		return verb_refuse(verb, EINVAL, "Linux takes no alternate path on RoCE");
+	if (attr->alt_ah_attr.port_num != attr->alt_port_num)
+		return verb_refuse(verb, EINVAL,
+				   "alt_ah_attr.port_num is %u, but alt_port_num is %u",
+				   attr->alt_ah_attr.port_num, attr->alt_port_num);
+	if (fault)
+		return verb_refuse(verb, EINVAL, "in alt_ah_attr, %s", fault);
+	if (attr->alt_pkey_index >= adapter_pkey_count(qp->adapter))
+		return verb_refuse(verb, EINVAL, "alt_pkey_index is %u; the table has %u entries",
+				   attr->alt_pkey_index, adapter_pkey_count(qp->adapter));
+	return 0;
+}
+
 static int check_path(struct verb *verb, const struct qp *qp)
 {
 	const struct ibv_qp_attr *attr = &verb->request.modify.attr;
@@ -37,9 +58,7 @@ static int check_path(struct verb *verb, const struct qp *qp)
 	if ((mask & IBV_QP_PATH_MTU) && port && adapter_is_roce(qp->adapter) &&
 	    attr->path_mtu > port->subnet->mtu)
 		return verb_refuse(verb, EINVAL, "path_mtu is above the port's active MTU");
-	if (mask & IBV_QP_ALT_PATH)
-		return verb_refuse(verb, EOPNOTSUPP, "the adapter has no automatic path migration");
-	return 0;
+	return mask & IBV_QP_ALT_PATH ? check_alternate_path(verb, qp) : 0;
 }
 
 /* Outside the fabric, no more may be under way than the far end's buffer holds. */
