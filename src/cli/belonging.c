@@ -40,6 +40,10 @@ void belonging_prepare(struct membership *membership, bool host_was_given)
 		g_strdup_printf("%d", membership->in_reach ? membership->tracer : bring_warden());
 
 	g_setenv(ENV_PTRACER, tracer, true);
+	if (membership->guest_key[0])
+		g_setenv(ENV_GUEST_KEY, membership->guest_key, true);
+	else
+		g_unsetenv(ENV_GUEST_KEY);
 	mark->job = nested ? own.job : 0;
 	mark->is_operator = !host_was_given && (!nested || own.is_operator);
 	/* The program dies with this process, which must therefore outlive its caller's host. */

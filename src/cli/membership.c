@@ -143,6 +143,7 @@ static bool try_to_join(struct membership *membership, json_t *request)
 	membership->mark =
 		(struct mark){ number_in(answer, "fabric_id"), number_in(answer, "number") };
 	membership->tracer = number_in(answer, "tracer");
+	g_strlcpy(membership->guest_key, text_in(answer, "guest_key"), GUEST_KEY_SIZE);
 	membership->in_reach = json_is_true(json_object_get(answer, "in_reach"));
 	return true;
 }

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "ipc/mark.h"
+#include "ipc/message.h"
 
 struct membership {
 	int starter;	  /* holds a fabric that this process started, or -1 */
@@ -13,7 +14,8 @@ struct membership {
 	pid_t tracer;	  /* see mark_admit_warden(); 0 if it has no number in this PID namespace */
 	bool in_reach;	  /* of a warden */
 	int job;	  /* the connection whose closing ends the job, or -1 */
-	char *host;	  /* as the fabric spells it */
+	char guest_key[GUEST_KEY_SIZE]; /* empty unless the fabric is root's */
+	char *host;			/* as the fabric spells it */
 	bool own_network;
 };
 

@@ -11,6 +11,12 @@
 #include "ipc/directory.h"
 #include "ipc/message.h"
 
+/* Programs that drop root must be able to pass through on their way to root's fabric. */
+static mode_t parent_mode(void)
+{
+	return true_user() ? 0700 : 0711;
+}
+
 static char *find_parent(void)
 {
 	const char *chosen = g_getenv("WEFT_RUNTIME_DIR");
@@ -22,7 +28,7 @@ static char *find_parent(void)
 	}
 
 	/* Programs compare paths with it, so it must be the one that the kernel gives. */
-	char *path = g_mkdir_with_parents(chosen, 0700) ? NULL : realpath(chosen, NULL);
+	char *path = g_mkdir_with_parents(chosen, parent_mode()) ? NULL : realpath(chosen, NULL);
 
 	if (!path)
 		fail("WEFT_RUNTIME_DIR: %s: %s", chosen, g_strerror(errno));
@@ -114,6 +120,8 @@ int place_claim(const struct place *place)
 	int base = make_own_directory(AT_FDCWD, parent(), parent());
 	int fd = base < 0 ? -1 : make_own_directory(base, name, place->directory);
 
+	if (!true_user() && !*(g_getenv("WEFT_RUNTIME_DIR") ?: ""))
+		fchmod(base, parent_mode());
 	close(base);
 	if (fd < 0 || !lock(fd)) {
 		close(fd);

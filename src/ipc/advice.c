@@ -11,7 +11,7 @@ const char *advice_on_connecting(int err)
 	case ECONNRESET:
 		return "its daemon has ended";
 	case EACCES:
-		return "it belongs to another user";
+		return "it belongs to another user, or a directory on the way to it is closed to this one";
 	case EMFILE:
 		return "this process is out of descriptors; raise `ulimit -n`";
 	default:

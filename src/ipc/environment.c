@@ -14,7 +14,7 @@ static const struct {
 } placement_variables[] = {
 	{ ENV_FABRIC, MEMBER(fabric) },	  { ENV_FABRIC_DIR, MEMBER(directory) },
 	{ ENV_HOST, MEMBER(host) },	  { ENV_OBSERVERS, MEMBER(observers) },
-	{ ENV_PTRACER, MEMBER(ptracer) },
+	{ ENV_PTRACER, MEMBER(ptracer) }, { ENV_GUEST_KEY, MEMBER(guest_key) },
 };
 
 bool placement_read(struct placement *placement)

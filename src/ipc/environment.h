@@ -18,6 +18,7 @@ struct placement {
 	char directory[FABRIC_PATH_SIZE];
 	char host[HOST_NAME_SIZE];
 	char observers[MAX_OBSERVERS * sizeof("4294967295")];
+	char guest_key[GUEST_KEY_SIZE];
 	char ptracer[sizeof("4294967295")];
 };
 

@@ -106,23 +106,23 @@ int message_receive(int socket, struct message *message)
 }
 
 /* The way through /proc makes the length of the directory's path no matter. */
-static int connect_within(int socket, int directory)
+static int connect_within(int socket, int directory, const char *name, uid_t owner)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	struct ucred peer;
 	socklen_t size = sizeof(peer);
 
-	snprintf(address.sun_path, sizeof(address.sun_path),
-		 "/proc/thread-self/fd/%d/" FABRIC_SOCKET, directory);
+	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/thread-self/fd/%d/%s",
+		 directory, name);
 	while (syscall(SYS_connect, socket, &address, sizeof(address)))
 		if (errno != EINTR)
 			return -errno;
 	if (syscall(SYS_getsockopt, socket, SOL_SOCKET, SO_PEERCRED, &peer, &size))
 		return -errno;
-	return peer.uid == true_user() ? 0 : -EACCES;
+	return peer.uid == owner ? 0 : -EACCES;
 }
 
-int message_dial(const char *directory)
+static int dial(const char *directory, const char *name, uid_t owner)
 {
 	int place = syscall(SYS_openat, AT_FDCWD, directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
@@ -130,12 +130,17 @@ int message_dial(const char *directory)
 		return -errno;
 
 	int socket = syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-	int err = socket < 0 ? -errno : connect_within(socket, place);
+	int err = socket < 0 ? -errno : connect_within(socket, place, name, owner);
 
 	syscall(SYS_close, place);
 	if (err && socket >= 0)
 		syscall(SYS_close, socket);
 	return err ? err : socket;
+}
+
+int message_dial(const char *directory)
+{
+	return dial(directory, FABRIC_SOCKET, true_user());
 }
 
 int message_greet(int socket)
@@ -161,12 +166,22 @@ int message_greet(int socket)
 	return message.header.status;
 }
 
-int message_connect(const char *directory)
+/* Takes a socket or an error, and gives one. */
+static int greeted(int socket)
 {
-	int socket = message_dial(directory);
 	int err = socket < 0 ? 0 : message_greet(socket);
 
 	if (err)
 		syscall(SYS_close, socket);
 	return err ? err : socket;
+}
+
+int message_connect(const char *directory)
+{
+	return greeted(message_dial(directory));
+}
+
+int message_connect_as_guest(const char *directory, const char *key)
+{
+	return greeted(dial(directory, key, 0));
 }

@@ -15,6 +15,8 @@
 #define ENV_HOST "WEFT_HOST"
 #define ENV_OBSERVERS "WEFT_OBSERVERS" /* see daemon/diagnose/observers.h; innermost first */
 #define ENV_PTRACER "WEFT_PTRACER"     /* a pid; see mark_admit_warden() */
+#define ENV_GUEST_KEY                                                                              \
+	"WEFT_GUEST_KEY" /* the name of the guests' socket; see daemon/core/server.h */
 
 /* In the fabric's directory. */
 #define FABRIC_SOCKET "control"
@@ -33,6 +35,7 @@ enum {
 	MAX_OBSERVERS = 8,
 	HOST_NAME_SIZE = 64,
 	DEVICE_NAME_SIZE = 64,
+	GUEST_KEY_SIZE = 40,	/* with the NUL */
 	FABRIC_PATH_SIZE = 512, /* of a fabric's directory, with the NUL */
 };
 
@@ -62,9 +65,10 @@ enum attach_fd {
 };
 
 enum message_flags {
-	MESSAGE_MORE = 1 << 0,	    /* MSG_JSON: the text goes on in the next message */
-	MESSAGE_FDS_LOST = 1 << 1,  /* set on receipt: the receiver is out of descriptors */
-	MESSAGE_FROM_INIT = 1 << 2, /* MSG_ATTACH: the sender is process 1 of its PID namespace */
+	MESSAGE_MORE = 1 << 0,	     /* MSG_JSON: the text goes on in the next message */
+	MESSAGE_FDS_LOST = 1 << 1,   /* set on receipt: the receiver is out of descriptors */
+	MESSAGE_FROM_INIT = 1 << 2,  /* MSG_ATTACH: the sender is process 1 of its PID namespace */
+	MESSAGE_FROM_GUEST = 1 << 3, /* MSG_ATTACH: set on receipt, whatever the sender said */
 };
 
 struct message_header {
@@ -139,3 +143,5 @@ int message_dial(const char *directory);
 int message_greet(int socket);
 /* Both of those. */
 int message_connect(const char *directory);
+/* The same for a guest of root's fabric. */
+int message_connect_as_guest(const char *directory, const char *key);

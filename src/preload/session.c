@@ -4,8 +4,10 @@
 #include <stdarg.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "base/user.h"
 #include "ipc/advice.h"
 #include "ipc/mark.h"
 #include "preload/libc.h"
@@ -88,11 +90,34 @@ const char *session_host_name(void)
 	return placement.host;
 }
 
-int session_open_memory(void)
+static bool is_guest(void)
+{
+	return session_placement()->guest_key[0] && true_user();
+}
+
+int session_connect(void)
+{
+	return is_guest() ? message_connect_as_guest(placement.directory, placement.guest_key)
+			  : message_connect(placement.directory);
+}
+
+static int open_memory(void)
 {
 	int fd = syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/mem", O_RDWR | O_CLOEXEC);
 
 	return fd < 0 ? -errno : fd;
+}
+
+/* A change of user makes a process not dumpable, and its files in /proc root's, unasked. */
+int session_open_memory(void)
+{
+	int fd = open_memory();
+
+	if (fd != -EACCES || !is_guest() || prctl(PR_SET_DUMPABLE, 1))
+		return fd;
+	fd = open_memory();
+	prctl(PR_SET_DUMPABLE, 0);
+	return fd;
 }
 
 static int exchange(int socket, struct message *message)
@@ -171,7 +196,7 @@ static int send_request(int socket, struct host_identity *identity, char *reason
 /* Returns the socket, or a negative errno with the words for it in `reason`. */
 static int attach(struct host_identity *identity, char *reason, size_t size)
 {
-	int socket = message_connect(placement.directory);
+	int socket = session_connect();
 
 	if (socket < 0) {
 		if (socket != -EPROTO)

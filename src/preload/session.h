@@ -45,6 +45,10 @@ struct session *session_get(void);
  */
 int session_call(struct session *session, struct message *message);
 
+/* A new connection to the daemon, as a guest if this process has dropped root; or a negative errno.
+ */
+int session_connect(void);
+
 /* Opens a new mem_fd, this process's /proc/PID/mem. Returns it or a negative errno. */
 int session_open_memory(void);
 

@@ -8,6 +8,7 @@ import uuid
 import pytest
 
 from harness import wait_until
+from harness.ceph import start_monitor
 
 NODES = ["h2", "h3", "h4"]
 ADDRESSES = {"h2": "198.18.0.2", "h3": "198.18.0.3", "h4": "198.18.0.4"}
@@ -66,44 +67,10 @@ def test_redis_fails_over_and_the_dead_host_does_not_vote(sandbox, fault):
     assert "OK 2 usable" in redis.ask("h3", "sentinel", "ckquorum", "db", port=SENTINEL)
 
 
-CEPH_CONF = """
-[global]
-fsid = {fsid}
-mon host = [v2:198.18.0.1:3300]
-public network = 198.18.0.0/19
-auth cluster required = none
-auth service required = none
-auth client required = none
-ms type = async+rdma
-ms async rdma device name = weft0
-ms async rdma gid idx = 1
-ms async rdma buffer size = 16384
-ms async rdma send buffers = 256
-ms async rdma receive buffers = 4096
-ms async rdma receive queue len = 512
-ms bind msgr1 = false
-run dir = {home}
-crash dir = {home}
-log file = {home}/$name.log
-mon cluster log file = {home}/cluster.log
-mon data = {home}/$name
-mon data avail crit = 0
-osd data = {home}/$name
-osd objectstore = memstore
-osd heartbeat interval = 1
-osd heartbeat grace = 10
-osd pool default size = 3
-osd pool default min size = 2
-osd pool default pg autoscale mode = off
-"""
-
-
 @pytest.mark.exhaustive
 @pytest.mark.timeout(600)
 def test_ceph_over_rdma_marks_a_dead_osd_down_and_keeps_the_data(sandbox):
     fabric = sandbox.fabric("--net", "own", "--link", "roce")
-    fsid = str(uuid.uuid4())
-    sandbox.write("ceph.conf", CEPH_CONF.format(fsid=fsid, home=sandbox.directory))
 
     def ceph(*command):
         return fabric.run("h1", "ceph", "--format", "json", *command).output
@@ -114,10 +81,7 @@ def test_ceph_over_rdma_marks_a_dead_osd_down_and_keeps_the_data(sandbox):
     def rados(*command):
         fabric.run("h1", "rados", "--pool", "data", *command, timeout=180)
 
-    sandbox.run("monmaptool", "--create", "--fsid", fsid, "--addv", "a", "[v2:198.18.0.1:3300]",
-                "map")
-    fabric.run("h1", "ceph-mon", "--id", "a", "--mkfs", "--monmap", "map")
-    fabric.start("h1", "ceph-mon", "--id", "a", "-f")
+    start_monitor(fabric)
     for number, host in enumerate(NODES):
         osd = str(uuid.uuid4())
         ceph("osd", "new", osd, number)

@@ -54,24 +54,27 @@ def sanitizer_environment(build):
 
 
 class Sandbox:
-    """Runs commands in a fresh directory, as nobody if the tests were started by root.
+    """Runs commands in a fresh directory, as nobody if root started the tests, unless `as_root`.
 
     `weft` and the programs of tests/programs, examples and bench/programs are on its PATH.
     """
 
-    def __init__(self, build):
+    def __init__(self, build, as_root=False):
         self.build = build
         self._base = Path(tempfile.mkdtemp(prefix="weft-test-"))
         self.directory = self._base / "home"
         self.runtime = self._base / "run"
         self.daemon_log = self._base / "daemon.log"
-        self.user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if not os.getuid() else {}
+        drops = not os.getuid() and not as_root
+        self.user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if drops else {}
         self.processes = []
         self._numbers = itertools.count()
         self.fabrics = []
         for path in [self._base, self.directory, self.runtime]:
             path.mkdir(mode=0o755, exist_ok=True)
             self.give(path)
+        if as_root:
+            self._base.chmod(0o755)
         self.daemon_log.touch()
         self.give(self.daemon_log)
         search = [str(build / name) for name in PROGRAM_DIRECTORIES]

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <sys/inotify.h>
 #include <sys/pidfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "daemon/control/private.h"
@@ -185,8 +186,10 @@ static bool write_host_table(const struct fabric *fabric, GString *error)
 		host_identify(&fabric->hosts[i], &table[i]);
 	if (g_file_set_contents_full(FABRIC_HOST_TABLE, (const char *)table,
 				     fabric->host_count * sizeof(*table), G_FILE_SET_CONTENTS_NONE,
-				     0600, &failure))
+				     0644, &failure)) {
+		chmod(FABRIC_HOST_TABLE, 0644); /* for guests, whatever the umask */
 		return true;
+	}
 	g_string_printf(error, "cannot write in %s: %s", fabric->directory, failure->message);
 	return false;
 }
@@ -269,10 +272,11 @@ static json_t *describe_place(const struct host *host, struct request *request, 
 	uint64_t pid_namespace = json_integer_value(json_object_get(arguments, "pid_namespace"));
 	pid_t tracer = wardens_tracer(host->fabric->wardens, pid_namespace);
 
-	return json_pack("{ss sb si si si sb}", "host", host->name, "own_network",
+	return json_pack("{ss sb si si si sb ss}", "host", host->name, "own_network",
 			 host->fabric->options.own_network, "number", host->number, "fabric_id",
 			 host->fabric->id, "tracer", tracer, "in_reach",
-			 tracer || request_pid(request));
+			 tracer || request_pid(request), "guest_key",
+			 host->fabric->daemon->server.guest_key);
 }
 
 /* Holds the fabric, if it agrees with "options" and has "host"; with "keep", until `weft down`. */

@@ -132,6 +132,7 @@ struct client *client_new(struct loop *loop, struct event_log *log, const struct
 
 	*client = (struct client){
 		.pid = pid,
+		.guest = attach->header.flags & MESSAGE_FROM_GUEST,
 		.own_pid = attach->header.status,
 		.memory = message_take_fd(attach, ATTACH_MEMORY),
 		.link.data = client,
@@ -204,4 +205,12 @@ bool fd_is_in_proc(int fd)
 	struct statfs filesystem;
 
 	return !fstatfs(fd, &filesystem) && filesystem.f_type == PROC_SUPER_MAGIC;
+}
+
+bool fd_is_memory(int fd)
+{
+	g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
+	g_autofree char *path = fd_is_in_proc(fd) ? g_file_read_link(link, NULL) : NULL;
+
+	return path && g_pattern_match_simple("*/task/*/mem", path);
 }

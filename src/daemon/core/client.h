@@ -24,6 +24,7 @@ struct client {
 	struct signal_target signals;
 	char command[16];
 	uint32_t observers[MAX_OBSERVERS]; /* as in ENV_OBSERVERS; the rest are 0 */
+	bool guest; /* it is another user's than the fabric's; see core/server.h */
 	bool gone;
 
 	/* Set by the model, which owns the client. */
@@ -84,3 +85,5 @@ int client_write_tail_last(const struct client *client, uint64_t address, const 
 bool memory_is_gone(int mem_fd);
 /* Any other kind of file that a client hands over, a pipe for one, could make the daemon wait. */
 bool fd_is_in_proc(int fd);
+/* Whether it is a /proc/PID/mem. Root's daemon must write to nothing else for a guest. */
+bool fd_is_memory(int fd);

@@ -11,6 +11,7 @@ struct connection {
 	struct server *server;
 	ev_io watcher;
 	pid_t pid;
+	bool guest;
 	bool greeted;
 };
 
@@ -80,6 +81,8 @@ static bool hand_on(struct connection *connection, struct message *message)
 		request_accept(server, release(connection), pid, message);
 		return true;
 	case MSG_ATTACH:
+		message->header.flags &= ~MESSAGE_FROM_GUEST;
+		message->header.flags |= connection->guest ? MESSAGE_FROM_GUEST : 0;
 		ev_io_stop(server->loop->ev, &connection->watcher);
 		if (!server->ops->attach(server, connection->watcher.fd, pid, message))
 			return false;
@@ -111,10 +114,17 @@ static bool hand_on(struct connection *connection, struct message *message)
 	}
 }
 
+static bool is_for_guests(enum message_type type)
+{
+	return type == MSG_ATTACH || type == MSG_TREE || type == MSG_STAND_IN;
+}
+
 static void dispatch(struct connection *connection, struct message *message)
 {
 	if (!connection->greeted && message->header.type == MSG_HELLO)
 		greet(connection, message);
+	else if (connection->guest && !is_for_guests(message->header.type))
+		refuse(connection, "other-user", "only root can control this fabric");
 	else if (!connection->greeted || !hand_on(connection, message))
 		refuse(connection, "bad-input", "it sent a message that was not expected");
 }
@@ -146,14 +156,14 @@ static void turn_away(int socket, int status)
 	close(socket);
 }
 
-void server_add_connection(struct server *server, int socket)
+static void add(struct server *server, int socket, bool guest)
 {
 	struct ucred peer = { .uid = -1 };
 	socklen_t size = sizeof(peer);
 
 	fcntl(socket, F_SETFL, O_NONBLOCK);
 	getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
-	if (peer.uid != geteuid()) {
+	if (!guest && peer.uid != geteuid()) {
 		log_refusal(server, peer.pid, "other-user", "it comes from another user");
 		turn_away(socket, -EACCES);
 		return;
@@ -163,6 +173,17 @@ void server_add_connection(struct server *server, int socket)
 
 	connection->server = server;
 	connection->pid = peer.pid;
+	connection->guest = guest;
 	ev_io_init(&connection->watcher, readable, socket, EV_READ);
 	ev_io_start(server->loop->ev, &connection->watcher);
+}
+
+void server_add_connection(struct server *server, int socket)
+{
+	add(server, socket, false);
+}
+
+void server_add_guest(struct server *server, int socket)
+{
+	add(server, socket, true);
 }

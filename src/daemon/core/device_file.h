@@ -39,6 +39,7 @@ struct device_driver {
 	const char *name;
 	bool per_port; /* NAME0 is port 1, NAME1 is port 2, and so on */
 	bool infiniband_only;
+	bool open_to_guests; /* it gives no control of the fabric */
 	unsigned int major;
 	unsigned int minor; /* of the first file */
 

@@ -2,6 +2,10 @@
  * The fabric's socket, and the connections that come to it. Each says by its first message what it
  * is: a program that attaches, a command with requests, a warden, or one that asks for a single
  * thing.
+ *
+ * Root's fabric has a second socket, for *guests*: processes of its runs that have become another
+ * user. Anyone may connect to it, but its name is a secret that only those runs are told, in a
+ * directory that others cannot list. A guest may be a program, but no command and no warden.
  */
 #pragma once
 
@@ -38,6 +42,8 @@ struct server {
 
 	GQueue requests;
 	ev_io listener;
+	ev_io guest_listener;
+	char guest_key[GUEST_KEY_SIZE]; /* empty if there is no socket for guests */
 	struct timer retry;
 	/* When each of the commands' reserved descriptors was last given to a connection. */
 	uint64_t accepted_at[COMMAND_DESCRIPTORS];
@@ -47,3 +53,4 @@ struct server {
 int server_listen(struct server *server);
 /* connection.c. Takes over a connected socket that has yet to say MSG_HELLO. */
 void server_add_connection(struct server *server, int socket);
+void server_add_guest(struct server *server, int socket);

@@ -140,7 +140,8 @@ void clients_accept(struct fabric *fabric, int socket, pid_t pid, struct message
 	descriptors_begin(FOR_PROGRAM, fabric_release_descriptor, fabric);
 	if (!has_room)
 		client_refuse(client, -EMFILE, OUT_OF_DESCRIPTORS);
-	else if (!memchr(name, 0, attach->length) || !fd_is_in_proc(client->memory))
+	else if (!memchr(name, 0, attach->length) ||
+		 !(client->guest ? fd_is_memory : fd_is_in_proc)(client->memory))
 		client_refuse(client, -EINVAL, "its request is malformed");
 	else if (!host_find(fabric, name))
 		client_refuse(client, -ENODEV, "fabric %s has no host %.64s", fabric->name, name);

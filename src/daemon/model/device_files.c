@@ -32,6 +32,10 @@ static bool open_with(struct client *client, uint32_t user, const struct device_
 			return false;
 		if (!g_str_equal(name, wanted))
 			continue;
+		if (client->guest && !driver->open_to_guests) {
+			client_reply(client, -EACCES, NULL, 0, NULL, 0);
+			return true;
+		}
 		if (driver->per_port)
 			file.port = device_port(host_device(client->host), index + 1);
 		device_files_open(&client->host->fabric->device_files, client, &file,

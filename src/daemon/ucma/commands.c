@@ -234,6 +234,7 @@ static void close_file(struct device_file *device_file)
 
 const struct device_driver rdma_cm_driver = {
 	.name = "rdma_cm",
+	.open_to_guests = true,
 	.major = RDMA_CM_MAJOR,
 	.minor = RDMA_CM_MINOR,
 	.open = open_file,

@@ -57,7 +57,7 @@ static void bind_source(int fd, const union endpoint *source)
 static void ask_for_stand_in(in_addr_t address, in_port_t port)
 {
 	struct stand_in_request request = { ntohl(address), ntohs(port) };
-	int socket = message_connect(session_directory());
+	int socket = session_connect();
 	struct message message;
 
 	if (socket < 0)

@@ -56,7 +56,7 @@ static void ask_daemon(bool counters)
 	struct tree_request request = { .counters = counters };
 	struct message message;
 	int cause = errno;
-	int socket = message_connect(session_directory());
+	int socket = session_connect();
 
 	if (socket >= 0) {
 		snprintf(request.host, sizeof(request.host), "%s", session_host_name());

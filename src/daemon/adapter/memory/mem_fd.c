@@ -19,7 +19,8 @@ static struct mem_fd *find(const struct process *target, const struct process *p
 
 bool mem_fd_wanted(struct process *target, struct process *poster)
 {
-	return !find(target, poster) && descriptors_plentiful();
+	return !target->client->guest && !poster->client->guest && !find(target, poster) &&
+	       descriptors_plentiful();
 }
 
 bool mem_fd_is_withdrawn(const struct process *target, const struct process *poster)

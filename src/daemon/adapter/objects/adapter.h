@@ -34,7 +34,8 @@ struct adapters {
 	struct segments segments;
 	struct segment *fabric_page; /* NULL until a process joins, as is the next */
 	struct segment *cpu_page;
-	GHashTable *processes; /* by their clients' ids */
+	struct segment *guests_cpu_page; /* made for the first guest */
+	GHashTable *processes;		 /* by their clients' ids */
 	uint32_t last_pd;
 	GQueue at_barrier; /* the ids of clients that wait there, which may have gone since */
 	struct task barrier;

@@ -81,6 +81,11 @@ struct arena *arena_new(struct segments *all)
 	return arena;
 }
 
+bool arena_has(const struct arena *arena, const struct segment *segment)
+{
+	return g_ptr_array_find(arena->segments, segment, NULL);
+}
+
 static void free_spares(void *key, void *blocks, void *context)
 {
 	g_slist_free_full(blocks, g_free);

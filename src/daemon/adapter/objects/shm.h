@@ -48,6 +48,7 @@ struct segment *segment_find(const struct segments *all, uint64_t id);
 void segments_clear(struct segments *all);
 
 struct arena *arena_new(struct segments *all);
+bool arena_has(const struct arena *arena, const struct segment *segment);
 /*
  * Its owner has gone; it lasts as long as its blocks. Unless `discard`, what is in them stays for
  * a process that still has them mapped.

@@ -156,6 +156,8 @@ static bool way_is_clear(const struct qp *from, const struct qp *to)
 	if (from->object.owner->checked || to->transport.type != from->transport.type ||
 	    to->object.owner->checked)
 		return false;
+	if (from->object.owner->client->guest || to->object.owner->client->guest)
+		return false;
 	if (link_is_tapped(adapters->link) || adapters->fabric->options.weak_ordering ||
 	    qp_state(from) != IBV_QPS_RTS || state < IBV_QPS_RTR || state == IBV_QPS_ERR ||
 	    !pkey_match(qp_pkey(from), qp_pkey(to)) || !process_lives(to->object.owner) ||

@@ -59,17 +59,15 @@ static void init_robust_mutex(pthread_mutex_t *mutex)
  * The daemon holds the fabric page's mutex for as long as it lives, so the kernel tells programs if
  * it dies.
  */
-static bool make_pages(struct adapters *adapters)
+static bool make_pages(struct adapters *adapters, struct segment **cpu_page)
 {
 	struct fabric_page *page;
 
-	if (adapters->fabric_page)
-		return true;
-	if (!adapters->cpu_page)
-		adapters->cpu_page =
-			segment_new(&adapters->segments, sizeof(struct cpu_page), true);
-	if (adapters->cpu_page)
-		adapters->fabric_page = segment_new(&adapters->segments, sizeof(*page), false);
+	if (!*cpu_page)
+		*cpu_page = segment_new(&adapters->segments, sizeof(struct cpu_page), true);
+	if (!*cpu_page || adapters->fabric_page)
+		return *cpu_page;
+	adapters->fabric_page = segment_new(&adapters->segments, sizeof(*page), false);
 	if (!adapters->fabric_page)
 		return false;
 	page = (struct fabric_page *)adapters->fabric_page->base;
@@ -86,6 +84,7 @@ void adapters_free_pages(struct adapters *adapters)
 		pthread_mutex_unlock(&((struct fabric_page *)adapters->fabric_page->base)->daemon);
 	segment_free(adapters->fabric_page);
 	segment_free(adapters->cpu_page);
+	segment_free(adapters->guests_cpu_page);
 }
 
 void process_review_alert(struct process *process)
@@ -136,8 +135,10 @@ int verb_join(struct verb *verb)
 {
 	struct adapters *adapters = verb->adapters;
 	struct client *client = verb->client;
+	struct segment **cpu_page =
+		client->guest ? &adapters->guests_cpu_page : &adapters->cpu_page;
 
-	if (!client->process && make_pages(adapters))
+	if (!client->process && make_pages(adapters, cpu_page))
 		client->process = process_new(adapters, client);
 	if (!client->process)
 		return verb_refuse(verb, ENOMEM, "the daemon is out of memory or descriptors: %s",
@@ -147,10 +148,20 @@ int verb_join(struct verb *verb)
 	verb->reply.join.checked = client->process->checked;
 	verb->reply.join.page = client->process->page_block->ref;
 	verb->reply.join.fabric = adapters->fabric_page->id;
-	verb->reply.join.cpus = adapters->cpu_page->id;
+	verb->reply.join.cpus = (*cpu_page)->id;
 	verb->reply.join.id = client->id;
 	verb->fd = client->process->doorbell.fd;
 	return 0;
+}
+
+/* Its own queues, and what holds no program's data. Of those it can write only the guests' page. */
+static bool guest_may_map(const struct process *guest, const struct segment *segment)
+{
+	const struct adapters *adapters = guest->adapters;
+
+	return arena_has(guest->arena, segment) || segment == adapters->guests_cpu_page ||
+	       segment == adapters->fabric_page ||
+	       segment == host_device(guest->client->host)->adapter->keys;
 }
 
 int verb_map_segment(struct verb *verb)
@@ -158,7 +169,7 @@ int verb_map_segment(struct verb *verb)
 	const struct segment *segment =
 		segment_find(&verb->adapters->segments, verb->request.segment);
 
-	if (!segment)
+	if (!segment || (verb->client->guest && !guest_may_map(verb->owner, segment)))
 		return -ENOENT;
 	verb->reply.segment.size = segment->size;
 	verb->reply.segment.writable = segment->writable;

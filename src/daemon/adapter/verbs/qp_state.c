@@ -112,6 +112,10 @@ int verb_modify_qp(struct verb *verb)
 	if (transport_check_modify(&qp->transport, attr, mask, &why))
 		return verb_refuse(verb, EINVAL, "QP 0x%x is in %s: %s", qp_number(qp),
 				   qp_state_name(qp_state(qp)), why);
+	/* Linux has this rule too. With such a Q_Key a UD QP can send management packets. */
+	if (verb->client->guest && (mask & IBV_QP_QKEY) && attr->qkey >> 31)
+		return verb_refuse(verb, EPERM,
+				   "only root may use a Q_Key with its highest bit set");
 	error = check_path(verb, qp);
 	if (error)
 		return error;
