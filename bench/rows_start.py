@@ -38,6 +38,8 @@ HOOKED = exec_loop("/bin/true under weft run", "hooked", *UNDER_WEFT)
 ROWS = [
     Row(start_up(), "ms", at_most=50),
     Row(start_up("--hosts", "256"), "ms", at_most=2000),
+    Row(start_up("--hosts", "256", "--adapters", "8"), "ms", at_most=2000),
+    Row(start_up("--hosts", "256", "--rails", "8"), "ms", at_most=2000),
     Row(HOOKED, "us", exec_loop("the same, past the exec hooks", "direct", *UNDER_WEFT),
         at_most=1.05),
     Row(HOOKED, "us", exec_loop("/bin/true without weft", "hooked")),

@@ -15,7 +15,7 @@ enum {
 
 static struct {
 	const char *fabric, *hosts, *topology, *link, *net, *sm, *ordering, *seed, *capture, *wire,
-		*profile;
+		*profile, *adapters, *rails;
 	bool private, no_shortcut;
 } given;
 
@@ -28,6 +28,10 @@ const struct command_option fabric_name_option[] = {
 const struct command_option fabric_options[] = {
 	{ "private", NULL, "make a fresh fabric with a name of its own", .flag = &given.private },
 	{ "hosts", "N", "have hosts h1 to hN (default 4)", .value = &given.hosts },
+	{ "adapters", "N", "give each host N adapters, all on the same switches",
+	  .value = &given.adapters },
+	{ "rails", "N", "give each host N adapters, each on a separate network",
+	  .value = &given.rails },
 	{ "topology", "FILE", "cable the fabric as in this output of ibnetdiscover",
 	  .value = &given.topology },
 	{ "link", "ib|roce", "the link layer (default ib)", .value = &given.link },
@@ -182,6 +186,14 @@ static bool is_same_file(const char *path, const char *other_path)
 	       file.st_ino == other.st_ino;
 }
 
+static void add_count(json_t *options, const char *name, const char *value, uint64_t most)
+{
+	if (value && given.topology)
+		fail_usage("give either --%s or --topology", name);
+	if (value)
+		json_object_set_new(options, name, json_integer(number(name, value, 1, most)));
+}
+
 json_t *options_to_json(void)
 {
 	json_t *options =
@@ -190,8 +202,11 @@ json_t *options_to_json(void)
 			  choice("sm", given.sm, "embedded", "none"), "ordering",
 			  choice("ordering", given.ordering, "kept", "weak"));
 
-	if (given.hosts && given.topology)
-		fail_usage("give either --hosts or --topology");
+	if (given.adapters && given.rails)
+		fail_usage("give either --adapters or --rails");
+	add_count(options, "hosts", given.hosts, TOPOLOGY_MAX_HOSTS);
+	add_count(options, "adapters", given.adapters, TOPOLOGY_MAX_HOST_PORTS);
+	add_count(options, "rails", given.rails, TOPOLOGY_MAX_HOST_PORTS);
 	if (given.wire && g_str_equal(text_in(options, "net"), "own"))
 		fail_usage("give either --wire or --net own, which has no route to other machines");
 	if (given.capture && given.topology && is_same_file(given.capture, given.topology))
@@ -200,10 +215,6 @@ json_t *options_to_json(void)
 		fail_usage("--capture '%s' would overwrite the --profile file", given.capture);
 	if (given.profile)
 		add_profile(options, given.profile);
-	if (given.hosts)
-		json_object_set_new(
-			options, "hosts",
-			json_integer(number("hosts", given.hosts, 1, TOPOLOGY_MAX_HOSTS)));
 	if (given.topology)
 		json_object_set_new(options, "topology", topology_text(given.topology));
 	if (given.seed)

@@ -7,22 +7,25 @@ enum {
 	MAX_PER_PROCESS = 16
 };
 
-static void add_qp(struct table *table, const char *host, json_int_t pid, json_t *qp)
+static void add_qp(struct table *table, json_t *host, json_int_t pid, json_t *qp)
 {
 	g_autofree char *bytes = g_format_size(number_in(qp, "bytes"));
 	g_autoptr(GString) peer = g_string_new(text_in(qp, "peer_host"));
+	g_autofree char *label = status_device_label(host, text_in(qp, "device"));
 
+	if (peer->len && strchr(label, '/'))
+		g_string_append_printf(peer, "/%s", text_in(qp, "peer_device"));
 	if (json_object_get(qp, "peer_qpn"))
 		g_string_append_printf(peer, "%s0x%llx", peer->len ? " " : "",
 				       number_in(qp, "peer_qpn"));
-	table_add(table, "%s\t%lld\t0x%llx\t%s\t%s\t%s\t%lld\t%lld\t%s\t%lld", host, pid,
+	table_add(table, "%s\t%lld\t0x%llx\t%s\t%s\t%s\t%lld\t%lld\t%s\t%lld", label, pid,
 		  number_in(qp, "qpn"), text_in(qp, "type"), text_in(qp, "state"),
 		  peer->len ? peer->str : "-", number_in(qp, "shortcut_messages"),
 		  number_in(qp, "engine_messages"), bytes, number_in(qp, "retries"));
 }
 
 /* Returns how many it left out. */
-static size_t add_process(struct table *table, const char *host, json_t *process)
+static size_t add_process(struct table *table, json_t *host, json_t *process)
 {
 	json_t *qps = json_object_get(process, "qps");
 	size_t shown = MIN(json_array_size(qps), MAX_PER_PROCESS);
@@ -44,7 +47,7 @@ static void print_qps(json_t *status, GString *out)
 
 	json_array_foreach(json_object_get(status, "hosts"), i, host)
 		json_array_foreach(json_object_get(host, "processes"), j, process)
-			left_out += add_process(table, text_in(host, "name"), process);
+			left_out += add_process(table, host, process);
 	table_finish(table, out);
 	if (left_out)
 		g_string_append_printf(out, "(%zu more QPs are in `weft status --json`)\n",

@@ -66,6 +66,22 @@ void status_describe_sections(json_t *status, GString *out)
 		((struct section *)link->data)->print(status, out);
 }
 
+char *status_device_label(json_t *host, const char *device)
+{
+	return json_array_size(json_object_get(host, "devices")) > 1
+		       ? g_strconcat(text_in(host, "name"), "/", device, NULL)
+		       : g_strdup(text_in(host, "name"));
+}
+
+static void add_port(struct table *table, json_t *host, json_t *port)
+{
+	g_autofree char *label = status_device_label(host, text_in(port, "device"));
+
+	table_add(table, "%s\t%s\t%s\t%lld\t%s\t%lld\t%s", label, text_in(port, "address"),
+		  text_in(host, "state"), number_in(port, "number"), text_in(port, "state"),
+		  number_in(port, "lid"), text_in(port, "peer"));
+}
+
 static void describe_hosts(json_t *status, GString *out)
 {
 	struct table *ports = table_new("HOST\tADDRESS\tSTATE\tPORT\tLINK\tLID\tCABLED TO");
@@ -77,10 +93,7 @@ static void describe_hosts(json_t *status, GString *out)
 
 	json_array_foreach(json_object_get(status, "hosts"), i, host) {
 		json_array_foreach(json_object_get(host, "ports"), j, item)
-			table_add(ports, "%s\t%s\t%s\t%lld\t%s\t%lld\t%s", text_in(host, "name"),
-				  text_in(item, "address"), text_in(host, "state"),
-				  number_in(item, "number"), text_in(item, "state"),
-				  number_in(item, "lid"), text_in(item, "peer"));
+			add_port(ports, host, item);
 		json_array_foreach(json_object_get(host, "processes"), j, item)
 			table_add(processes, "%s\t%lld\t%s", text_in(host, "name"),
 				  number_in(item, "pid"), text_in(item, "command"));

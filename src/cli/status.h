@@ -24,3 +24,6 @@ void status_describe_sections(json_t *status, GString *out);
 		status_register(order, print);                                                     \
 	}                                                                                          \
 	struct table
+
+/* For a HOST column, to be freed: "h1", or "h1/weft1" if that host of the status has several. */
+char *status_device_label(json_t *host, const char *device);

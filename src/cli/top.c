@@ -52,27 +52,32 @@ static double rate(const struct port_pair *port, const char *name)
 	return port->before && change > 0 ? change / port->seconds : 0;
 }
 
-static json_int_t count_qps(json_t *processes)
+static json_int_t count_qps(json_t *processes, const char *device)
 {
 	json_int_t count = 0;
 	json_t *process;
+	json_t *qp;
 	size_t i;
+	size_t j;
 
 	json_array_foreach(processes, i, process)
-		count += json_array_size(json_object_get(process, "qps"));
+		json_array_foreach(json_object_get(process, "qps"), j, qp)
+			count += g_str_equal(text_in(qp, "device"), device);
 	return count;
 }
 
 static void add_port(struct table *table, json_t *host, const struct port_pair *port)
 {
 	json_t *processes = json_object_get(host, "processes");
+	const char *device = text_in(port->now, "device");
+	g_autofree char *label = status_device_label(host, device);
 	g_autofree char *sent = g_format_size(4 * rate(port, "port_xmit_data"));
 	g_autofree char *received = g_format_size(4 * rate(port, "port_rcv_data"));
 
-	table_add(table, "%s\t%s\t%s\t%s\t%zu\t%lld\t%s\t%s\t%.0f\t%lld\t%lld",
-		  text_in(host, "name"), text_in(host, "state"), text_in(port->now, "state"),
-		  text_in(port->now, "peer"), json_array_size(processes), count_qps(processes),
-		  sent, received, rate(port, "port_xmit_packets"), sum(port->now, retry_counters),
+	table_add(table, "%s\t%s\t%s\t%s\t%zu\t%lld\t%s\t%s\t%.0f\t%lld\t%lld", label,
+		  text_in(host, "state"), text_in(port->now, "state"), text_in(port->now, "peer"),
+		  json_array_size(processes), count_qps(processes, device), sent, received,
+		  rate(port, "port_xmit_packets"), sum(port->now, retry_counters),
 		  sum(port->now, error_counters));
 }
 
@@ -88,13 +93,24 @@ static bool is_notable(json_t *host, json_t *port)
 	       !g_str_equal(text_in(port, "state"), "active");
 }
 
+static size_t count_ports(json_t *hosts)
+{
+	size_t count = 0;
+	json_t *host;
+	size_t i;
+
+	json_array_foreach(hosts, i, host)
+		count += json_array_size(json_object_get(host, "ports"));
+	return count;
+}
+
 static void describe_ports(const struct sample *now, const struct sample *before, GString *out)
 {
 	struct table *table = table_new(
 		"HOST\tSTATE\tLINK\tTO\tPROCS\tQPS\tSENT/s\tRECEIVED/s\tPKTS/s\tRETRIES\tERRORS");
 	struct port_pair pair = { .seconds = (now->time - before->time) / 1e6 };
 	json_t *hosts = json_object_get(now->status, "hosts");
-	bool show_all = json_array_size(hosts) <= (size_t)LINES / 3;
+	bool show_all = count_ports(hosts) <= (size_t)LINES / 3;
 	unsigned int hidden = 0;
 	json_t *host;
 	size_t i;

@@ -9,6 +9,8 @@
 #include "cli/host_status.h"
 #include "cli/namespaces.h"
 #include "cli/places.h"
+#include "cli/status.h"
+#include "ipc/addresses.h"
 #include "proc/tcp_table.h"
 
 #define DEFAULT_TIMEOUT "10s"
@@ -69,8 +71,10 @@ static bool may_be_of(json_t *host, const struct in6_addr *address)
 {
 	uint32_t own = ntohl(inet_addr(text_in(host, "address")));
 	uint32_t bound = ntohl(address->s6_addr32[3]);
+	uint32_t subnet = bound / SHARED_SUBNET_SIZE - own / SHARED_SUBNET_SIZE;
 
-	return !IN6_IS_ADDR_V4MAPPED(address) || bound == own || bound >> 16 != own >> 16 ||
+	return !IN6_IS_ADDR_V4MAPPED(address) || (bound - own) % SHARED_SUBNET_SIZE == 0 ||
+	       subnet >= json_array_size(json_object_get(host, "ports")) ||
 	       json_is_true(json_object_get(host, "own_network"));
 }
 
@@ -93,6 +97,20 @@ static bool listens_on_tcp(json_t *host, unsigned int port)
 			return true;
 	}
 	return false;
+}
+
+static void check_device(json_t *host, const char *name)
+{
+	g_autoptr(GString) names = g_string_new(NULL);
+	json_t *device;
+	size_t i;
+
+	json_array_foreach(json_object_get(host, "devices"), i, device) {
+		if (!g_ascii_strcasecmp(text_in(device, "name"), name))
+			return;
+		g_string_append_printf(names, "%s%s", i ? ", " : "", text_in(device, "name"));
+	}
+	fail("%s has no device '%s'; it has %s", text_in(host, "name"), name, names->str);
 }
 
 /* Each look_ function gives NULL if its condition holds, and else what stands in the way. */
@@ -121,17 +139,21 @@ static char *look_active(const struct target *target)
 	json_t *port;
 	size_t i;
 
-	if (target->device && !g_str_equal(target->device, text_in(host, "device")))
-		fail("%s has no device '%s'; it has %s", name, target->device,
-		     text_in(host, "device"));
+	if (target->device)
+		check_device(host, target->device);
 	json_array_foreach(json_object_get(host, "ports"), i, port) {
 		if ((target->port && number_in(port, "number") != target->port) ||
+		    (target->device &&
+		     g_ascii_strcasecmp(text_in(port, "device"), target->device)) ||
 		    !*text_in(port, "peer"))
 			continue;
 		cabled = true;
+
+		g_autofree char *label = status_device_label(host, text_in(port, "device"));
+
 		if (!g_str_equal(text_in(port, "state"), "active"))
 			return g_strdup_printf("port %lld of %s is in the state %s",
-					       number_in(port, "number"), name,
+					       number_in(port, "number"), label,
 					       text_in(port, "state"));
 	}
 	if (!cabled)

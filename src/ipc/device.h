@@ -24,7 +24,15 @@ enum device_operation {
 	DEVICE_READ,
 	DEVICE_WRITE,
 	DEVICE_IOCTL,
-	DEVICE_GET_INDEX, /* on no file: the index of the host's adapter, or -ENODEV */
+	DEVICE_LIST, /* on no file: how many adapters the host has, and a device_listing of each */
+};
+
+struct device_listing {
+	char name[DEVICE_NAME_SIZE];
+	uint64_t guid;	   /* of the node, in host byte order */
+	int32_t index;	   /* unique in the host, and new after each failure or removal */
+	uint16_t position; /* in the host, from 0; it never changes */
+	uint16_t port_count;
 };
 
 struct device_request {

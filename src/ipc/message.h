@@ -24,9 +24,9 @@
 #define FABRIC_TREES "hosts"	     /* hosts/NAME/sys and hosts/NAME/dev */
 #define FABRIC_ETC_HOSTS "etc-hosts" /* with --net own, every host's /etc/hosts */
 
-/* Where sysfs puts the adapter: a PCI domain that no machine has. */
+/* Where sysfs puts the adapters: a PCI domain that no machine has. */
 #define DEVICE_PCI_BUS "pcifff0:00"
-#define DEVICE_PCI_ADDRESS "fff0:00:01.0"
+#define DEVICE_PCI_ADDRESS "fff0:00:%02x.0" /* takes the position in the host, plus 1 */
 
 enum {
 	MESSAGE_MAX_BODY = 4096,
@@ -34,6 +34,7 @@ enum {
 	MESSAGE_MAX_FDS = 4,
 	MAX_OBSERVERS = 8,
 	HOST_NAME_SIZE = 64,
+	HOST_MAX_PORTS = 16, /* over all its devices, and so the most devices too */
 	DEVICE_NAME_SIZE = 64,
 	GUEST_KEY_SIZE = 40,	/* with the NUL */
 	FABRIC_PATH_SIZE = 512, /* of a fabric's directory, with the NUL */
@@ -93,11 +94,9 @@ enum host_state {
 
 struct host_identity {
 	char name[HOST_NAME_SIZE];
-	char device_name[DEVICE_NAME_SIZE];
-	uint32_t number;  /* from 1 */
-	uint32_t address; /* IPv4, in host byte order */
-	uint64_t guid;	  /* of the node, in host byte order */
-	uint32_t port_count;
+	uint32_t number;      /* from 1 */
+	uint32_t address;     /* of its port 0: IPv4, in host byte order */
+	uint32_t port_count;  /* over all its devices */
 	uint32_t link_layer;  /* IBV_LINK_LAYER_INFINIBAND or IBV_LINK_LAYER_ETHERNET */
 	uint32_t on_wire;     /* not 0: to others the host is the machine itself */
 	uint32_t own_network; /* not 0: its interfaces are real, and need no hook */

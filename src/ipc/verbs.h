@@ -76,6 +76,7 @@ struct verbs_request {
 		uint32_t observers[MAX_OBSERVERS];
 		bool sends; /* VERBS_POSTED */
 		uint64_t segment;
+		uint32_t device; /* VERBS_OPEN: its position in the host */
 		uint32_t port;
 		uint32_t peer;
 		uint32_t entries;

@@ -153,7 +153,7 @@ void route_forget_distances(struct subnet *subnet)
 {
 	const struct topology *topology = subnet->topology;
 
-	for (unsigned int i = topology->host_count; i < topology->node_count; i++)
+	for (unsigned int i = topology->device_count; i < topology->node_count; i++)
 		g_clear_pointer(&subnet->nodes[i].switch_state->distances, g_free);
 }
 
@@ -195,7 +195,7 @@ static struct subnet_route follow(const struct walk *walk, struct subnet_port *s
 	for (unsigned int hops = 0; !at.drop && node_is_switch(at.port->node); hops++) {
 		struct subnet_node *node = at.port->node;
 		unsigned int out = wanted ? ethernet_lookup(node, wanted) : lft_lookup(node, lid);
-		bool looping = hops > topology->node_count - topology->host_count;
+		bool looping = hops > topology->node_count - topology->device_count;
 
 		if (out == 0)
 			return at;
@@ -285,7 +285,7 @@ static void snoop(const struct walk *walk, struct subnet_port *source, const str
 
 	if (cross(walk, source).drop)
 		return;
-	for (unsigned int i = 0; i < subnet->topology->host_count; i++) {
+	for (unsigned int i = 0; i < subnet->topology->device_count; i++) {
 		for (unsigned int p = 1; p <= subnet->nodes[i].info->port_count; p++) {
 			struct subnet_port *port = &subnet->nodes[i].ports[p];
 

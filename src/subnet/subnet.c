@@ -84,18 +84,6 @@ static void plug_cables(struct subnet_node *node)
 	}
 }
 
-/* A host has one IP address, which is on its first port with a cable. */
-static void give_address(struct subnet_node *host)
-{
-	struct gid gid = gid_make(0, 0xffff00000000ULL | topology_host_address(host->info));
-	struct subnet_port *port = &host->ports[1];
-
-	for (unsigned int p = host->info->port_count; p >= 1; p--)
-		if (host->ports[p].peer)
-			port = &host->ports[p];
-	subnet_port_set_address(port, &gid);
-}
-
 struct subnet *subnet_create(struct topology *topology, const struct subnet_config *config)
 {
 	struct subnet *subnet = g_new0(struct subnet, 1);
@@ -111,12 +99,8 @@ struct subnet *subnet_create(struct topology *topology, const struct subnet_conf
 		node_init(subnet, topology->nodes[i]);
 	for (unsigned int i = 0; i < topology->node_count; i++)
 		plug_cables(&subnet->nodes[i]);
-	if (config->link == SUBNET_ROCE) {
-		for (unsigned int i = 0; i < topology->host_count; i++)
-			give_address(&subnet->nodes[i]);
-	} else if (config->embedded_sm) {
+	if (config->link == SUBNET_INFINIBAND && config->embedded_sm)
 		managers_start(subnet);
-	}
 	return subnet;
 }
 

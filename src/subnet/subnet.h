@@ -175,7 +175,7 @@ uint64_t subnet_deadline(const struct subnet *subnet);
 bool subnet_ready(const struct subnet *subnet);
 
 const struct topology *subnet_topology(const struct subnet *subnet);
-/* By topology_node.index, so host N is node N - 1. */
+/* By topology_node.index. */
 struct subnet_node *subnet_node(struct subnet *subnet, unsigned int index);
 /* The host port that has this GID, or NULL. */
 struct subnet_port *subnet_find_gid(struct subnet *subnet, const struct gid *gid);
@@ -216,7 +216,7 @@ void subnet_port_count(struct subnet_port *port, enum port_counter counter);
 void subnet_port_join(struct subnet_port *port, const struct gid *group);
 void subnet_port_leave(struct subnet_port *port, const struct gid *group);
 
-/* RoCE: replaces GID 1, which starts as the host's IPv4-mapped address. */
+/* RoCE: sets GID 1, that of the port's IP address. A new port has only GID 0. */
 void subnet_port_set_address(struct subnet_port *port, const struct gid *gid);
 /* RoCE: sets the active MTU, which then outlasts power cycles. */
 void subnet_port_set_mtu(struct subnet_port *port, enum ibv_mtu mtu);

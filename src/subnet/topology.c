@@ -99,7 +99,8 @@ static void fill_guids(struct topology *topology)
 		bool host = node->type == NODE_HOST;
 
 		fill_guid(taken, &node->guid,
-			  (host ? HOST_GUIDS : SWITCH_GUIDS) + (node->number << 8));
+			  host ? HOST_GUIDS + (node->host_number << 8) + (node->position << 4)
+			       : SWITCH_GUIDS + ((i + 1 - topology->device_count) << 8));
 		if (!node->system_guid)
 			node->system_guid = node->guid;
 		if (!host && !node->ports[0].guid)
@@ -156,28 +157,32 @@ struct topology *topology_assemble(GPtrArray *nodes)
 		struct topology_node *node = topology->nodes[i];
 
 		node->index = i;
-		if (node->type == NODE_HOST)
-			node->number = ++topology->host_count;
-		else
-			node->number = i + 1 - topology->host_count;
+		if (node->type != NODE_HOST)
+			continue;
+		if (node->host_number == topology->host_count)
+			node->position = topology->nodes[i - 1]->position + 1;
+		g_strlcpy(node->host_name, topology->nodes[i - node->position]->name,
+			  sizeof(node->host_name));
+		topology->host_count = node->host_number;
+		topology->device_count++;
 	}
 	fill_guids(topology);
 	fill_lids(topology);
 	return topology;
 }
 
-static void add_default_nodes(GPtrArray *nodes, enum node_type type, unsigned int count,
-			      unsigned int ports)
+/* Returns the first of them, which is good until `nodes` grows again. */
+static struct topology_node **add_switches(GPtrArray *nodes, unsigned int devices,
+					   unsigned int count, unsigned int ports)
 {
-	for (unsigned int number = 1; number <= count; number++) {
-		struct topology_node *node = topology_node_new(type, ports);
+	for (unsigned int i = 0; i < count; i++) {
+		struct topology_node *node = topology_node_new(NODE_SWITCH, ports);
 
-		g_snprintf(node->name, sizeof(node->name), type == NODE_HOST ? "h%u" : "s%u",
-			   number);
-		g_snprintf(node->description, sizeof(node->description),
-			   type == NODE_HOST ? "%s weft0" : "%s", node->name);
+		g_snprintf(node->name, sizeof(node->name), "s%u", nodes->len + 1 - devices);
+		g_strlcpy(node->description, node->name, sizeof(node->description));
 		g_ptr_array_add(nodes, node);
 	}
+	return (struct topology_node **)nodes->pdata + nodes->len - count;
 }
 
 static unsigned int divide_up(unsigned int a, unsigned int b)
@@ -185,26 +190,25 @@ static unsigned int divide_up(unsigned int a, unsigned int b)
 	return (a + b - 1) / b;
 }
 
-/* Half of each leaf's ports go to hosts, and the other half in turn to the spines. */
-static void add_fat_tree(GPtrArray *nodes, unsigned int hosts)
+/* Half of each leaf's ports go to the rail's devices, and the other half in turn to the spines. */
+static void add_fat_tree(GPtrArray *nodes, unsigned int devices, const GPtrArray *rail)
 {
 	unsigned int half = DEFAULT_RADIX / 2;
 	unsigned int spines = 2;
 
-	while (2 * half * half < hosts)
+	while (2 * half * half < rail->len)
 		half++;
-	unsigned int leaves = divide_up(hosts, half);
+	unsigned int leaves = divide_up(rail->len, half);
 
 	while (leaves * divide_up(half, spines) > 2 * half)
 		spines++;
-	add_default_nodes(nodes, NODE_SWITCH, leaves + spines, 2 * half);
 
-	struct topology_node **leaf = (struct topology_node **)nodes->pdata + hosts;
+	struct topology_node **leaf = add_switches(nodes, devices, leaves + spines, 2 * half);
 	struct topology_node **spine = leaf + leaves;
 	g_autofree unsigned int *used = g_new0(unsigned int, spines);
 
-	for (unsigned int i = 0; i < hosts; i++)
-		topology_connect(nodes->pdata[i], 1, leaf[i / half], i % half + 1,
+	for (unsigned int i = 0; i < rail->len; i++)
+		topology_connect(rail->pdata[i], 1, leaf[i / half], i % half + 1,
 				 LINK_RATE_DEFAULT);
 	for (unsigned int i = 0; i < leaves; i++)
 		for (unsigned int up = 0; up < half; up++)
@@ -212,18 +216,40 @@ static void add_fat_tree(GPtrArray *nodes, unsigned int hosts)
 					 ++used[up % spines], LINK_RATE_DEFAULT);
 }
 
-struct topology *topology_default(unsigned int hosts)
+static void add_network(GPtrArray *nodes, unsigned int devices, const GPtrArray *rail)
 {
+	if (rail->len > DEFAULT_RADIX) {
+		add_fat_tree(nodes, devices, rail);
+		return;
+	}
+
+	struct topology_node *only = *add_switches(nodes, devices, 1, DEFAULT_RADIX);
+
+	for (unsigned int i = 0; i < rail->len; i++)
+		topology_connect(rail->pdata[i], 1, only, i + 1, LINK_RATE_DEFAULT);
+}
+
+struct topology *topology_generate(unsigned int hosts, unsigned int rails, unsigned int adapters)
+{
+	unsigned int each = rails * adapters;
+	unsigned int devices = hosts * each;
 	GPtrArray *nodes = g_ptr_array_new();
 
-	add_default_nodes(nodes, NODE_HOST, hosts, 1);
-	if (hosts > DEFAULT_RADIX) {
-		add_fat_tree(nodes, hosts);
-	} else {
-		add_default_nodes(nodes, NODE_SWITCH, 1, DEFAULT_RADIX);
-		for (unsigned int i = 0; i < hosts; i++)
-			topology_connect(nodes->pdata[i], 1, nodes->pdata[hosts], i + 1,
-					 LINK_RATE_DEFAULT);
+	for (unsigned int i = 0; i < devices; i++) {
+		struct topology_node *node = topology_node_new(NODE_HOST, 1);
+
+		node->host_number = i / each + 1;
+		g_snprintf(node->name, sizeof(node->name), "h%u", node->host_number);
+		g_snprintf(node->description, sizeof(node->description), "%s weft%u", node->name,
+			   i % each);
+		g_ptr_array_add(nodes, node);
+	}
+	for (unsigned int number = 0; number < rails; number++) {
+		g_autoptr(GPtrArray) rail = g_ptr_array_new();
+
+		for (unsigned int i = number; i < devices; i += rails)
+			g_ptr_array_add(rail, nodes->pdata[i]);
+		add_network(nodes, devices, rail);
 	}
 	return topology_assemble(nodes);
 }
@@ -238,17 +264,58 @@ void topology_free(struct topology *topology)
 	g_free(topology);
 }
 
+static bool has_device(struct topology_node *const *devices, unsigned int count, const char *name)
+{
+	for (unsigned int i = 0; i < count; i++)
+		if (!g_ascii_strcasecmp(devices[i]->device_name, name))
+			return true;
+	return false;
+}
+
+static void name_devices_of_host(struct topology_node **devices, unsigned int count,
+				 char *const *defaults)
+{
+	for (unsigned int i = 0; i < count; i++) {
+		struct topology_node *node = devices[i];
+
+		if (!*node->device_name || has_device(devices, i, node->device_name)) {
+			while (defaults[1] && has_device(devices, count, *defaults))
+				defaults++;
+			g_strlcpy(node->device_name, *defaults, sizeof(node->device_name));
+		}
+		if (count > 1)
+			g_snprintf(node->name, sizeof(node->name), "%s/%s", node->host_name,
+				   node->device_name);
+	}
+}
+
+void topology_name_devices(struct topology *topology, char *const *defaults)
+{
+	for (unsigned int end = topology->device_count, count; end; end -= count) {
+		count = topology->nodes[end - 1]->position + 1;
+		name_devices_of_host(topology->nodes + end - count, count, defaults);
+	}
+}
+
 const struct topology_node *topology_find(const struct topology *topology, const char *name)
 {
-	for (unsigned int i = 0; i < topology->node_count; i++)
-		if (!g_ascii_strcasecmp(topology->nodes[i]->name, name))
-			return topology->nodes[i];
+	const char *slash = strchr(name, '/');
+	g_autofree char *first = g_strndup(name, strcspn(name, "/"));
+
+	for (unsigned int i = 0; i < topology->node_count; i++) {
+		const struct topology_node *node = topology->nodes[i];
+		bool host = node->type == NODE_HOST;
+
+		if (!g_ascii_strcasecmp(host ? node->host_name : node->name, first) &&
+		    (!slash || (host && !g_ascii_strcasecmp(node->device_name, slash + 1))))
+			return node;
+	}
 	return NULL;
 }
 
 const struct topology_node *topology_default_host(const struct topology *topology)
 {
-	for (unsigned int i = 0; i < topology->host_count; i++)
+	for (unsigned int i = 0; i < topology->device_count; i++)
 		if (!strcasestr(topology->nodes[i]->description, "Aggregation Node"))
 			return topology->nodes[i];
 	return topology->nodes[0];
@@ -321,7 +388,7 @@ void topology_print_state(const struct topology *topology, const struct topology
 	g_string_append(out, "#\n# Topology file: generated by weft\n#\n");
 	/* Switches first, as in ibnetdiscover's output. */
 	for (unsigned int i = 0; i < topology->node_count; i++)
-		print_node(topology->nodes[(topology->host_count + i) % topology->node_count],
+		print_node(topology->nodes[(topology->device_count + i) % topology->node_count],
 			   state, out);
 }
 

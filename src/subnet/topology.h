@@ -7,15 +7,18 @@
 
 enum {
 	TOPOLOGY_MAX_HOSTS = 4096,
+	TOPOLOGY_MAX_DEVICES = 8192,	/* of all hosts together */
+	TOPOLOGY_MAX_END_PORTS = 32768, /* of those, so that there are LIDs for all */
 	TOPOLOGY_MAX_SWITCHES = 1024,
-	TOPOLOGY_MAX_PORTS = 254,	/* of a switch */
-	TOPOLOGY_MAX_HOST_PORTS = 8,	/* of a host */
+	TOPOLOGY_MAX_PORTS = 254, /* of a switch */
+	TOPOLOGY_MAX_DEVICE_PORTS = 8,
+	TOPOLOGY_MAX_HOST_PORTS = 16,	/* over all its devices, and so the most devices too */
 	TOPOLOGY_MAX_TEXT = 16 << 20,	/* bytes in a topology file */
 	TOPOLOGY_NAME_SIZE = 64,	/* with the NUL */
 	TOPOLOGY_DESCRIPTION_SIZE = 65, /* NodeDescription and a NUL */
 };
 
-/* The values are NodeInfo's. */
+/* The values are NodeInfo's. A NODE_HOST is one device of a host. */
 enum node_type {
 	NODE_HOST = 1,
 	NODE_SWITCH = 2,
@@ -48,10 +51,17 @@ struct topology_port {
 /* GUIDs are in host byte order throughout subnet/. */
 struct topology_node {
 	enum node_type type;
-	unsigned int index;  /* in topology.nodes */
-	unsigned int number; /* from 1, among the nodes of its type */
-	/* Letters, digits, '-', '_' and '.'; unique whatever the letter case. */
-	char name[TOPOLOGY_NAME_SIZE];
+	unsigned int index; /* in topology.nodes */
+	/*
+	 * That of a switch, or of a host with one device; else "HOST/DEVICE". Each part has only
+	 * letters, digits, '-', '_' and '.'. Unique whatever the letter case.
+	 */
+	char name[2 * TOPOLOGY_NAME_SIZE];
+	/* A switch has none of the next four. */
+	char host_name[TOPOLOGY_NAME_SIZE];
+	char device_name[TOPOLOGY_NAME_SIZE]; /* see topology_name_devices() */
+	unsigned int host_number;	      /* from 1 */
+	unsigned int position;		      /* among the devices of its host, from 0 */
 	char description[TOPOLOGY_DESCRIPTION_SIZE];
 	uint64_t guid;
 	uint64_t system_guid;
@@ -63,8 +73,9 @@ struct topology_node {
 
 struct topology {
 	unsigned int host_count; /* at least 1 */
+	unsigned int device_count;
 	unsigned int node_count;
-	struct topology_node **nodes; /* host N is nodes[N - 1]; the switches follow the hosts */
+	struct topology_node **nodes; /* the devices, host by host, and then the switches */
 };
 
 struct topology_error {
@@ -73,10 +84,16 @@ struct topology_error {
 };
 
 /*
- * Hosts h1 to hN, for N from 1 to TOPOLOGY_MAX_HOSTS. Up to 36, hN is on port N of switch s1;
- * more make a two-level fat tree.
+ * Hosts h1 to hN, each with `rails` times `adapters` devices of one port. A rail is a network with
+ * no cable to the others, and has `adapters` devices of each host. Up to 36 devices are on the
+ * ports of one switch, in order; more make a two-level fat tree. The limits above must hold.
  */
-struct topology *topology_default(unsigned int hosts);
+struct topology *topology_generate(unsigned int hosts, unsigned int rails, unsigned int adapters);
+
+static inline struct topology *topology_default(unsigned int hosts)
+{
+	return topology_generate(hosts, 1, 1);
+}
 
 /*
  * Reads what ibnetdiscover prints and ibsim reads. Hosts are numbered in the order of their
@@ -86,7 +103,13 @@ struct topology *topology_parse(const char *text, size_t length, struct topology
 
 void topology_free(struct topology *topology);
 
-/* The host or switch of that name, in any letter case, or NULL. */
+/*
+ * Completes the names, once. Each device whose description gave it no name gets the first of the
+ * `defaults` that no device of its host has. Those are TOPOLOGY_MAX_HOST_PORTS names and a NULL.
+ */
+void topology_name_devices(struct topology *topology, char *const *defaults);
+
+/* A switch, "HOST/DEVICE", or a host's first device, in any letter case; or NULL. */
 const struct topology_node *topology_find(const struct topology *topology, const char *name);
 
 /*
@@ -97,12 +120,6 @@ const struct topology_node *topology_default_host(const struct topology *topolog
 
 /* Appends the text that topology_parse() reads back. Equal fabrics give equal text. */
 void topology_print(const struct topology *topology, GString *out);
-
-/* 127.1.0.0 + the host's number, in host byte order. */
-static inline uint32_t topology_host_address(const struct topology_node *host)
-{
-	return 0x7f010000U + host->number;
-}
 
 /* "EDR" */
 const char *link_speed_name(enum link_speed speed);

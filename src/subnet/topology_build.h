@@ -19,8 +19,8 @@ void topology_connect(struct topology_node *a, unsigned int a_port, struct topol
 		      unsigned int b_port, struct link_rate rate);
 
 /*
- * Takes over nodes that are named and in their final order. Numbers them, and makes up the GUIDs
- * and LIDs that are 0.
+ * Takes over nodes that are in their final order. Devices have their host_number, and switches and
+ * the first device of each host have their name. Makes up the GUIDs and LIDs that are 0.
  */
 struct topology *topology_assemble(GPtrArray *nodes);
 

@@ -1,4 +1,4 @@
-/* Makes a topology of a file's lines: joins the cables, checks the GUIDs, names the nodes. */
+/* Makes a topology of a file's lines: joins the cables, checks the GUIDs, finds the hosts. */
 #include <arpa/inet.h>
 #include <inttypes.h>
 #include <string.h>
@@ -142,7 +142,26 @@ static void derive_name(struct topology_node *node)
 	if (!*start)
 		start = node->type == NODE_HOST ? "host" : "switch";
 	g_strlcpy(node->name, start,
-		  MIN(strspn(start, allowed) + 1, sizeof(node->name) - SUFFIX_ROOM));
+		  MIN(strspn(start, allowed) + 1, TOPOLOGY_NAME_SIZE - SUFFIX_ROOM));
+}
+
+/*
+ * rdma-ndd describes a node as "HOST DEVICE", and the kernel's names are like mlx5_1 and ibp12s0.
+ * Other scripts put "HCA-1" there, which is no device's name.
+ */
+static void derive_device_name(struct topology_node *node)
+{
+	static const char allowed[] = G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_";
+	const char *word = node->description + strspn(node->description, " ");
+
+	word += strcspn(word, " ");
+	word += strspn(word, " ");
+
+	size_t length = strcspn(word, " ");
+
+	if (node->type == NODE_HOST && g_ascii_islower(*word) && strspn(word, allowed) == length &&
+	    strcspn(word, G_CSET_DIGITS) < length)
+		g_strlcpy(node->device_name, word, MIN(length + 1, sizeof(node->device_name)));
 }
 
 /* Whether the resolver has a meaning for the name on any machine: loopback, or an address. */
@@ -172,14 +191,14 @@ static void avoid_reserved_name(void *data, void *unused)
 
 	g_autofree char *name = g_strconcat("host-", node->name, NULL);
 
-	g_strlcpy(node->name, g_strdelimit(name, ".", '-'), sizeof(node->name) - SUFFIX_ROOM);
+	g_strlcpy(node->name, g_strdelimit(name, ".", '-'), TOPOLOGY_NAME_SIZE - SUFFIX_ROOM);
 }
 
 /* The order owes nothing to that of the file, unless nothing else tells two nodes apart. */
 static int compare_nodes(const void *left, const void *right)
 {
-	const struct topology_node *a = *(struct topology_node *const *)left;
-	const struct topology_node *b = *(struct topology_node *const *)right;
+	const struct topology_node *a = ((const struct text_node *)left)->node;
+	const struct topology_node *b = ((const struct text_node *)right)->node;
 	/* A node with no GUID takes the place that it will have with the one that it is given. */
 	uint64_t a_guid = a->guid ?: HOST_GUIDS;
 	uint64_t b_guid = b->guid ?: HOST_GUIDS;
@@ -187,6 +206,50 @@ static int compare_nodes(const void *left, const void *right)
 	if (a->type != b->type)
 		return a->type == NODE_HOST ? -1 : 1;
 	return strverscmp(a->name, b->name) ?: strverscmp(a->description, b->description) ?: (a_guid > b_guid) - (a_guid < b_guid);
+}
+
+static int compare_hosts(const void *left, const void *right)
+{
+	unsigned int a = ((const struct text_node *)left)->node->host_number ?: UINT_MAX;
+	unsigned int b = ((const struct text_node *)right)->node->host_number ?: UINT_MAX;
+
+	return (a > b) - (a < b);
+}
+
+/*
+ * Numbers the hosts of sorted nodes. Those of one name are one host, unless that cannot be. No
+ * machine has "HCA-1" twice, so a description that repeats is that of another machine: one that was
+ * never given a name, say. A full host also leaves the rest to another.
+ */
+static bool find_hosts(const struct topology_text *text, struct topology_error *error)
+{
+	g_autofree unsigned int *ports = g_new0(unsigned int, text->nodes->len + 1);
+	const struct topology_node *before = NULL;
+	unsigned int first_of_name = 1, last = 0;
+
+	for (unsigned int i = 0; i < text->nodes->len; i++) {
+		struct topology_node *node = node_at(text, i)->node;
+
+		if (node->type != NODE_HOST)
+			break;
+		if (before && !g_str_equal(before->name, node->name))
+			first_of_name = last + 1;
+		node->host_number = first_of_name;
+		if (before && g_str_equal(before->description, node->description))
+			node->host_number =
+				before->host_number + !g_str_equal(node->name, node->description);
+		while (ports[node->host_number] + node->port_count > TOPOLOGY_MAX_HOST_PORTS)
+			node->host_number++;
+		ports[node->host_number] += node->port_count;
+		last = MAX(last, node->host_number);
+		if (last > TOPOLOGY_MAX_HOSTS)
+			return topology_fail(error, node_at(text, i)->line,
+					     "this is host number %u, and a fabric has at most %d",
+					     last, TOPOLOGY_MAX_HOSTS);
+		before = node;
+	}
+	return last ||
+	       topology_fail(error, 0, "there is no host: expected a line such as Ca 1 \"node1\"");
 }
 
 /* The second and later nodes of one name get "-2", "-3" and so on. */
@@ -214,12 +277,35 @@ static void make_names_unique(GPtrArray *nodes)
 	}
 }
 
-static bool has_host(const struct topology_text *text, struct topology_error *error)
+static bool sort_into_hosts(const struct topology_text *text, struct topology_error *error)
 {
-	for (unsigned int i = 0; i < text->nodes->len; i++)
-		if (node_at(text, i)->node->type == NODE_HOST)
-			return true;
-	return topology_fail(error, 0, "there is no host: expected a line such as Ca 1 \"node1\"");
+	for (unsigned int i = 0; i < text->nodes->len; i++) {
+		derive_name(node_at(text, i)->node);
+		derive_device_name(node_at(text, i)->node);
+	}
+	g_array_sort(text->nodes, compare_nodes);
+	if (!find_hosts(text, error))
+		return false;
+	g_array_sort(text->nodes, compare_hosts);
+	return true;
+}
+
+/* Takes the nodes out of the text. A host's first device bears its name. */
+static struct topology *assemble(const struct topology_text *text)
+{
+	GPtrArray *nodes = g_ptr_array_new();
+	g_autoptr(GPtrArray) named = g_ptr_array_new();
+
+	for (unsigned int i = 0; i < text->nodes->len; i++) {
+		struct topology_node *node = g_steal_pointer(&node_at(text, i)->node);
+
+		g_ptr_array_add(nodes, node);
+		if (node->host_number != named->len)
+			g_ptr_array_add(named, node);
+	}
+	g_ptr_array_foreach(named, avoid_reserved_name, NULL);
+	make_names_unique(named);
+	return topology_assemble(nodes);
 }
 
 struct topology *topology_parse(const char *bytes, size_t length, struct topology_error *error)
@@ -228,18 +314,8 @@ struct topology *topology_parse(const char *bytes, size_t length, struct topolog
 	struct topology *topology = NULL;
 
 	if (topology_text_read(&text, bytes, length, error) && join_cables(&text, error) &&
-	    check_guids(&text, error) && has_host(&text, error)) {
-		GPtrArray *nodes = g_ptr_array_new();
-
-		for (unsigned int i = 0; i < text.nodes->len; i++) {
-			derive_name(node_at(&text, i)->node);
-			g_ptr_array_add(nodes, g_steal_pointer(&node_at(&text, i)->node));
-		}
-		g_ptr_array_sort(nodes, compare_nodes);
-		g_ptr_array_foreach(nodes, avoid_reserved_name, NULL);
-		make_names_unique(nodes);
-		topology = topology_assemble(nodes);
-	}
+	    check_guids(&text, error) && sort_into_hosts(&text, error))
+		topology = assemble(&text);
 	topology_text_clear(&text);
 	return topology;
 }

@@ -26,6 +26,7 @@ struct reader {
 	struct link_rate default_rate;
 	struct topology_node *node;
 	unsigned int counts[NODE_SWITCH + 1];
+	unsigned int end_ports;
 };
 
 bool topology_fail(struct topology_error *error, unsigned int line, const char *format, ...)
@@ -268,9 +269,9 @@ static uint64_t guid_in_id(const char *id)
 
 static bool read_node(struct reader *reader, enum node_type type)
 {
-	const char *kind = type == NODE_HOST ? "host" : "switch";
-	unsigned int max_ports = type == NODE_HOST ? TOPOLOGY_MAX_HOST_PORTS : TOPOLOGY_MAX_PORTS;
-	unsigned int max_count = type == NODE_HOST ? TOPOLOGY_MAX_HOSTS : TOPOLOGY_MAX_SWITCHES;
+	const char *kind = type == NODE_HOST ? "device" : "switch";
+	unsigned int max_ports = type == NODE_HOST ? TOPOLOGY_MAX_DEVICE_PORTS : TOPOLOGY_MAX_PORTS;
+	unsigned int max_count = type == NODE_HOST ? TOPOLOGY_MAX_DEVICES : TOPOLOGY_MAX_SWITCHES;
 	struct text_node entry = { .line = reader->line };
 	uint64_t ports;
 
@@ -283,6 +284,11 @@ static bool read_node(struct reader *reader, enum node_type type)
 		return topology_fail(reader->error, reader->line,
 				     "this is %s number %u, and a fabric has at most %u", kind,
 				     max_count + 1, max_count);
+	reader->end_ports += type == NODE_HOST ? ports : 0;
+	if (reader->end_ports > TOPOLOGY_MAX_END_PORTS)
+		return topology_fail(reader->error, reader->line,
+				     "the hosts of a fabric have at most %d ports in all",
+				     TOPOLOGY_MAX_END_PORTS);
 	if (!take_id(reader, &entry.id))
 		return false;
 

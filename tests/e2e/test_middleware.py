@@ -12,7 +12,8 @@ VERBS_ONLY = {"UCX_TLS": "rc_verbs,ud_verbs"}
 
 
 def sent_bytes(fabric, *hosts):
-    return sum(4 * fabric.counters(host)["port_xmit_data"] for host in hosts)
+    return sum(4 * port["counters"]["port_xmit_data"]
+               for host in hosts for port in fabric.host(host)["ports"])
 
 
 def run_ucx(fabric, cases, count, env):
@@ -35,6 +36,14 @@ def test_ucx_perftest(fabric):
     transfers = [(test, size) for test in ["tag_bw", "ucp_put_bw", "ucp_get"] for size in [8, MIB]]
     atomics = [(f"ucp_{name}", 8) for name in ["add", "fadd", "swap", "cswap"]]
     run_ucx(fabric, [("tag_lat", 8), *transfers, *atomics], 10, VERBS_ONLY)
+
+
+@pytest.mark.parametrize("option", ["--adapters", "--rails"])
+def test_ucx_stripes_over_two_adapters(sandbox, link, option):
+    fabric = sandbox.fabric(option, 2, "--link", link)
+    run_ucx(fabric, [("tag_bw", 4 * MIB)], 10, VERBS_ONLY)
+    for port in fabric.host("h2")["ports"]:
+        assert 4 * port["counters"]["port_xmit_data"] >= 15 * MIB
 
 
 def test_ucx_on_datagrams_alone(fabric):

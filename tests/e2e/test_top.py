@@ -39,6 +39,14 @@ def test_top_shows_traffic_retries_and_faults(sandbox, ib):
     terminal.wait_for("^status 0")
 
 
+def test_top_shows_each_adapter(sandbox):
+    fabric = sandbox.fabric("--rails", 2)
+    terminal = Terminal(sandbox, f"weft top --fabric {fabric.name}")
+    fabric.start_pair("ibv_rc_pingpong", "-d", "weft1", "-e", "-n", 10**9)
+    terminal.wait_for(r"^h2/weft0 +running +active +s1:2 +1 +0 +0 bytes.*\n"
+                      r"h2/weft1 +running +active +s2:2 +1 +1 +[\d.]+\s[kMG]B")
+
+
 def test_top_waits_for_a_fabric_and_does_not_keep_it(sandbox):
     terminal = Terminal(sandbox, "weft top")
     terminal.wait_for("waiting for fabric default")

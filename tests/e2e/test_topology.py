@@ -31,12 +31,27 @@ def test_text_that_the_first_release_printed_gives_the_same_fabric(sandbox):
     assert fabric.weft("topology").output == saved.read_text()
     assert [(host["name"], host["address"]) for host in fabric.status()["hosts"]] == [
         (f"h{number}", f"127.1.0.{number}") for number in range(1, 41)]
+    assert fabric.run("h40", "ls", "/sys/class/infiniband").output == "weft0\n"
+    assert sandbox.fabric("--hosts", 40).weft("topology").output == saved.read_text()
 
 
 def cabling_of(sandbox, *descriptions):
     return sandbox.write("hosts.topo", 'Switch 8 "s1"\n' + "".join(
         f'Ca 1 "n{port}" # "{description}"\n[1] "s1"[{port}]\n'
         for port, description in enumerate(descriptions, 1)))
+
+
+def test_a_gpu_cluster_loads_as_its_hosts(sandbox):
+    cabling = cabling_of(sandbox, "gpu2 HCA-2", "gpu1 mlx5_10", "gpu2 HCA-1", "gpu1 mlx5_4",
+                         *["MT4129 ConnectX7   Mellanox Technologies"] * 2)
+    fabric = sandbox.fabric("--topology", cabling)
+    hosts = {host["name"]: [(port["device"], port["peer"]) for port in host["ports"]]
+             for host in fabric.status()["hosts"]}
+    assert hosts == {"MT4129": [("weft0", "s1:5")], "MT4129-2": [("weft0", "s1:6")],
+                     "gpu1": [("mlx5_4", "s1:4"), ("mlx5_10", "s1:2")],
+                     "gpu2": [("weft0", "s1:3"), ("weft1", "s1:1")]}
+    fabric.run_pair("ibv_rc_pingpong", "-d", "mlx5_10", "-c", "-e", "-n", 9, hosts=["gpu1"] * 2)
+    assert '"s1" -- "gpu1/mlx5_10"' in fabric.weft("topology", "--dot").output
 
 
 def test_a_host_takes_over_no_name_that_has_a_meaning(sandbox):

@@ -22,10 +22,21 @@ static char *printed(struct topology *topology)
 
 static void printing_and_reading_agree(void **state)
 {
-	static const unsigned int sizes[] = { 1, 36, 37, 649, TOPOLOGY_MAX_HOSTS };
+	static const unsigned int sizes[][3] = {
+		{ 1, 1, 1 },
+		{ 36, 1, 1 },
+		{ 37, 1, 1 },
+		{ 649, 1, 1 },
+		{ TOPOLOGY_MAX_HOSTS, 1, 1 },
+		{ 3, 12, 1 },
+		{ 5, 1, 8 },
+		{ 512, 16, 1 },
+		{ 512, 1, 16 },
+	};
 
 	for (size_t i = 0; i < G_N_ELEMENTS(sizes); i++) {
-		g_autofree char *first = printed(topology_default(sizes[i]));
+		g_autofree char *first =
+			printed(topology_generate(sizes[i][0], sizes[i][1], sizes[i][2]));
 		g_autofree char *second = printed(topology_of(first));
 
 		assert_true(g_str_equal(first, second));
@@ -64,7 +75,7 @@ static void nodes_are_named_after_their_descriptions(void **state)
 {
 	static const char *const names[] = { "host", "n2", "n2-3", "n2-2", "n10", "core" };
 	struct topology *topology = topology_of("Ca 1 \"a\" # \"n10 HCA-1\"\n"
-						"Ca 1 \"b\" # \"n2 HCA-2\"\n"
+						"Ca 1 \"b\" # \"n2 \"first\" \a!\"\n"
 						"Switch 1 \"c\" # \"MF0;core:SB7800/U1\" lid 7\n"
 						"Ca 1 \"d\" # \"n2 \"first\" \a!\"\n"
 						"Ca 1 \"n2-2\"\n"
@@ -75,6 +86,60 @@ static void nodes_are_named_after_their_descriptions(void **state)
 	assert_string_equal(topology->nodes[1]->description, "n2 \"first\"  !");
 	assert_int_equal(topology->nodes[5]->ports[0].lid, 7);
 	topology_free(topology);
+}
+
+/* Each node as HOST/DEVICE, in their order. */
+static char *devices_of(const char *descriptions, unsigned int ports)
+{
+	g_auto(GStrv) defaults =
+		g_strsplit("d0 d1 d2 d3 d4 d5 d6 d7 d8 d9 da db dc dd de df", " ", 0);
+	g_auto(GStrv) each = g_strsplit(descriptions, ",", 0);
+	g_autoptr(GString) text = g_string_new(NULL);
+	GString *names = g_string_new(NULL);
+
+	for (unsigned int i = 0; each[i]; i++)
+		g_string_append_printf(text, "Ca %u \"n%u\" # \"%s\"\n", ports, i, each[i]);
+
+	struct topology *topology = topology_of(text->str);
+
+	topology_name_devices(topology, defaults);
+	for (unsigned int i = 0; i < topology->device_count; i++) {
+		const struct topology_node *node = topology->nodes[i];
+		g_autofree char *name = g_strconcat(node->host_name, "/", node->device_name, NULL);
+
+		assert_ptr_equal(topology_find(topology, name), node);
+		g_string_append_printf(names, "%s%s", i ? " " : "", name);
+	}
+	topology_free(topology);
+	return g_string_free(names, false);
+}
+
+static void nodes_of_one_name_are_one_host(void **state)
+{
+	static const struct {
+		const char *descriptions;
+		unsigned int ports;
+		const char *devices;
+	} cases[] = {
+		{ "a mlx5_10,b ibp12s0,a mlx5_2", 1, "a/mlx5_2 a/mlx5_10 b/ibp12s0" },
+		{ "a HCA-2,a HCA-1,a-2 HCA-1", 2, "a/d0 a/d1 a-2/d0" },
+		{ "a,a", 1, "a/d0 a/d1" },
+		{ "a HCA-1,a d0,a ../x1,a adapter", 1, "a/d1 a/d2 a/d3 a/d0" },
+		{ "a ib0 left,a ib0 right", 1, "a/ib0 a/d0" },
+		/* Machines that nobody has named. */
+		{ "localhost ib0,localhost ib1,localhost ib0,localhost ib1", 1,
+		  "host-localhost/ib0 host-localhost/ib1 host-localhost-2/ib0 host-localhost-2/ib1" },
+		{ "MT4123 ConnectX6 Mellanox Technologies,MT4123 ConnectX6 Mellanox Technologies",
+		  1, "MT4123/d0 MT4123-2/d0" },
+		{ ",", 1, "host/d0 host-2/d0" },
+		{ "a 1,a 2,a 3", 8, "a/d0 a/d1 a-2/d0" },
+	};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+		g_autofree char *devices = devices_of(cases[i].descriptions, cases[i].ports);
+
+		assert_string_equal(devices, cases[i].devices);
+	}
 }
 
 static void no_host_gets_a_name_that_has_a_meaning(void **state)
@@ -172,6 +237,11 @@ static void limits_are_stated(void **state)
 	for (unsigned int i = 0; i <= TOPOLOGY_MAX_HOSTS; i++)
 		g_string_append_printf(text, "Ca 1 \"h%u\"\n", i);
 	assert_refused(text->str, text->len, TOPOLOGY_MAX_HOSTS + 1, "at most 4096");
+	for (unsigned int i = TOPOLOGY_MAX_HOSTS; i < TOPOLOGY_MAX_DEVICES; i++)
+		g_string_append_printf(text, "Ca 1 \"h0 %u\"\n", i);
+	assert_refused(text->str, text->len, TOPOLOGY_MAX_DEVICES + 1, "at most 8192");
+	g_string_replace(text, "Ca 1", "Ca 8", 0);
+	assert_refused(text->str, text->len, TOPOLOGY_MAX_END_PORTS / 8 + 1, "32768 ports in all");
 	g_string_set_size(text, TOPOLOGY_MAX_TEXT + 1);
 	assert_refused(text->str, text->len, 0, "larger than 16 MiB");
 }
@@ -182,6 +252,7 @@ int main(void)
 		cmocka_unit_test(printing_and_reading_agree),
 		cmocka_unit_test(saved_forms_read_like_the_clean_one),
 		cmocka_unit_test(nodes_are_named_after_their_descriptions),
+		cmocka_unit_test(nodes_of_one_name_are_one_host),
 		cmocka_unit_test(no_host_gets_a_name_that_has_a_meaning),
 		cmocka_unit_test(rates_come_from_comments_or_options),
 		cmocka_unit_test(mistakes_are_refused_with_line_and_cause),

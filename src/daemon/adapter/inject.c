@@ -101,7 +101,7 @@ unsigned int adapter_fail_device(struct device *device)
 			qp_fail(((struct xrc_reference *)link->data)->qp, NULL, NULL);
 	}
 	engines_drain(device->host->fabric->adapters);
-	device->generation = (device->generation + 1) & INT32_MAX;
+	device->generation++;
 	MODULES_CALL(device->host->fabric, device_failed, device);
 	return count;
 }

@@ -1,7 +1,7 @@
 /*
- * FABRIC OPTIONS as the command line sends them: "hosts" is a number, "topology" and "profile-text"
- * a file's text in base64, "no-shortcut" true, and the rest strings, each already checked for its
- * form.
+ * FABRIC OPTIONS as the command line sends them: "hosts", "adapters" and "rails" are numbers,
+ * "topology" and "profile-text" a file's text in base64, "no-shortcut" true, and the rest strings,
+ * each already checked for its form.
  */
 #include <inttypes.h>
 
@@ -42,42 +42,62 @@ bool settings_profile(json_t *given, struct profile *profile, GString *error)
 	return false;
 }
 
+static json_int_t number_of(json_t *given, const char *name, json_int_t otherwise)
+{
+	json_t *value = json_object_get(given, name);
+
+	return value ? json_integer_value(value) : otherwise;
+}
+
+static struct topology *generate_topology(json_t *given, GString *error)
+{
+	json_int_t hosts = number_of(given, "hosts", text_of(given, "wire") ? 1 : DEFAULT_HOSTS);
+	json_int_t adapters = number_of(given, "adapters", 1);
+	json_int_t rails = number_of(given, "rails", 1);
+
+	if (hosts < 1 || hosts > TOPOLOGY_MAX_HOSTS)
+		g_string_printf(error, "a fabric has 1 to %d hosts", TOPOLOGY_MAX_HOSTS);
+	else if (adapters < 1 || rails < 1 || adapters > TOPOLOGY_MAX_HOST_PORTS / rails)
+		g_string_printf(error, "a host has 1 to %d adapters", TOPOLOGY_MAX_HOST_PORTS);
+	else if (hosts * adapters * rails > TOPOLOGY_MAX_DEVICES)
+		g_string_printf(error,
+				"that makes %lld adapters, and a fabric has at most %d; ask for "
+				"fewer hosts, or fewer adapters in each",
+				hosts * adapters * rails, TOPOLOGY_MAX_DEVICES);
+	else
+		return topology_generate(hosts, rails, adapters);
+	return NULL;
+}
+
 static struct topology *read_topology(json_t *given, GString *error)
 {
-	json_t *hosts = json_object_get(given, "hosts");
-	json_int_t count = hosts		    ? json_integer_value(hosts)
-			   : text_of(given, "wire") ? 1
-						    : DEFAULT_HOSTS;
 	const char *encoded = text_of(given, "topology");
+	struct topology_error fault;
+	size_t length;
 
-	if (encoded) {
-		size_t length;
-		g_autofree char *text = (char *)g_base64_decode(encoded, &length);
-		struct topology_error fault;
-		struct topology *topology = topology_parse(text, length, &fault);
+	if (!encoded)
+		return generate_topology(given, error);
 
-		if (!topology)
-			g_string_printf(error, "topology, line %u: %s", fault.line, fault.cause);
-		return topology;
-	}
-	if (count >= 1 && count <= TOPOLOGY_MAX_HOSTS)
-		return topology_default(count);
-	g_string_printf(error, "a fabric has 1 to %d hosts", TOPOLOGY_MAX_HOSTS);
-	return NULL;
+	g_autofree char *text = (char *)g_base64_decode(encoded, &length);
+	struct topology *topology = topology_parse(text, length, &fault);
+
+	if (!topology)
+		g_string_printf(error, "topology, line %u: %s", fault.line, fault.cause);
+	return topology;
 }
 
 /* Management tools see the same ids as verbs do, and the device's name in a default description. */
 struct topology *settings_topology(json_t *given, const struct profile *profile, GString *error)
 {
 	struct topology *topology = read_topology(given, error);
-	g_autofree char *device = profile_device_name(profile, 0);
 
-	for (unsigned int i = 0; topology && i < topology->host_count; i++) {
+	for (unsigned int i = 0; topology && i < topology->device_count; i++) {
 		struct topology_node *node = topology->nodes[i];
+		g_autofree char *device = profile_device_name(profile, node->position);
 
 		if (!json_object_get(given, "topology"))
 			g_snprintf(node->description, sizeof(node->description), "%s %s",
-				   node->name, device);
+				   node->host_name, device);
 		if (profile->identity.vendor_id) {
 			node->vendor_id = profile->identity.vendor_id;
 			node->device_id = profile->identity.part_id;
@@ -94,6 +114,8 @@ struct fabric_options settings_options(json_t *given)
 
 	return (struct fabric_options){
 		.link = roce ? SUBNET_ROCE : SUBNET_INFINIBAND,
+		.adapters = number_of(given, "adapters", 1),
+		.rails = number_of(given, "rails", 1),
 		.embedded_sm = !is(given, "sm", "none"),
 		.weak_ordering = is(given, "ordering", "weak"),
 		.no_shortcut = json_is_true(json_object_get(given, "no-shortcut")),
@@ -109,9 +131,9 @@ json_t *settings_to_json(const struct fabric *fabric)
 	const struct fabric_options *options = &fabric->options;
 	g_autofree char *seed = g_strdup_printf("%" PRIu64, options->seed);
 
-	return json_pack("{ss si ss ss ss ss ss sb ss? ss?}", "profile", fabric->profile.name,
-			 "hosts", fabric->host_count, "net",
-			 options->own_network ? "own" : "shared", "link",
+	return json_pack("{ss si si si ss ss ss ss ss sb ss? ss?}", "profile", fabric->profile.name,
+			 "hosts", fabric->host_count, "adapters", options->adapters, "rails",
+			 options->rails, "net", options->own_network ? "own" : "shared", "link",
 			 options->link == SUBNET_ROCE ? "roce" : "ib", "sm",
 			 options->embedded_sm ? "embedded" : "none", "ordering",
 			 options->weak_ordering ? "weak" : "kept", "seed", seed, "no-shortcut",

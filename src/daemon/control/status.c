@@ -43,10 +43,11 @@ static json_t *port_json(const struct port *own)
 		json_array_append_new(gids, address_json(AF_INET6, port->gids[i].raw));
 	if (port->peer)
 		peer = json_sprintf("%s:%u", port->peer->node->info->name, port->peer->number);
-	return json_pack("{si ss so ss si so so? si so}", "number", port->number, "interface",
-			 own->interface, "address", address_json(AF_INET, &address), "state",
-			 states[port->state], "lid", port->lid, "gids", gids, "peer", peer, "mbps",
-			 link_rate_mbps(port->rate), "counters", counters_json(own));
+	return json_pack("{ss si ss so ss si so so? si so}", "device", own->device->name, "number",
+			 port->number, "interface", own->interface, "address",
+			 address_json(AF_INET, &address), "state", states[port->state], "lid",
+			 port->lid, "gids", gids, "peer", peer, "mbps", link_rate_mbps(port->rate),
+			 "counters", counters_json(own));
 }
 
 static json_t *client_json(struct client *client)
@@ -58,27 +59,43 @@ static json_t *client_json(struct client *client)
 	return status;
 }
 
+static json_t *guid_json(const struct device *device)
+{
+	return json_sprintf("0x%016" PRIx64, device->node->info->guid);
+}
+
 static json_t *host_json(struct host *host)
 {
-	const struct device *device = host_device(host);
 	uint32_t address = htonl(host_address(host));
+	json_t *devices = json_array();
 	json_t *ports = json_array();
 	json_t *processes = json_array();
 
-	for (unsigned int i = 1; device_port(device, i); i++)
-		json_array_append_new(ports, port_json(device_port(device, i)));
+	HOST_DEVICES_FOREACH(host, device)
+		json_array_append_new(devices,
+				      json_pack("{ss so sb}", "name", device->name, "guid",
+						guid_json(device), "removed", device->removed));
+	HOST_PORTS_FOREACH(host, port)
+		json_array_append_new(ports, port_json(port));
 	for (GList *link = host->clients.head; link; link = link->next)
 		json_array_append_new(processes, client_json(link->data));
 
-	json_t *status =
-		json_pack("{ss so ss so so so}", "name", host->name, "address",
-			  address_json(AF_INET, &address), "state", host_state_name(host->state),
-			  "guid", json_sprintf("0x%016" PRIx64, device->node->info->guid), "ports",
-			  ports, "processes", processes);
+	json_t *status = json_pack("{ss so ss so so so so}", "name", host->name, "address",
+				   address_json(AF_INET, &address), "state",
+				   host_state_name(host->state), "guid", guid_json(host->devices),
+				   "devices", devices, "ports", ports, "processes", processes);
 
-	json_object_set_new(status, "device", json_text(device->name));
 	MODULES_CALL(host->fabric, host_status, host, status);
 	return status;
+}
+
+static struct host *host_with_port_named(const struct fabric *fabric, const char *text)
+{
+	unsigned int index = 0;
+	g_autofree char *name = g_strndup(text, port_name_split(text, &index));
+	struct host *host = host_find(fabric, name);
+
+	return host && host_port(host, index) ? host : NULL;
 }
 
 struct host *host_find_as_typed(const struct fabric *fabric, const char *text)
@@ -86,7 +103,7 @@ struct host *host_find_as_typed(const struct fabric *fabric, const char *text)
 	struct in_addr address;
 
 	if (inet_pton(AF_INET, text, &address) != 1)
-		return host_find(fabric, text);
+		return host_find(fabric, text) ?: host_with_port_named(fabric, text);
 
 	const struct port *port = port_at_address(fabric, ntohl(address.s_addr));
 

@@ -154,7 +154,7 @@ void explain_port_event(struct process *process, struct port *port, enum ibv_eve
 	if (!begin_event(&story, client_event(process->client, NULL, words[event].cause, error),
 			 event, port))
 		return;
-	story_add(&story, "port %u of %s %s", port->number, process->client->host->name,
+	story_add(&story, "port %u of %s %s", port->number, port->device->node->info->name,
 		  words[event].text);
 	story_end(&story);
 }

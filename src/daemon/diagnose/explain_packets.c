@@ -66,10 +66,10 @@ void explain_packet_dropped(const struct adapters *adapters, struct subnet_port 
 			    const struct qp *qp, const struct packet *packet, struct qp *sender,
 			    const char *cause, const char *text)
 {
-	const struct host *host = host_behind(port);
-	g_autofree char *where = qp ? g_strdup_printf("at QP 0x%x on %s (in %s)", qp_number(qp),
-						      host->name, qp_state_name(qp_state(qp)))
-				    : g_strdup_printf("at %s", port->node->info->name);
+	g_autofree char *where =
+		qp ? g_strdup_printf("at QP 0x%x on %s (in %s)", qp_number(qp),
+				     adapter_name(qp->adapter), qp_state_name(qp_state(qp)))
+		   : g_strdup_printf("at %s", port->node->info->name);
 
 	log_loss(adapters->fabric, count_loss(port, qp, cause), packet, sender, where, text);
 }

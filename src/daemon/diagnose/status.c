@@ -13,19 +13,20 @@ static json_t *describe_qp(struct qp *qp)
 	json_t *object;
 
 	gates_harvest(qp);
-	object = json_pack("{si ss ss sb sI sI sI sI si}", "qpn", qp_number(qp), "type",
-			   qp_type_name(qp->transport.type), "state", qp_state_name(qp_state(qp)),
-			   "shortcut", gate_is_open(gate_of(qp)), "shortcut_messages",
-			   (json_int_t)notes->shortcut_messages, "engine_messages",
-			   (json_int_t)notes->engine_messages, "bytes", (json_int_t)notes->bytes,
-			   "retries", (json_int_t)notes->retries, "outstanding",
-			   work_outstanding(qp));
+	object = json_pack("{ss si ss ss sb sI sI sI sI si}", "device", qp->adapter->device->name,
+			   "qpn", qp_number(qp), "type", qp_type_name(qp->transport.type), "state",
+			   qp_state_name(qp_state(qp)), "shortcut", gate_is_open(gate_of(qp)),
+			   "shortcut_messages", (json_int_t)notes->shortcut_messages,
+			   "engine_messages", (json_int_t)notes->engine_messages, "bytes",
+			   (json_int_t)notes->bytes, "retries", (json_int_t)notes->retries,
+			   "outstanding", work_outstanding(qp));
 	if (qp->transport.type != IBV_QPT_UD && qp_state(qp) >= IBV_QPS_RTR)
 		json_object_set_new(object, "peer_qpn",
 				    json_integer(qp->transport.attr.dest_qp_num));
 	if (peer)
-		json_object_set_new(object, "peer_host",
-				    json_string(adapter_host(peer->adapter)->name));
+		json_object_update_new(
+			object, json_pack("{ss ss}", "peer_host", adapter_host(peer->adapter)->name,
+					  "peer_device", peer->adapter->device->name));
 	return object;
 }
 

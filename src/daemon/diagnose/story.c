@@ -88,7 +88,7 @@ void story_add_qp(struct story *story, const struct qp *qp)
 	const struct client *client = process_of(qp)->client;
 
 	story_add(story, "QP 0x%x of %s (pid %d) on %s", qp_number(qp), client->command,
-		  client->pid, client->host->name);
+		  client->pid, adapter_name(qp->adapter));
 }
 
 void story_add_address(struct story *story, const struct qp *qp, uint16_t lid, const void *gid)
@@ -177,8 +177,9 @@ static void add_unknown_key(struct story *story, const struct qp *qp,
 	} else {
 		story_add(
 			story,
-			" is not a key on %s: check that it came from that host, and its byte order",
-			adapter_host(qp->adapter)->name);
+			" is not a key on %s: check that it came from that %s, and its byte order",
+			adapter_name(qp->adapter),
+			adapter_host(qp->adapter)->device_count > 1 ? "device" : "host");
 	}
 }
 

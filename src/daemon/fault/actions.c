@@ -38,10 +38,15 @@ static char *check_queues(const struct fault_spec *spec)
 	const struct host *host = spec->host;
 	enum fault_kind kind = spec->kind;
 	const char *noun = kind == FAULT_QP_ERROR ? "QP" : "CQ";
-	g_autoptr(GArray) numbers = kind == FAULT_QP_ERROR ? adapter_list_qps(host_device(host))
-							   : adapter_list_cqs(host_device(host));
+	g_autoptr(GArray) numbers = g_array_new(false, false, sizeof(uint32_t));
 	uint64_t nearest = 0;
 
+	HOST_DEVICES_FOREACH(host, device) {
+		g_autoptr(GArray) own = kind == FAULT_QP_ERROR ? adapter_list_qps(device)
+							       : adapter_list_cqs(device);
+
+		g_array_append_vals(numbers, own->data, own->len);
+	}
 	for (unsigned int i = 0; i < numbers->len; i++) {
 		uint32_t number = g_array_index(numbers, uint32_t, i);
 
@@ -158,6 +163,29 @@ static unsigned int remove_device(struct device *device)
 	return 1;
 }
 
+static unsigned int strike_device(struct device *device, const struct fault_spec *spec)
+{
+	switch (spec->kind) {
+	case FAULT_QP_ERROR:
+		return adapter_fail_qps(device, spec->object);
+	case FAULT_CQ_OVERRUN:
+		return adapter_overrun_cqs(device, spec->object);
+	case FAULT_DEVICE_FATAL:
+		return adapter_fail_device(device);
+	default:
+		return remove_device(device);
+	}
+}
+
+static unsigned int strike_devices(const struct fault_spec *spec)
+{
+	unsigned int count = 0;
+
+	HOST_DEVICES_FOREACH(spec->host, device)
+		count += strike_device(device, spec);
+	return count;
+}
+
 unsigned int fault_strike(struct fabric *fabric, const struct fault_spec *spec)
 {
 	bool up = spec->kind == FAULT_LINK_UP;
@@ -181,13 +209,10 @@ unsigned int fault_strike(struct fabric *fabric, const struct fault_spec *spec)
 		mend_links_and_devices(fabric);
 		return 1;
 	case FAULT_QP_ERROR:
-		return adapter_fail_qps(host_device(spec->host), spec->object);
 	case FAULT_CQ_OVERRUN:
-		return adapter_overrun_cqs(host_device(spec->host), spec->object);
 	case FAULT_DEVICE_FATAL:
-		return adapter_fail_device(host_device(spec->host));
 	case FAULT_DEVICE_REMOVE:
-		return remove_device(host_device(spec->host));
+		return strike_devices(spec);
 	default:
 		return 0;
 	}

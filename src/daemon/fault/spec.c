@@ -100,12 +100,13 @@ static bool suggest(const struct parser *parser, const char *format, ...)
 static const char *nearest_node(const struct parser *parser, const char *word, bool switches_too)
 {
 	const struct topology *topology = subnet_topology(parser->fabric->subnet);
-	unsigned int count = switches_too ? topology->node_count : topology->host_count;
+	unsigned int count = switches_too ? topology->node_count : topology->device_count;
 	g_autofree const char **names = g_new0(const char *, count + 1);
 
 	/* Backwards, since a number that is too high is nearest to the last. */
 	for (unsigned int i = 0; i < count; i++)
-		names[count - 1 - i] = topology->nodes[i]->name;
+		names[count - 1 - i] = i < topology->device_count ? topology->nodes[i]->host_name
+								  : topology->nodes[i]->name;
 	return nearest_name(names, word);
 }
 

@@ -9,13 +9,15 @@ struct plan {
 	uint32_t subnets;
 };
 
-static const struct plan *plan_of(const struct fabric *fabric)
+/*
+ * 198.18.0.0/15 is set aside for tests of networks, and unlike 127/8 is no loopback. Of 127/8 a
+ * fabric takes only what it needs, and the rest goes on meaning the local host.
+ */
+static struct plan plan_of(const struct fabric *fabric)
 {
-	/* 198.18.0.0/15 is set aside for tests of networks, and unlike 127/8 is no loopback. */
-	static const struct plan own = { 0xc6120000, OWN_SUBNET_SIZE, 16 };
-	static const struct plan shared = { 0x7f010000, 1 << 16, 1 };
-
-	return fabric->options.own_network ? &own : &shared;
+	if (fabric->options.own_network)
+		return (struct plan){ 0xc6120000, OWN_SUBNET_SIZE, HOST_MAX_PORTS };
+	return (struct plan){ 0x7f010000, SHARED_SUBNET_SIZE, fabric->most_ports };
 }
 
 struct gid gid_of_ipv4(uint32_t address)
@@ -39,51 +41,55 @@ static void assign_indexes(struct host *host)
 		port->index = port == first ? 0 : next++;
 }
 
-static void assign_own_address(struct port *port)
+static void name_interface(const struct fabric *fabric, struct port *port)
 {
-	bool roce = fabric_is_roce(port->device->host->fabric);
-
-	port->address += OWN_SUBNET_SIZE * port->index;
-	g_snprintf(port->interface, sizeof(port->interface), "%s%u", roce ? "eth" : "ib",
-		   port->index);
-
-	struct gid gid = gid_of_ipv4(port->address);
-
-	if (roce)
-		subnet_port_set_address(port->subnet, &gid);
+	if (fabric->options.own_network)
+		g_snprintf(port->interface, sizeof(port->interface), "%s%u",
+			   fabric_is_roce(fabric) ? "eth" : "ib", port->index);
+	else if (port->index)
+		g_snprintf(port->interface, sizeof(port->interface), SHARED_ALIAS_FORMAT,
+			   port->index);
+	else
+		g_strlcpy(port->interface, "lo", sizeof(port->interface));
 }
 
 void host_assign_addresses(struct host *host)
 {
+	struct fabric *fabric = host->fabric;
+	struct plan plan = plan_of(fabric);
+
+	fabric->most_ports = MAX(fabric->most_ports, host_port_count(host));
 	assign_indexes(host);
 	HOST_PORTS_FOREACH(host, port) {
-		port->address = plan_of(host->fabric)->base + host->number;
-		if (host->fabric->options.own_network)
-			assign_own_address(port);
-		else
-			g_strlcpy(port->interface, "lo", sizeof(port->interface));
+		port->address = plan.base + plan.subnet_size * port->index + host->number;
+		name_interface(fabric, port);
+
+		struct gid gid = gid_of_ipv4(port->address);
+
+		if (fabric_is_roce(fabric))
+			subnet_port_set_address(port->subnet, &gid);
 	}
 }
 
 bool address_is_in_fabric(const struct fabric *fabric, uint32_t address)
 {
-	const struct plan *plan = plan_of(fabric);
+	struct plan plan = plan_of(fabric);
 
-	return address - plan->base < plan->subnet_size * plan->subnets;
+	return address - plan.base < plan.subnet_size * plan.subnets;
 }
 
 struct port *host_port_towards(const struct host *host, uint32_t address)
 {
-	const struct plan *plan = plan_of(host->fabric);
+	struct plan plan = plan_of(host->fabric);
 
 	return address_is_in_fabric(host->fabric, address)
-		       ? host_port(host, (address - plan->base) / plan->subnet_size)
+		       ? host_port(host, (address - plan.base) / plan.subnet_size)
 		       : NULL;
 }
 
 struct port *port_at_address(const struct fabric *fabric, uint32_t address)
 {
-	uint32_t number = address % plan_of(fabric)->subnet_size;
+	uint32_t number = address % plan_of(fabric).subnet_size;
 
 	return number >= 1 && number <= fabric->host_count
 		       ? host_port_towards(&fabric->hosts[number - 1], address)

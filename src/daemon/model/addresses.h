@@ -1,17 +1,8 @@
-/*
- * The IPv4 addresses of ports, all in host byte order.
- *
- * On the shared network, host N has the one address 127.1.0.0 + N, on its port 0. On its own, port
- * K of host N has 198.18.0.0 + 8192 K + N. So the ports of one index make an IP subnet, a /19.
- */
+/* The IPv4 addresses of ports, all in host byte order. ipc/addresses.h has the plan. */
 #pragma once
 
 #include "daemon/model/fabric.h"
-
-enum {
-	OWN_PREFIX_LENGTH = 19,
-	OWN_SUBNET_SIZE = 1 << (32 - OWN_PREFIX_LENGTH),
-};
+#include "ipc/addresses.h"
 
 /* Gives each port of a new host its index, address and interface. */
 void host_assign_addresses(struct host *host);

@@ -4,18 +4,25 @@
 
 #include "daemon/model/module.h"
 
-char *device_file_name(const struct device_driver *driver, const struct host *host,
-		       unsigned int index)
+unsigned int port_file_number(const struct port *port)
 {
-	const struct device *device = host_device(host);
+	unsigned int number = port->number - 1;
 
-	if (driver->infiniband_only && fabric_is_roce(host->fabric))
+	for (const struct device *device = port->device->host->devices; device < port->device;
+	     device++)
+		number += device->port_count;
+	return number;
+}
+
+char *device_file_name(const struct device_driver *driver, const struct port *port)
+{
+	if (driver->infiniband_only && fabric_is_roce(port->device->host->fabric))
 		return NULL;
 	if (!driver->per_port)
-		return index ? NULL : g_strdup(driver->name);
-	return !device->removed && device_port(device, index + 1)
-		       ? g_strdup_printf("%s%u", driver->name, index)
-		       : NULL;
+		return port_file_number(port) ? NULL : g_strdup(driver->name);
+	return port->device->removed
+		       ? NULL
+		       : g_strdup_printf("%s%u", driver->name, port_file_number(port));
 }
 
 /* False if the driver has no file of that name. */
@@ -25,23 +32,22 @@ static bool open_with(struct client *client, uint32_t user, const struct device_
 	struct device_file file = { driver, client->host, .pid = client->pid,
 				    .opener = { client->id, user } };
 
-	for (unsigned int index = 0;; index++) {
-		g_autofree char *name = device_file_name(driver, client->host, index);
+	HOST_PORTS_FOREACH(client->host, port) {
+		g_autofree char *name = device_file_name(driver, port);
 
-		if (!name)
-			return false;
-		if (!g_str_equal(name, wanted))
+		if (g_strcmp0(name, wanted))
 			continue;
 		if (client->guest && !driver->open_to_guests) {
 			client_reply(client, -EACCES, NULL, 0, NULL, 0);
 			return true;
 		}
 		if (driver->per_port)
-			file.port = device_port(host_device(client->host), index + 1);
+			file.port = port;
 		device_files_open(&client->host->fabric->device_files, client, &file,
-				  driver->minor + index);
+				  driver->minor + port_file_number(port));
 		return true;
 	}
+	return false;
 }
 
 static void serve_open(struct client *client, const struct device_request *request, size_t length)
@@ -55,18 +61,34 @@ static void serve_open(struct client *client, const struct device_request *reque
 	client_reply(client, -ENOENT, NULL, 0, NULL, 0);
 }
 
+static void serve_list(struct client *client)
+{
+	struct device_listing listings[HOST_MAX_PORTS] = { 0 };
+	struct device_listing *next = listings;
+
+	HOST_DEVICES_FOREACH(client->host, device) {
+		if (device->removed)
+			continue;
+		g_strlcpy(next->name, device->name, sizeof(next->name));
+		next->guid = device->node->info->guid;
+		next->index = device_index(device);
+		next->position = device->position;
+		next++->port_count = device->port_count;
+	}
+	client_reply(client, (int)(next - listings), listings, (next - listings) * sizeof(*next),
+		     NULL, 0);
+}
+
 void device_files_serve(struct client *client, struct message *message)
 {
 	const struct device_request *request = (const void *)message->body;
-	const struct device *device = host_device(client->host);
 
 	if (message->length < sizeof(*request))
 		client_fail(client, "its call on a device is too short");
 	else if (request->operation == DEVICE_OPEN)
 		serve_open(client, request, message->length - sizeof(*request));
-	else if (request->operation == DEVICE_GET_INDEX)
-		client_reply(client, device->removed ? -ENODEV : (int)device->generation, NULL, 0,
-			     NULL, 0);
+	else if (request->operation == DEVICE_LIST)
+		serve_list(client);
 	else
 		device_files_call(&client->host->fabric->device_files, client, message);
 }

@@ -3,9 +3,13 @@
 
 #include "daemon/model/fabric.h"
 
-/* The name of the driver's file number `index` on a host, to be freed; NULL past the last. */
-char *device_file_name(const struct device_driver *driver, const struct host *host,
-		       unsigned int index);
+/* The N of a port's umadN and issmN: its place among all the ports of its host, from 0. */
+unsigned int port_file_number(const struct port *port);
+/*
+ * The name of the driver's file for a port, to be freed; NULL if it has none. A file of the whole
+ * host counts as that of its first port.
+ */
+char *device_file_name(const struct device_driver *driver, const struct port *port);
 /* Answers a client's MSG_DEVICE. */
 void device_files_serve(struct client *client, struct message *message);
 /* Brings a host's open files in line with its state and that of its devices. */

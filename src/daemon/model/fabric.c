@@ -62,6 +62,7 @@ static void device_init(struct device *device, struct host *host, struct subnet_
 {
 	*device = (struct device){
 		.host = host,
+		.position = node->info->position,
 		.node = node,
 		.port_count = node->info->port_count,
 		.ports = g_new(struct port, node->info->port_count),
@@ -70,31 +71,39 @@ static void device_init(struct device *device, struct host *host, struct subnet_
 		*device_port(device, number) =
 			(struct port){ device, number, &node->ports[number] };
 	node->owner = device;
-
-	g_autofree char *name = profile_device_name(&host->fabric->profile, device - host->devices);
-
-	g_strlcpy(device->name, name, sizeof(device->name));
+	g_strlcpy(device->name, node->info->device_name, sizeof(device->name));
 }
 
-/* Each node of the topology that is no switch is a host with one device. */
 static void create_hosts(struct fabric *fabric)
 {
-	fabric->host_count = fabric->device_count = subnet_topology(fabric->subnet)->host_count;
+	fabric->host_count = subnet_topology(fabric->subnet)->host_count;
+	fabric->device_count = subnet_topology(fabric->subnet)->device_count;
 	fabric->hosts = g_new(struct host, fabric->host_count);
 	fabric->devices = g_new(struct device, fabric->device_count);
-	for (unsigned int i = 0; i < fabric->host_count; i++) {
+	for (unsigned int i = 0; i < fabric->device_count; i++) {
 		struct subnet_node *node = subnet_node(fabric->subnet, i);
+		struct host *host = &fabric->hosts[node->info->host_number - 1];
 
-		fabric->hosts[i] = (struct host){
-			.fabric = fabric,
-			.name = node->info->name,
-			.number = i + 1,
-			.device_count = 1,
-			.devices = &fabric->devices[i],
-		};
-		device_init(&fabric->devices[i], &fabric->hosts[i], node);
-		host_assign_addresses(&fabric->hosts[i]);
+		if (!node->info->position)
+			*host = (struct host){
+				.fabric = fabric,
+				.name = node->info->host_name,
+				.number = node->info->host_number,
+				.devices = &fabric->devices[i],
+			};
+		device_init(&host->devices[host->device_count++], host, node);
 	}
+	for (unsigned int i = 0; i < fabric->host_count; i++)
+		host_assign_addresses(&fabric->hosts[i]);
+}
+
+static void name_devices(const struct profile *profile, struct topology *topology)
+{
+	g_auto(GStrv) names = g_new0(char *, TOPOLOGY_MAX_HOST_PORTS + 1);
+
+	for (unsigned int i = 0; i < TOPOLOGY_MAX_HOST_PORTS; i++)
+		names[i] = profile_device_name(profile, i);
+	topology_name_devices(topology, names);
 }
 
 static void create_subnet(struct fabric *fabric, struct topology *topology)
@@ -135,6 +144,7 @@ struct fabric *fabric_new(const struct fabric_config *config, struct topology *t
 		.daemon = config->daemon,
 	};
 	device_files_init(&fabric->device_files, fabric->loop);
+	name_devices(&fabric->profile, topology);
 	create_subnet(fabric, topology);
 	create_hosts(fabric);
 	for (const struct module *module; (module = fabric->modules[fabric->module_count]);

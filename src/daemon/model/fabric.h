@@ -8,6 +8,8 @@
 /* The command line's FABRIC OPTIONS. They do not change while the fabric runs. */
 struct fabric_options {
 	enum subnet_link link;
+	unsigned int adapters; /* as these two options were given, or 1 */
+	unsigned int rails;
 	bool embedded_sm;
 	bool weak_ordering;
 	bool no_shortcut;
@@ -44,7 +46,8 @@ struct fabric {
 	unsigned int host_count;
 	struct host *hosts; /* host N is hosts[N - 1] */
 	unsigned int device_count;
-	struct device *devices; /* those of all hosts */
+	struct device *devices;	 /* those of all hosts */
+	unsigned int most_ports; /* that one host has */
 	struct device_files device_files;
 
 	GQueue held_clients; /* which have asked to attach to a crashed host */

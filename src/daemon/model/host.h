@@ -25,6 +25,7 @@ struct port {
 /* One RDMA adapter of a host, which is one node of the subnet. */
 struct device {
 	struct host *host;
+	unsigned int position; /* in its host, from 0 */
 	char name[DEVICE_NAME_SIZE];
 	struct subnet_node *node;
 	bool removed;
@@ -60,10 +61,17 @@ struct host {
 	GQueue stand_ins; /* descriptors */
 };
 
-/* The device that a program gets, since each host has one. */
-static inline struct device *host_device(const struct host *host)
+#define HOST_DEVICES_FOREACH(host, name)                                                           \
+	for (struct device * (name) = (host)->devices;                                             \
+	     (name) < (host)->devices + (host)->device_count; (name)++)
+
+/* By name, in any letter case; NULL if there is none. */
+struct device *host_find_device(const struct host *host, const char *name);
+
+/* The kernel's number for a device. It is unique in the host, and new after each failure. */
+static inline int device_index(const struct device *device)
 {
-	return &host->devices[0];
+	return (int)((device->generation * HOST_MAX_PORTS + device->position) & INT32_MAX);
 }
 
 /* NULL if the device has no port of that number. */
@@ -88,6 +96,7 @@ static inline struct port *host_next_port(const struct port *port)
 	for (struct port * (name) = device_port((host)->devices, 1); (name);                       \
 	     (name) = host_next_port(name))
 
+unsigned int host_port_count(const struct host *host);
 /* NULL if the host has no port of that index. Every host has port 0. */
 struct port *host_port(const struct host *host, unsigned int index);
 

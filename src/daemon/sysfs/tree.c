@@ -15,9 +15,9 @@
 #include "ipc/directory.h"
 #include "ipc/own_network.h"
 
-#define CLASS "sys/class/infiniband/%s" /* of a device, by its name */
-#define PCI "sys/devices/" DEVICE_PCI_BUS "/" DEVICE_PCI_ADDRESS
-#define PCI_FROM_CLASS "../../../devices/" DEVICE_PCI_BUS "/" DEVICE_PCI_ADDRESS
+#define CLASS "sys/class/infiniband/%s"				 /* of a device, by its name */
+#define PCI "sys/devices/" DEVICE_PCI_BUS "/" DEVICE_PCI_ADDRESS /* of a device, by its slot */
+#define NUMA_NODES "/sys/devices/system/node"
 
 struct host_tree {
 	GHashTable *written; /* each file's text, by its path */
@@ -97,6 +97,20 @@ static void put_link(const struct place *place, const char *name, const char *ta
 		note_failure(place->tree);
 }
 
+static unsigned int slot_of(const struct device *device)
+{
+	return device->position + 1;
+}
+
+/* The `device` link, from a directory that is `up` below /sys. */
+static void put_pci_link(const struct place *place, const char *up, const struct device *device)
+{
+	g_autofree char *target = g_strdup_printf(
+		"%s/devices/" DEVICE_PCI_BUS "/" DEVICE_PCI_ADDRESS, up, slot_of(device));
+
+	put_link(place, "device", target);
+}
+
 /* As the kernel prints GUIDs and GIDs: groups of two bytes between colons. */
 static void put_groups(const struct place *place, const char *name, const void *bytes, size_t size)
 {
@@ -112,13 +126,13 @@ static void put_tables(const struct host *host, const struct subnet_port *port)
 {
 	bool roce = fabric_is_roce(host->fabric);
 	struct place gids =
-		enter(host, CLASS "/ports/%u/gids", host_device(host)->name, port->number);
-	struct place types = enter(host, CLASS "/ports/%u/gid_attrs/types", host_device(host)->name,
-				   port->number);
+		enter(host, CLASS "/ports/%u/gids", port_of(port)->device->name, port->number);
+	struct place types = enter(host, CLASS "/ports/%u/gid_attrs/types",
+				   port_of(port)->device->name, port->number);
 	struct place devices = enter(host, CLASS "/ports/%u/gid_attrs/ndevs",
-				     host_device(host)->name, port->number);
+				     port_of(port)->device->name, port->number);
 	struct place pkeys =
-		enter(host, CLASS "/ports/%u/pkeys", host_device(host)->name, port->number);
+		enter(host, CLASS "/ports/%u/pkeys", port_of(port)->device->name, port->number);
 	char index[16];
 
 	for (unsigned int i = 0; i < port->gid_count; i++) {
@@ -146,7 +160,8 @@ static void put_port(const struct host *host, const struct subnet_port *port)
 		[PHYSICAL_DISABLED] = "Disabled",
 		[PHYSICAL_LINK_UP] = "LinkUp",
 	};
-	struct place place = enter(host, CLASS "/ports/%u", host_device(host)->name, port->number);
+	struct place place =
+		enter(host, CLASS "/ports/%u", port_of(port)->device->name, port->number);
 
 	put_tables(host, port);
 	put(&place, "lid", "0x%x", port->lid);
@@ -172,9 +187,9 @@ static void put_counters(const struct host *host, const struct port *port)
 		"symbol_error",
 	};
 	struct place place =
-		enter(host, CLASS "/ports/%u/counters", host_device(host)->name, port->number);
+		enter(host, CLASS "/ports/%u/counters", port->device->name, port->number);
 	struct place hardware =
-		enter(host, CLASS "/ports/%u/hw_counters", host_device(host)->name, port->number);
+		enter(host, CLASS "/ports/%u/hw_counters", port->device->name, port->number);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(always_zero); i++)
 		put(&place, always_zero[i], "0");
@@ -200,11 +215,48 @@ static void put_cpus(const struct place *place)
 	put(place, "numa_node", "-1");
 }
 
+/* The text of a file about one of the machine's NUMA nodes, to be freed; NULL if it has none. */
+static char *read_numa_node(unsigned int node, const char *name)
+{
+	g_autofree char *path = g_strdup_printf(NUMA_NODES "/node%u/%s", node, name);
+	char *text;
+
+	return g_file_get_contents(path, &text, NULL, NULL) ? g_strchomp(text) : NULL;
+}
+
+/*
+ * Several adapters are shared out among the machine's NUMA nodes that have CPUs, which are the ones
+ * that a program can bind to. False for a lone adapter, and if the machine names no nodes.
+ */
+static bool put_numa_node(const struct place *place, const struct device *device)
+{
+	unsigned int count = 0;
+
+	for (char *cpus; (cpus = read_numa_node(count, "cpulist")); count++) {
+		bool empty = !*cpus;
+
+		g_free(cpus);
+		if (empty)
+			break;
+	}
+
+	unsigned int node = device->position * count / device->host->device_count;
+	g_autofree char *list = read_numa_node(node, "cpulist");
+	g_autofree char *mask = read_numa_node(node, "cpumap");
+
+	if (device->host->device_count == 1 || !count || !list || !mask)
+		return false;
+	put(place, "local_cpus", "%s", mask);
+	put(place, "local_cpulist", "%s", list);
+	put(place, "numa_node", "%u", node);
+	return true;
+}
+
 static void put_pci_device(const struct device *device)
 {
 	const struct host *host = device->host;
-	struct place place = enter(host, PCI);
-	struct place adapters = enter(host, PCI "/infiniband");
+	struct place place = enter(host, PCI, slot_of(device));
+	struct place adapters = enter(host, PCI "/infiniband", slot_of(device));
 	g_autofree char *class = g_strconcat("../../../../class/infiniband/", device->name, NULL);
 
 	put(&place, "vendor", "0x%04x", device->node->info->vendor_id & 0xffff);
@@ -214,7 +266,8 @@ static void put_pci_device(const struct device *device)
 	put(&place, "current_link_width", "16");
 	put(&place, "max_link_speed", "16.0 GT/s PCIe");
 	put(&place, "max_link_width", "16");
-	put_cpus(&place);
+	if (!put_numa_node(&place, device))
+		put_cpus(&place);
 	put_link(&adapters, device->name, class);
 }
 
@@ -233,7 +286,7 @@ static void put_device(const struct device *device)
 	put(&place, "hw_rev", "0x%x", identity->hardware_version);
 	put(&place, "hca_type", "%s", identity->model);
 	put(&place, "board_id", "%s", identity->board_id);
-	put_link(&place, "device", PCI_FROM_CLASS);
+	put_pci_link(&place, "../../..", device);
 	put_pci_device(device);
 }
 
@@ -250,7 +303,7 @@ static void put_interface(const struct port *port)
 		"queues",	    "statistics", "tx_queue_len", "type",      "uevent",
 	};
 	const struct host *host = port->device->host;
-	struct place place = enter(host, PCI "/net/%s", port->interface);
+	struct place place = enter(host, PCI "/net/%s", slot_of(port->device), port->interface);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(kernels); i++) {
 		g_autofree char *target = g_build_filename(SYSFS_VIRTUAL_INTERFACES,
@@ -259,7 +312,7 @@ static void put_interface(const struct port *port)
 		put_link(&place, kernels[i], target);
 	}
 	put_link(&place, "iflink", "ifindex");
-	put_link(&place, "device", "../../../" DEVICE_PCI_ADDRESS);
+	put_pci_link(&place, "../../../../..", port->device);
 	put_link(&place, "subsystem", "/sys/class/net");
 	put(&place, "dev_port", "%u", port->number - 1);
 	put(&place, "speed", "%u", link_rate_mbps(port->subnet->rate));
@@ -271,9 +324,11 @@ static void put_own_interfaces(const struct host *host)
 
 	put_link(&class, "lo", SYSFS_VIRTUAL_INTERFACES "/lo");
 	HOST_PORTS_FOREACH(host, port) {
-		g_autofree char *target = g_build_filename(
-			port->device->removed ? SYSFS_VIRTUAL_INTERFACES : "/" PCI "/net",
-			port->interface, NULL);
+		g_autofree char *target =
+			port->device->removed
+				? g_build_filename(SYSFS_VIRTUAL_INTERFACES, port->interface, NULL)
+				: g_strdup_printf("/" PCI "/net/%s", slot_of(port->device),
+						  port->interface);
 
 		if (!port->device->removed)
 			put_interface(port);
@@ -285,44 +340,54 @@ static void put_interfaces(const struct host *host)
 {
 	if (host->fabric->options.own_network) {
 		put_own_interfaces(host);
-	} else if (!host_device(host)->removed) {
-		struct place network = enter(host, PCI "/net");
+		return;
+	}
+	HOST_PORTS_FOREACH(host, port) {
+		if (port->device->removed)
+			continue;
 
-		put_link(&network, "lo", "/sys/class/net/lo");
+		struct place network = enter(host, PCI "/net", slot_of(port->device));
+
+		put_link(&network, port->interface, "/sys/class/net/lo");
 	}
 }
 
-static void put_verbs_device(const struct host *host)
+static void put_verbs_device(const struct device *device)
 {
+	const struct host *host = device->host;
+	g_autofree char *name = g_strdup_printf("uverbs%u", device->position);
 	struct place class = enter(host, "sys/class/infiniband_verbs");
-	struct place place = enter(host, "sys/class/infiniband_verbs/uverbs0");
+	struct place place = enter(host, "sys/class/infiniband_verbs/%s", name);
 	struct place nodes = enter(host, "dev/infiniband");
 
 	put(&class, "abi_version", "6");
 	put(&place, "abi_version", "1");
-	put(&place, "ibdev", "%s", host_device(host)->name);
-	put(&place, "dev", "231:192");
-	put_link(&place, "device", PCI_FROM_CLASS);
-	put_link(&nodes, "uverbs0", "/dev/null");
+	put(&place, "ibdev", "%s", device->name);
+	put(&place, "dev", "231:%u", 192 + device->position);
+	put_pci_link(&place, "../../..", device);
+	put_link(&nodes, name, "/dev/null");
 }
 
 /* Links to /dev/null are character devices for stat(); open() never follows them. */
 static void put_driver_files(const struct host *host, const struct device_driver *driver)
 {
 	struct place nodes = enter(host, "dev/infiniband");
-	char *name;
 
-	for (unsigned int i = 0; (name = device_file_name(driver, host, i)); i++) {
+	HOST_PORTS_FOREACH(host, port) {
+		g_autofree char *name = device_file_name(driver, port);
+
+		if (!name)
+			continue;
+
 		struct place place = enter(host, "sys/class/%s/%s",
 					   driver->per_port ? "infiniband_mad" : "misc", name);
 
 		put_link(&nodes, name, "/dev/null");
-		put(&place, "dev", "%u:%u", driver->major, driver->minor + i);
+		put(&place, "dev", "%u:%u", driver->major, driver->minor + port_file_number(port));
 		if (driver->per_port) {
-			put(&place, "ibdev", "%s", host_device(host)->name);
-			put(&place, "port", "%u", i + 1);
+			put(&place, "ibdev", "%s", port->device->name);
+			put(&place, "port", "%u", port->number);
 		}
-		g_free(name);
 	}
 }
 
@@ -347,7 +412,6 @@ static void put_boot_id(const struct host *host)
 
 static void put_host(const struct host *host)
 {
-	const struct device *device = host_device(host);
 	struct place mad = enter(host, "sys/class/infiniband_mad");
 	struct place cm = enter(host, "sys/class/misc/rdma_cm");
 
@@ -361,12 +425,14 @@ static void put_host(const struct host *host)
 		for (const struct device_driver *const *driver = module->drivers; *driver; driver++)
 			put_driver_files(host, *driver);
 	put_interfaces(host);
-	if (device->removed)
-		return;
-	put_device(device);
-	put_verbs_device(host);
-	HOST_PORTS_FOREACH(host, port)
-		put_port(host, port->subnet);
+	HOST_DEVICES_FOREACH(host, device) {
+		if (device->removed)
+			continue;
+		put_device(device);
+		put_verbs_device(device);
+		for (unsigned int i = 0; i < device->port_count; i++)
+			put_port(host, device->ports[i].subnet);
+	}
 }
 
 /* Writes what the tree lacks, and fresh counters if they are asked for. 0 or a negative errno. */
@@ -377,10 +443,11 @@ static int update(const struct host *host, bool counters)
 	tree->error = 0;
 	if (!tree->complete)
 		put_host(host);
-	if ((!tree->complete || counters) && !host_device(host)->removed) {
+	if (!tree->complete || counters) {
 		MODULES_CALL(host->fabric, harvest_counters, host->fabric);
 		HOST_PORTS_FOREACH(host, port)
-			put_counters(host, port);
+			if (!port->device->removed)
+				put_counters(host, port);
 	}
 	tree->complete = !tree->error;
 	return tree->error;

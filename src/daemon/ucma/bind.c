@@ -159,11 +159,15 @@ void ucma_bind_to_device(struct ucma_id *id, struct port *port)
 	id->path.address.sgid = source;
 }
 
-/* Leaves *port NULL for an address that stands for any device. */
+/*
+ * Leaves *port NULL for an address that stands for any device. In Linux a loopback address does,
+ * and libfabric binds to one and then offers only the device that it gets, if it gets one.
+ */
 static int find_local_port(const struct host *host, const union ucma_address *address,
 			   struct port **port)
 {
-	if (ucma_address_is_zero(address))
+	if (ucma_address_is_zero(address) ||
+	    (host->device_count > 1 && ucma_address_is_loopback(host->fabric, address)))
 		return 0;
 	*port = ucma_address_is_loopback(host->fabric, address)
 			? ucma_default_port(host)

@@ -55,14 +55,15 @@ char *ucma_why_unreachable(const struct ucma_port *from, const struct port *to, 
 		return g_strdup_printf("%s %s", host->name,
 				       host->state == HOST_OFF ? "is powered off" : "has crashed");
 	if (to->device->removed)
-		return g_strdup_printf("the adapter of %s has been removed", host->name);
+		return g_strdup_printf("the adapter of %s has been removed",
+				       to->device->node->info->name);
 
 	struct subnet_route route =
 		subnet_route(from->subnet, &address, pkey, (struct subnet_traffic){ 0 });
 
 	if (!route.drop)
 		return NULL;
-	return g_strdup_printf("packets for %s die at %s:%u, where %s", host->name,
-			       route.port->node->info->name, route.port->number,
-			       drop_cause_text(route.drop));
+	return g_strdup_printf("packets for %s die at %s:%u, where %s",
+			       to->device->node->info->name, route.port->node->info->name,
+			       route.port->number, drop_cause_text(route.drop));
 }

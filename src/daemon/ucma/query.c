@@ -57,14 +57,19 @@ static union ucma_address shown_source(const struct ucma_id *id)
 	return source;
 }
 
+/* librdmacm looks at it only for an id that has a device. */
+static uint32_t index_of_device(const struct ucma_id *id)
+{
+	return id->port ? device_index(id->port->device) : 0;
+}
+
 int ucma_query_route(const struct ucma_call *call)
 {
 	const struct ucma_abi_query *command = call->command;
 	const struct ucma_id *id = call->id;
 	struct ucma_abi_query_route_resp response = { .src_addr = shown_source(id).in6,
 						      .dst_addr = id->destination.in6,
-						      .ibdev_index =
-							      ucma_id_device(id)->generation };
+						      .ibdev_index = index_of_device(id) };
 
 	if (id->port) {
 		response.node_guid = htobe64(id->port->device->node->info->guid);
@@ -97,7 +102,7 @@ static int respond_with_addresses(const struct ucma_call *call, union ucma_addre
 	struct ucma_abi_query_addr_resp response = {
 		.src_size = ucma_address_size(source.any.sa_family),
 		.dst_size = ucma_address_size(destination.any.sa_family),
-		.ibdev_index = ucma_id_device(id)->generation,
+		.ibdev_index = index_of_device(id),
 	};
 
 	memcpy(&response.src_addr, &source, response.src_size);

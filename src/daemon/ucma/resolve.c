@@ -126,7 +126,7 @@ static int resolve(struct ucma_id *id, const union ucma_address *source,
 	id->state = UCMA_ADDRESS_QUERY;
 	timer_init(&id->address_timer, id->fabric->loop, find_neighbour);
 	id->address_deadline = clock_now(id->fabric->loop) + timeout_ms * MILLISECOND;
-	if (ucma_id_device(id)->removed)
+	if (local_port(id)->device->removed)
 		fail(id, -ENODEV, "this host's adapter has been removed");
 	else if (ucma_address_is_any(id->fabric, destination))
 		succeed(id, NULL);

@@ -140,9 +140,3 @@ struct ucma_event {
 	GList file_link, id_link;
 	struct ucma_abi_event_resp response;
 };
-
-/* The device that the id is bound to, or else the one that it would get. */
-static inline struct device *ucma_id_device(const struct ucma_id *id)
-{
-	return id->port ? id->port->device : host_device(id->host);
-}

@@ -73,7 +73,7 @@ static struct wire *wire_new(struct fabric *fabric)
 	*wire = (struct wire){
 		.gateway = { reaches, wire_send, wire_is_full, window, wire_join, wire_leave },
 		.fabric = fabric,
-		.port = device_port(host_device(host_default(fabric)), 1),
+		.port = device_port(host_default(fabric)->devices, 1),
 		.fd = -1,
 		.requests_fd = -1,
 	};

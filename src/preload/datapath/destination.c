@@ -15,10 +15,14 @@ static void release(struct process *process, struct destination *destination)
 {
 	if (destination->peer)
 		peer_put(process, destination->peer);
+	mapping_put(process, destination->keys);
+	mapping_put(process, destination->locks);
 	mapping_put(process, destination->cq.ring.shared);
 	mapping_put(process, destination->cq.ring.bytes);
 	mapping_put(process, destination->rq.shared);
 	destination->peer = NULL;
+	destination->keys = NULL;
+	destination->locks = NULL;
 	destination->cq.ring = (struct cq_ring){ 0 };
 	destination->rq.shared = NULL;
 	destination->asked_for_mem_fd = destination->has_mem_fd = false;
@@ -29,6 +33,10 @@ static void adopt(struct process *process, struct destination *destination)
 	const struct destination_info *info = &destination->info;
 	void *cq, *rq;
 
+	destination->keys = mapping_get(process, (struct shm_ref){ info->keys });
+	destination->locks = mapping_get(process, (struct shm_ref){ info->locks });
+	if (!destination->keys || !destination->locks)
+		return;
 	destination->peer = peer_get(process, info);
 	if (destination->peer && info->mem_fd_withdrawn)
 		peer_drop_mem_fd(process, destination->peer);

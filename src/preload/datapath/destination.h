@@ -14,6 +14,9 @@
 struct destination {
 	struct gate_shared *gate;
 	struct peer *peer; /* NULL unless the daemon gave the destination */
+	/* Those of the QP's device. The peer may have others open too. */
+	const struct key_table *keys;
+	struct atomic_locks *locks;
 	struct cq_producer cq;
 	struct rq_ring rq;
 	struct destination_info info;

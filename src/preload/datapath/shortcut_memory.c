@@ -48,7 +48,7 @@ static bool locate(const struct destination *destination, const struct key_acces
 {
 	struct key_grant grant;
 
-	if (key_resolve(destination->peer->keys, remote, &grant, address) != KEY_OK)
+	if (key_resolve(destination->keys, remote, &grant, address) != KEY_OK)
 		return false;
 	/* The mem_fd ignores protections, and nobody checked these pages at registration. */
 	return !(grant.flags & IBV_ACCESS_ON_DEMAND);
@@ -182,7 +182,7 @@ bool shortcut_may_merge(const struct destination *destination, uint32_t rkey)
 {
 	struct key_grant grant;
 
-	return key_load(destination->peer->keys, rkey, &grant) &&
+	return key_load(destination->keys, rkey, &grant) &&
 	       (grant.flags & IBV_ACCESS_RELAXED_ORDERING);
 }
 
@@ -224,7 +224,7 @@ enum post_result shortcut_atomic(struct attempt *attempt, const struct key_acces
 	if (attempt->on_demand || !destination_has_mem_fd(attempt->qp, destination) ||
 	    !locate(destination, remote, &address) || address % 8)
 		return POST_NEEDS_ENGINE;
-	lock = atomic_lock_for(destination->peer->locks, address);
+	lock = atomic_lock_for(destination->locks, address);
 	/*
 	 * Orders our read of the word after the last holder's write: pairs with its unlock, below.
 	 */

@@ -1,4 +1,5 @@
 /* libc's calls on descriptors, which may be emulated devices. */
+#include <errno.h>
 #include <rdma/rdma_user_ioctl.h>
 #include <stdarg.h>
 #include <string.h>
@@ -49,6 +50,10 @@ EXPORT int ioctl(int fd, unsigned long command, ...)
 
 	if (!result && command == SIOCGIFADDR)
 		names_mend_interface_address(argument);
+	if (result && errno == EADDRNOTAVAIL &&
+	    (command == SIOCGIFADDR || command == SIOCGIFNETMASK) &&
+	    names_describe_alias(argument, command == SIOCGIFNETMASK))
+		return 0;
 	return result;
 }
 

@@ -209,9 +209,13 @@ int device_open(const char *name, int flags)
 	return result ? finish_opening(fd) : fd;
 }
 
-int device_index(void)
+int device_list(struct device_listing listings[static HOST_MAX_PORTS])
 {
 	struct message message;
+	int count = ask(&message, &(struct device_request){ DEVICE_LIST, -1 }, NULL, 0, -1);
 
-	return ask(&message, &(struct device_request){ DEVICE_GET_INDEX, -1 }, NULL, 0, -1);
+	if (count <= 0)
+		return 0;
+	memcpy(listings, message.body, count * sizeof(*listings));
+	return count;
 }

@@ -21,5 +21,5 @@ void device_expect_write(int fd, const void *data, size_t length);
 int device_open(const char *name, int flags);
 int device_call(int fd, enum device_operation operation, const void *address, size_t length);
 
-/* The index of the host's adapter, which is new after each failure or removal; or -ENODEV. */
-int device_index(void);
+/* Fills in the host's adapters, and returns how many. There are none once the daemon has gone. */
+int device_list(struct device_listing listings[static HOST_MAX_PORTS]);

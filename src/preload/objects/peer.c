@@ -8,8 +8,6 @@
 static void free_peer(struct process *process, struct peer *peer)
 {
 	mapping_put(process, peer->page);
-	mapping_put(process, peer->keys);
-	mapping_put(process, peer->locks);
 	private_fd_close(&peer->mem_fd);
 	free(peer);
 }
@@ -43,10 +41,8 @@ struct peer *peer_get(struct process *process, const struct destination_info *in
 	fresh->id = info->peer;
 	fresh->position = POSITION_UNKNOWN;
 	fresh->page = mapping_get(process, info->peer_page);
-	fresh->keys = mapping_get(process, (struct shm_ref){ info->keys });
-	fresh->locks = mapping_get(process, (struct shm_ref){ info->locks });
 	pthread_mutex_init(&fresh->lock, NULL);
-	if (fresh->page && fresh->keys && fresh->locks)
+	if (fresh->page)
 		peer = share_peer(process, info->peer, fresh);
 	if (peer != fresh)
 		free_peer(process, fresh);

@@ -10,8 +10,6 @@ struct peer {
 	uint32_t id;
 	unsigned int references;
 	struct process_page *page;
-	const struct key_table *keys; /* of its device */
-	struct atomic_locks *locks;
 
 	pthread_mutex_t lock; /* held for one seek and one call on the mem_fd */
 	struct private_fd mem_fd;
@@ -19,7 +17,7 @@ struct peer {
 	uint64_t last_write; /* the position at which the last RDMA WRITE began */
 };
 
-/* The peer behind a destination, with a reference. NULL if its pages cannot be mapped. */
+/* The peer behind a destination, with a reference. NULL if its page cannot be mapped. */
 struct peer *peer_get(struct process *process, const struct destination_info *info);
 void peer_put(struct process *process, struct peer *peer);
 /* With the peer's lock held: asks the daemon for the mem_fd. The peer may still have none after. */

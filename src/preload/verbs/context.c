@@ -11,6 +11,7 @@ int context_open(struct process *process, struct context *context, uintptr_t sit
 	int error;
 
 	call_init(&call, VERBS_OPEN, NO_OBJECT, site);
+	call.request.device = listing_of(context->verbs.context.device)->position;
 	error = call_create(process, &call, &made);
 	if (error)
 		return error;

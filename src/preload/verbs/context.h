@@ -1,8 +1,25 @@
-/* An open device. */
+/* A device, and one that is open. */
 #pragma once
 
+#include "ipc/device.h"
 #include "preload/objects/event_socket.h"
 #include "preload/objects/keys.h"
+
+/*
+ * An adapter that has failed or been removed returns as another ibv_device, since librdmacm knows
+ * a device by its address and keeps one context for each. None is freed, so no address comes twice.
+ */
+struct device {
+	struct ibv_device ibv;
+	uint8_t zeros[256]; /* providers and the stock library read their own fields here */
+	struct device_listing listing;
+	struct device *older;
+};
+
+static inline const struct device_listing *listing_of(struct ibv_device *device)
+{
+	return &container_of(device, struct device, ibv)->listing;
+}
 
 struct context {
 	struct object object;

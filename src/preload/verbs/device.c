@@ -1,4 +1,4 @@
-/* The device list, and opening and closing the device. */
+/* The device list, and opening and closing a device. */
 #include <dlfcn.h>
 #include <endian.h>
 #include <fcntl.h>
@@ -21,26 +21,23 @@
 #include "preload/verbs/query.h"
 #include "preload/verbs/srq.h"
 
-/*
- * An adapter that has failed or been removed returns as another ibv_device, since librdmacm knows
- * a device by its address and keeps one context for each. None is freed, so no address comes twice.
- */
-struct device {
-	struct ibv_device ibv;
-	uint8_t zeros[256]; /* providers and the stock library read their own fields here */
-	int index;
-	struct device *older;
-};
+static void describe(struct device *device)
+{
+	const struct device_listing *listing = &device->listing;
+	struct ibv_device *ibv = &device->ibv;
 
-static const struct ibv_device description = {
-	.node_type = IBV_NODE_CA,
-	.transport_type = IBV_TRANSPORT_IB,
-	.dev_name = "uverbs0",
-	.dev_path = "/sys/class/infiniband_verbs/uverbs0",
-};
+	ibv->node_type = IBV_NODE_CA;
+	ibv->transport_type = IBV_TRANSPORT_IB;
+	snprintf(ibv->name, sizeof(ibv->name), "%s", listing->name);
+	snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s",
+		 listing->name);
+	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u", listing->position);
+	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/uverbs%u",
+		 listing->position);
+}
 
 /* NULL if there is no memory. It takes no lock, which a fork could leave held. */
-static struct ibv_device *device_with_index(int index, const char *name)
+static struct ibv_device *device_listed_as(const struct device_listing *listing)
 {
 	static struct device *_Atomic newest;
 
@@ -49,15 +46,13 @@ static struct ibv_device *device_with_index(int index, const char *name)
 		struct device *device;
 
 		for (device = known; device; device = device->older)
-			if (device->index == index)
+			if (device->listing.index == listing->index)
 				return &device->ibv;
 		device = malloc(sizeof(*device));
 		if (!device)
 			return NULL;
-		*device = (struct device){ .ibv = description, .index = index, .older = known };
-		snprintf(device->ibv.name, sizeof(device->ibv.name), "%s", name);
-		snprintf(device->ibv.ibdev_path, sizeof(device->ibv.ibdev_path),
-			 "/sys/class/infiniband/%s", name);
+		*device = (struct device){ .listing = *listing, .older = known };
+		describe(device);
 		/* Orders the device before its listing, and pairs with the load above. */
 		if (!atomic_compare_exchange_strong(&newest, &known, device))
 			free(device);
@@ -66,23 +61,25 @@ static struct ibv_device *device_with_index(int index, const char *name)
 
 EXPORT struct ibv_device **ibv_get_device_list(int *count)
 {
-	struct session *session = session_get();
+	struct device_listing listings[HOST_MAX_PORTS];
 	struct ibv_device **list;
-	int index;
+	int listed;
 
 	if (count)
 		*count = 0;
-	if (!session)
+	if (!session_get())
 		return NULL;
-	list = calloc(2, sizeof(struct ibv_device *));
-	index = device_index();
-	if (!list || index < 0)
-		return list;
-	list[0] = device_with_index(index, session->host.device_name);
-	if (!list[0])
-		return fail_with(ENOMEM, list);
+	listed = device_list(listings);
+	list = calloc(listed + 1, sizeof(struct ibv_device *));
+	if (!list)
+		return NULL;
+	for (int i = 0; i < listed; i++) {
+		list[i] = device_listed_as(&listings[i]);
+		if (!list[i])
+			return fail_with(ENOMEM, list);
+	}
 	if (count)
-		*count = 1;
+		*count = listed;
 	return list;
 }
 
@@ -109,14 +106,12 @@ EXPORT int ibv_get_device_index(struct ibv_device *ibv)
 	if (!dladdr1((void *)CALL_SITE, &place, (void **)&caller, RTLD_DL_LINKMAP) ||
 	    !lookup_in(caller, "rdma_get_devices"))
 		return -1;
-	return container_of(ibv, struct device, ibv)->index;
+	return listing_of(ibv)->index;
 }
 
 EXPORT __be64 ibv_get_device_guid(struct ibv_device *ibv)
 {
-	struct session *session = session_get();
-
-	return session ? htobe64(session->host.guid) : 0;
+	return htobe64(listing_of(ibv)->guid);
 }
 
 /* Has a stock library make a context, and keeps that if its table is the longest so far. */
@@ -177,14 +172,14 @@ static void set_ops(struct verbs_context *verbs, const struct profile *profile)
 	set_receive_ops(verbs);
 }
 
-static void init_context(struct context *context, struct ibv_device *device, int async_fd)
+static void init_context(struct context *context, int async_fd)
 {
 	struct verbs_context *verbs = &context->verbs;
 
 	event_socket_init(&context->async, async_fd);
 	verbs->sz = sizeof(*verbs);
 	verbs->context = (struct ibv_context){
-		.device = device,
+		.device = verbs->context.device,
 		/* Programs dup() it and pass it around, but nothing is done through it. */
 		.cmd_fd = open("/dev/null", O_RDWR | O_CLOEXEC),
 		.async_fd = async_fd,
@@ -205,13 +200,14 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 
 	if (!context)
 		return NULL;
+	context->verbs.context.device = ibv;
 	pthread_mutex_lock(&process->lock);
 	error = context_open(process, context, CALL_SITE, &async_fd);
 	pthread_mutex_unlock(&process->lock);
 	if (error)
 		return fail_with(error, context);
 	own_memory_prepare(process);
-	init_context(context, ibv, async_fd);
+	init_context(context, async_fd);
 	return &context->verbs.context;
 }
 

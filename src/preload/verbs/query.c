@@ -77,7 +77,7 @@ static int query_device_ex(struct ibv_context *ibv, const struct ibv_query_devic
 			   struct ibv_device_attr_ex *out, size_t size)
 {
 	struct ibv_device_attr_ex attr;
-	const struct host_identity *host;
+	const struct device_listing *device = listing_of(ibv->device);
 	struct call call;
 	int error;
 
@@ -88,14 +88,13 @@ static int query_device_ex(struct ibv_context *ibv, const struct ibv_query_devic
 	if (error)
 		return error;
 	attr = attributes_of(process_profile(context_of(ibv)->object.process));
-	host = &context_of(ibv)->object.process->session->host;
-	attr.orig_attr.node_guid = htobe64(host->guid);
+	attr.orig_attr.node_guid = htobe64(device->guid);
 	attr.orig_attr.sys_image_guid = htobe64(call.reply.device.system_guid);
 	attr.orig_attr.vendor_id = call.reply.device.vendor_id;
 	attr.orig_attr.vendor_part_id = call.reply.device.device_id;
 	attr.device_cap_flags_ex = attr.orig_attr.device_cap_flags = call.reply.device.capabilities;
-	attr.orig_attr.phys_port_cnt = host->port_count;
-	attr.phys_port_cnt_ex = host->port_count;
+	attr.orig_attr.phys_port_cnt = device->port_count;
+	attr.phys_port_cnt_ex = device->port_count;
 	copy_sized(out, size, &attr, sizeof(attr));
 	return 0;
 }
@@ -195,7 +194,7 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 		return -errno;
 	if (flags || size < sizeof(*entries))
 		return -verb_result(EINVAL);
-	for (uint32_t port = 1; port <= process->session->host.port_count; port++) {
+	for (uint32_t port = 1; port <= listing_of(context->device)->port_count; port++) {
 		int error = port_fetch(context, port, &reply);
 
 		if (error)

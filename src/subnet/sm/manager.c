@@ -130,13 +130,13 @@ void managers_start(struct subnet *subnet)
 	const struct topology *topology = subnet->topology;
 	g_autofree bool *managed = g_new0(bool, topology->node_count);
 
-	for (unsigned int i = topology->host_count; i < topology->node_count; i++) {
+	for (unsigned int i = topology->device_count; i < topology->node_count; i++) {
 		if (!managed[i])
 			start(subnet->nodes[i].ports);
 		mark_switches(topology->nodes[i], managed);
 	}
 	/* A cable between two hosts is a subnet too. Its SM runs on the first of them. */
-	for (unsigned int i = 0; i < topology->host_count; i++) {
+	for (unsigned int i = 0; i < topology->device_count; i++) {
 		for (unsigned int p = 1; p <= topology->nodes[i]->port_count; p++) {
 			struct subnet_port *port = &subnet->nodes[i].ports[p];
 			const struct subnet_port *peer = port->peer;

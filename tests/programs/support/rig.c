@@ -58,7 +58,12 @@ uint64_t now_ns(void)
 
 void end_open(struct end *end)
 {
-	end->context = open_device();
+	end_open_in(end, open_device());
+}
+
+void end_open_in(struct end *end, struct ibv_context *context)
+{
+	end->context = context;
 	end->pd = ibv_alloc_pd(end->context);
 	end->channel = ibv_create_comp_channel(end->context);
 	end->send_cq = ibv_create_cq(end->context, 255, end, NULL, 0);

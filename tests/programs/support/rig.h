@@ -60,6 +60,8 @@ uint64_t now_ns(void);
 
 /* Everything but the QP, with the buffer zeroed. */
 void end_open(struct end *end);
+/* The same in a context that it takes over. */
+void end_open_in(struct end *end, struct ibv_context *context);
 /* With 64 WQEs of 4 entries each way, and with end->srq if there is one. */
 struct ibv_qp *end_new_qp(const struct end *end, enum ibv_qp_type type);
 void end_add_srq(struct end *end, uint32_t depth);

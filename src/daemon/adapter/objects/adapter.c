@@ -14,7 +14,7 @@ void adapter_free(struct adapter *adapter)
 	g_free(adapter);
 }
 
-/* Hosts start their QP numbers apart, so that a number used on the wrong host is noticed. */
+/* Devices start their QP numbers apart, so that a number used on the wrong one is noticed. */
 struct adapter *adapter_get(struct adapters *all, struct device *device)
 {
 	struct adapter *adapter;
@@ -28,7 +28,7 @@ struct adapter *adapter_get(struct adapters *all, struct device *device)
 		.keys = segment_new(&all->segments, sizeof(struct key_table), false),
 		.locks = segment_new(&all->segments, sizeof(struct atomic_locks), true),
 		.qps = g_hash_table_new(NULL, NULL),
-		.last_qpn = device->host->number << 8,
+		.last_qpn = device->position << 20 | device->host->number << 8,
 		.xrc_srqs = g_hash_table_new(NULL, NULL),
 		.key_records = g_hash_table_new_full(NULL, NULL, NULL, g_free),
 	};

@@ -87,6 +87,12 @@ static inline struct host *adapter_host(const struct adapter *adapter)
 	return adapter->device->host;
 }
 
+/* For messages: "h1", or "h1/weft1" on a host with several devices. */
+static inline const char *adapter_name(const struct adapter *adapter)
+{
+	return adapter->device->node->info->name;
+}
+
 /* What concerns no port in particular is counted on this one. */
 static inline struct port *adapter_first_port(const struct adapter *adapter)
 {

@@ -55,7 +55,7 @@ static void *new_object(struct verb *verb, struct adapter *adapter, enum object_
 	struct object *object;
 
 	if (adapter->counts[kind] == limit_of(&verb_profile(verb)->limits, kind)) {
-		verb_refuse(verb, ENOMEM, "the host is at its limit of %u %ss",
+		verb_refuse(verb, ENOMEM, "the device is at its limit of %u %ss",
 			    adapter->counts[kind], info->name);
 		return NULL;
 	}

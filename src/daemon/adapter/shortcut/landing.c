@@ -194,7 +194,7 @@ bool deferral_open(struct process *process)
 	process->shortcut->quiet_ticks = 0;
 	timer_init(&process->shortcut->landing_tick, process->adapters->loop, on_tick);
 	await_tick(process, 0);
-	device_port(host_device(process->client->host), 1)->counters[HW_DEFERRALS_OPENED]++;
+	device_port(process->client->host->devices, 1)->counters[HW_DEFERRALS_OPENED]++;
 	return true;
 }
 

@@ -24,10 +24,14 @@ static struct event_socket *new_socket(struct verb *verb)
 
 int verb_open(struct verb *verb)
 {
-	struct device *device = host_device(verb->client->host);
+	const struct host *host = verb->client->host;
+	struct device *device;
 	struct event_socket *socket;
 	struct context *context;
 
+	if (verb->request.device >= host->device_count)
+		return verb_refuse(verb, ENODEV, "the host has no such adapter");
+	device = &host->devices[verb->request.device];
 	if (device->removed)
 		return verb_refuse(verb, ENODEV, "a fault has taken the host's adapter away");
 	if (!adapter_get(verb->adapters, device))
@@ -100,7 +104,7 @@ int verb_alloc_dm(struct verb *verb)
 	if (verb->request.dm_length > size)
 		return verb_refuse(verb, EINVAL, "the length is above the device's max_dm_size");
 	if (verb->request.dm_length > size - adapter->device_memory)
-		return verb_refuse(verb, ENOMEM, "too little of the host's device memory is free");
+		return verb_refuse(verb, ENOMEM, "too little of the device's memory is free");
 	dm = verb_new_object(verb, OBJECT_DM, sizeof(*dm));
 	if (!dm)
 		return -ENOMEM;

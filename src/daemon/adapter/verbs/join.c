@@ -159,9 +159,11 @@ static bool guest_may_map(const struct process *guest, const struct segment *seg
 {
 	const struct adapters *adapters = guest->adapters;
 
+	HOST_DEVICES_FOREACH(guest->client->host, device)
+		if (device->adapter && segment == device->adapter->keys)
+			return true;
 	return arena_has(guest->arena, segment) || segment == adapters->guests_cpu_page ||
-	       segment == adapters->fabric_page ||
-	       segment == host_device(guest->client->host)->adapter->keys;
+	       segment == adapters->fabric_page;
 }
 
 int verb_map_segment(struct verb *verb)

@@ -14,10 +14,15 @@ enum {
 	OPTIONAL_FLAGS = 0x3ff * IBV_ACCESS_OPTIONAL_FIRST,
 };
 
-/* Hosts differ in the bits above the index, so that one's key is seldom good on another. */
+/*
+ * Hosts differ in the bits above the index, and a host's devices in the tag below it, so that one's
+ * key is seldom good on another.
+ */
 static struct key_record *take_record(struct adapter *adapter)
 {
 	uint32_t used = g_hash_table_size(adapter->key_records);
+	uint32_t own_bits =
+		adapter_host(adapter)->number << 26 | adapter->device->position << 4 | 1;
 	struct key_record *record;
 	uint32_t key;
 
@@ -28,7 +33,7 @@ static struct key_record *take_record(struct adapter *adapter)
 		return record;
 	}
 	do
-		key = number_to_try(adapter, adapter_host(adapter)->number << 26 | ++used << 8 | 1);
+		key = number_to_try(adapter, own_bits | ++used << 8);
 	while (!key_index(key) || key_record_of(adapter, key));
 	record = g_new0(struct key_record, 1);
 	record->key = key;

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "daemon/hosts/net/state.h"
+#include "ipc/addresses.h"
 #include "proto/field.h"
 
 static struct namespace *namespace_of(const struct host *host)
@@ -89,7 +90,7 @@ static void list_names(const struct host *host, GString *text)
 		g_string_append_printf(text, "%s\t", address);
 		if (!port->index)
 			g_string_append_printf(text, "%s ", host->name);
-		g_string_append_printf(text, "%s-p%u\n", host->name, port->index);
+		g_string_append_printf(text, PORT_NAME_FORMAT "\n", host->name, port->index);
 	}
 }
 
