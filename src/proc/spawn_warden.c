@@ -8,10 +8,18 @@
 #include "ipc/environment.h"
 #include "ipc/warden.h"
 
-/* With no variable of weft's, it neither loads the library nor keeps the fabric alive. */
+/* The warden is on no host, and neither loads the library nor keeps a fabric alive. */
+static char **warden_environment(void)
+{
+	char **variables = g_environ_setenv(g_get_environ(), ENV_OFF, "1", true);
+
+	return g_environ_unsetenv(g_environ_unsetenv(variables, "LD_PRELOAD"), ENV_FABRIC_DIR);
+}
+
 pid_t spawn_warden(const char *program, int socket)
 {
 	const char *log = g_getenv("WEFT_DAEMON_LOG") ?: "/dev/null";
+	g_auto(GStrv) variables = warden_environment();
 	posix_spawn_file_actions_t actions;
 	pid_t pid;
 
@@ -25,7 +33,7 @@ pid_t spawn_warden(const char *program, int socket)
 	posix_spawn_file_actions_addchdir_np(&actions, "/");
 
 	int error = posix_spawn(&pid, program, &actions, NULL, (char *[]){ WARDEN_NAME, NULL },
-				(char *[]){ ENV_OFF "=1", NULL });
+				variables);
 
 	posix_spawn_file_actions_destroy(&actions);
 	return error ? -error : pid;

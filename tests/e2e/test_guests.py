@@ -48,7 +48,8 @@ def test_a_guest_moves_data_to_and_from_root_through_the_engine(sandbox, link, n
     options = ["-C", 100, "-S", 4096, "-V", "-a", "h1"]
     server = fabric.start("h1", "rping", "-s", *options)
     server.wait_until(lambda: fabric.host("h1")["connections"], "it to listen")
-    client = fabric.run("h2", "env", "-i", *DROP, "rping", "-c", "-v", *options)
+    client = fabric.run("h2", "env", "-u", "WEFT_GUEST_KEY", *DROP, "rping", "-c", "-v",
+                        *options)
     assert client.output.count("ping data: rdma-ping-") == 100
     server.finish()
     assert fabric.counters("h2")["port_xmit_packets"] > 400 and not shortcut_messages(fabric)

@@ -260,7 +260,7 @@ def test_down_leaves_nothing_of_a_crashed_host(ib):
 
 
 def test_processes_are_stopped_and_killed_where_tracing_is_refused(sandbox):
-    sandbox.run("without_tracing", "weft", "up", "--fabric", "f1", env={"ASAN_OPTIONS": None})
+    sandbox.run("without_tracing", "weft", "up", "--fabric", "f1")
     fabric = sandbox.fabric()
     server = start_saver(fabric)
     other = fabric.start("h2", *WAITER).pid

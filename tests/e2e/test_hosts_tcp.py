@@ -136,7 +136,7 @@ def test_a_socket_that_another_host_shares_goes_on_and_is_named(ib):
 
 
 def test_what_cannot_be_silenced_is_named(sandbox):
-    sandbox.run("without_tracing", "weft", "up", "--fabric", "f1", env={"ASAN_OPTIONS": None})
+    sandbox.run("without_tracing", "weft", "up", "--fabric", "f1")
     fabric = sandbox.fabric()
     pair = Pair(fabric)
     hidden = Interpreter.on(fabric, "h2")
