@@ -34,6 +34,22 @@ static bool is_generic(unsigned long command)
 	       command == FIOASYNC;
 }
 
+/* `result` is the kernel's. It takes a request at any alignment, and Python gives it one so. */
+static int mend_interface(void *argument, bool mask, int result)
+{
+	struct ifreq request;
+
+	if (result && errno != EADDRNOTAVAIL)
+		return result;
+	memcpy(&request, argument, sizeof(request));
+	if (result && !names_describe_alias(&request, mask))
+		return result;
+	if (!mask)
+		names_mend_interface_address(&request);
+	memcpy(argument, &request, sizeof(request));
+	return 0;
+}
+
 EXPORT int ioctl(int fd, unsigned long command, ...)
 {
 	va_list arguments;
@@ -48,12 +64,8 @@ EXPORT int ioctl(int fd, unsigned long command, ...)
 
 	int result = NEXT(ioctl)(fd, command, argument);
 
-	if (!result && command == SIOCGIFADDR)
-		names_mend_interface_address(argument);
-	if (result && errno == EADDRNOTAVAIL &&
-	    (command == SIOCGIFADDR || command == SIOCGIFNETMASK) &&
-	    names_describe_alias(argument, command == SIOCGIFNETMASK))
-		return 0;
+	if (command == SIOCGIFADDR || command == SIOCGIFNETMASK)
+		return mend_interface(argument, command == SIOCGIFNETMASK, result);
 	return result;
 }
 
