@@ -12,7 +12,7 @@ import pytest
 
 from harness import ROOT, free_port
 from harness.network import two_machines
-from harness.subnet import topology_file
+from harness.subnet import opensm_sanitizer_options, topology_file
 
 # The user's own programs, and stock ones moved from their default TCP port to a free one.
 STAND_INS = {
@@ -186,7 +186,8 @@ def user(sandbox):
 def test_the_script_still_works(user, name):
     script, *patterns = SCRIPTS[name]
     prelude = 'exec 2>&1; await() { weft wait --timeout 1min "$@"; }\n'
-    result = user.run("bash", "-eo", "pipefail", "-c", prelude + script, timeout=240)
+    result = user.run("bash", "-eo", "pipefail", "-c", prelude + script, timeout=240,
+                      env=opensm_sanitizer_options(user) if "opensm" in script else {})
     rest = result.output
     for pattern in patterns:
         match = re.search(pattern, rest, re.M)

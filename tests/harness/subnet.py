@@ -25,6 +25,14 @@ def lid_of(fabric, host):
     return port_of(fabric, host)["lid"]
 
 
+def opensm_sanitizer_options(sandbox):
+    """OpenSM may free a request, on its response, before the write() of it has returned."""
+    ignored = sandbox.directory / "opensm-suppressions"
+    if not ignored.exists():
+        sandbox.write(ignored.name, "interceptor_name:write\n")
+    return {"ASAN_OPTIONS": f"detect_leaks=0:suppressions={ignored}"}
+
+
 class OpenSM:
     """`settings` are those of its configuration file."""
 
@@ -39,10 +47,8 @@ class OpenSM:
                     "partition_config_file": directory / "partitions", **settings}
         configuration = sandbox.write(f"{name}/opensm.conf", "".join(
             f"{key} {value}\n" for key, value in settings.items()))
-        # OpenSM may free a request, on its response, before the write() of it has returned.
-        ignored = sandbox.write(f"{name}/asan", "interceptor_name:write\n")
         variables = {"OSM_TMP_DIR": directory, "OSM_CACHE_DIR": directory,
-                     "ASAN_OPTIONS": f"detect_leaks=0:suppressions={ignored}"}
+                     **opensm_sanitizer_options(sandbox)}
         self.process = fabric.start(host, "opensm", "-F", configuration, *options, env=variables)
 
     @property
