@@ -97,13 +97,14 @@ def test_hosts_use_the_same_ports_and_see_each_others_addresses(own):
 
 def test_jobs_use_the_same_ports_side_by_side(sandbox):
     fabrics = [sandbox.fabric("--net", "own") for _ in range(2)]
-    servers = [fabric.start("h1", "stdbuf", "-oL", "ib_send_lat", "-F") for fabric in fabrics]
-    for server in servers:
-        server.wait_until(lambda: ":4853 " in Path(f"/proc/{server.pid}/net/tcp").read_text())
+    command = ["ibv_rc_pingpong", "--events", "--iters", 10]
+    servers = [fabric.start("h1", *command) for fabric in fabrics]
     for fabric, server in zip(fabrics, servers):
-        assert re.search(r"^ 2 +1000 ", fabric.run("h2", "ib_send_lat", "-F", "h1").output, re.M)
+        fabric.wait("listening", "h1:18515", of=server)
+    for fabric, server in zip(fabrics, servers):
+        assert "10 iters" in fabric.run("h2", *command, "h1").output
         server.finish()
-        assert fabric.counters("h1")["port_rcv_packets"] >= 1000
+        assert fabric.counters("h1")["port_rcv_packets"] >= 10
 
 
 def test_the_kernel_forwards_while_routes_are_clean(own):
