@@ -1,6 +1,7 @@
 """--net own: its start, TCP beside a bare veth pair, and RDMA beside the shared network."""
 
 import json
+import time
 
 from framework import Command, Probe, Row, fabric, pinned, run, serving
 from probes import MIB, perftest
@@ -31,7 +32,15 @@ def iperf(fault: str = "") -> Probe:
 
 
 def own_start_up(hosts: int) -> Probe:
-    return start_up(*OWN.split(), "--hosts", str(hosts))
+    plain = start_up(*OWN.split(), "--hosts", str(hosts))
+
+    def measure() -> float:
+        milliseconds = plain.measure()
+        # The kernel takes the namespaces apart afterwards, which would slow the next probe.
+        time.sleep(1)
+        return milliseconds
+
+    return Probe(plain.name, measure)
 
 
 VETH = Probe("iperf3 on a bare veth pair",
