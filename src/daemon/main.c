@@ -11,6 +11,7 @@
 #include "daemon/hosts/net/module.h"
 #include "daemon/link/capture.h"
 #include "daemon/link/link.h"
+#include "daemon/netlink/sockets.h"
 #include "daemon/sysfs/tree.h"
 #include "daemon/ucma/module.h"
 #include "daemon/umad/module.h"
@@ -22,9 +23,9 @@
  * so that its files are up to date before an adapter raises the event for a change.
  */
 const struct module *const daemon_modules[] = {
-	&sysfs_module,	   &link_module,     &capture_module, &net_module,  &adapter_module,
-	&observers_module, &diagnose_module, &umad_module,    &ucma_module, &hosts_module,
-	&fault_module,	   &wire_module,     &control_module, NULL,
+	&sysfs_module,	   &link_module,     &capture_module, &net_module,     &adapter_module,
+	&observers_module, &diagnose_module, &umad_module,    &ucma_module,    &hosts_module,
+	&fault_module,	   &wire_module,     &netlink_module, &control_module, NULL,
 };
 
 static void terminated(struct ev_loop *loop, ev_signal *watcher, int events)

@@ -57,6 +57,8 @@ enum message_type {
 	MSG_ORDER,    /* this and the next two are on a warden's connection; see ipc/warden.h */
 	MSG_WARNING,
 	MSG_SOCKET,
+	MSG_NETLINK, /* the host's name with its NUL; the reply brings a socket: see ipc/netlink.h
+		      */
 };
 
 enum attach_fd {

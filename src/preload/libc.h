@@ -26,6 +26,8 @@ _Static_assert(sizeof(long) == 8, "each function is taken to be the same as its 
 int __open_2(const char *path, int flags);
 int __openat_2(int directory, const char *path, int flags);
 ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room);
+ssize_t __recvfrom_chk(int fd, void *buffer, size_t length, size_t room, int flags,
+		       __SOCKADDR_ARG from, socklen_t *from_length);
 int __gethostname_chk(char *name, size_t length, size_t room);
 char *__realpath_chk(const char *path, char *resolved, size_t room);
 
@@ -43,6 +45,7 @@ char *__realpath_chk(const char *path, char *resolved, size_t room);
 	X(listxattr) X(llistxattr)                                                                 \
 	X(read) X(__read_chk) X(write) X(ioctl) X(dup) X(dup2) X(dup3) X(fcntl)                    \
 	X(recvmsg) X(recvmmsg) X(connect) X(sendmsg) X(sendto)                                     \
+	X(bind) X(getsockname) X(setsockopt) X(recvfrom) X(__recvfrom_chk)                         \
 	X(socket) X(getifaddrs) X(getaddrinfo) X(getnameinfo) X(gethostbyname) X(gethostbyname2)   \
 	X(gethostbyname_r) X(gethostbyname2_r) X(gethostbyaddr) X(gethostbyaddr_r)                \
 	X(execve) X(execveat) X(fexecve) X(execvpe) X(posix_spawn) X(posix_spawnp) X(system)       \

@@ -85,15 +85,7 @@ def test_a_real_adapter_stays_hidden(ib, sandbox):
     assert re.findall(r"^ +(\w+)\s+[0-9a-f]{16}", ib.run("h1", "ibv_devices", env=env).output,
                       re.M) == ["weft0"]
     assert ib.run("h1", "ls", "/sys/class/infiniband").output == "weft0\n"
-    ib.run("h1", "python3", "-c", """
-import errno, socket
-try:
-    socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 20)
-except OSError as error:
-    assert error.errno == errno.EPROTONOSUPPORT
-else:
-    raise AssertionError("RDMA netlink would lead librdmacm to the real devices")
-""")
+    assert re.findall(r"^\d+: (\w+):", ib.run("h1", "rdma", "dev").output, re.M) == ["weft0"]
 
 
 def test_a_library_that_dlopens_verbs_and_wants_a_pci_device(each_link):

@@ -18,6 +18,8 @@ target_compile_definitions(fuzz_packet PRIVATE RIG_MEMORY=8192 RIG_DEPTH=8)
 weft_fuzzer(mad ../unit/support/cm_network.c ../unit/support/subnet_rig.c)
 weft_fuzzer(topology)
 weft_fuzzer(profile)
+weft_fuzzer(netlink ../unit/support/adapter_rig.c)
+target_link_libraries(fuzz_netlink weft_daemon)
 # It takes the list of modules from the daemon's main.c, and its main() from libFuzzer.
 set(daemon_main ${PROJECT_SOURCE_DIR}/src/daemon/main.c)
 set_source_files_properties(${daemon_main} PROPERTIES COMPILE_DEFINITIONS main=daemon_main)

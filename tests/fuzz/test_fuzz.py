@@ -13,7 +13,8 @@ from harness.devinfo import ADAPTERS, devinfo
 
 BUILD = ROOT / "build-fuzz"
 SECONDS = os.environ.get("WEFT_FUZZ_SECONDS")
-RUNS = {"packet": 20000, "mad": 5000, "topology": 30000, "profile": 10000, "control": 2000}
+RUNS = {"packet": 20000, "mad": 5000, "topology": 30000, "profile": 10000, "control": 2000,
+        "netlink": 20000}
 
 PCAP_HEADER, RECORD_HEADER, ETHERNET_HEADER = 24, 16, 14
 
@@ -37,6 +38,7 @@ def control_sessions():
     for request in ["status", "events", "topology", "leave"]:
         yield record(1, 2, b'{"request":"%s","follow":true}' % request.encode())
     yield record(1, 2, b'{"request":"join","host":"h2","options":{"hosts":4,"link":"ib"}}')
+    yield record(1, 12, b"h1\0")
     yield record(1, 3, b"h1".ljust(68, b"\0"))
     for number in range(32):
         yield b"".join(record(2, 5, struct.pack("<I", n).ljust(512, b"\0")) for n in [0, 1, number])
@@ -44,7 +46,17 @@ def control_sessions():
     yield device(0, 0, b"umad0") + device(3, 320, bytes(320)) + device(2, 320, b"")
 
 
+def netlink_requests():
+    """Each command, alone and as a dump, for device 0 and its port 1."""
+    attributes = struct.pack("<HHIHHIHH8s", 8, 1, 0, 8, 3, 1, 12, 69, b"uverbs")
+    for command in range(32):
+        for flags in [5, 0x305]:
+            yield struct.pack("<IHHII", 44, 5 << 10 | command, flags, 0, 0) + attributes
+
+
 def seeds(name):
+    if name == "netlink":
+        return netlink_requests()
     if name == "control":
         return control_sessions()
     if name == "profile":

@@ -26,13 +26,6 @@ def unpack():
     sys.path[:0] = [str(package.parent), str(package)]
 
 
-def find_interfaces_in_sysfs():
-    """Given a port, newer suites ask `rdma link`, which needs the netlink that weft hides."""
-    case = __import__("tests.base").base.RDMATestCase
-    lookup = case.get_net_name
-    case.get_net_name = staticmethod(lambda device, port=None: lookup(device))
-
-
 def flatten(suite):
     for item in suite:
         yield from flatten(item) if isinstance(item, unittest.TestSuite) else [item]
@@ -58,7 +51,6 @@ def run_alone(test):
 def main():
     unpack()
     __import__("args_parser").parser.parse_args()
-    find_interfaces_in_sysfs()
     for module in __import__("tests").__test_modules__:
         for test in flatten(unittest.defaultTestLoader.loadTestsFromModule(module)):
             run_alone(test)

@@ -1,8 +1,11 @@
+#include <errno.h>
+
 #include "daemon/control/private.h"
 #include "daemon/hosts/stand_ins.h"
 #include "daemon/hosts/wardens.h"
 #include "daemon/model/clients.h"
 #include "daemon/model/power.h"
+#include "daemon/netlink/sockets.h"
 #include "daemon/sysfs/tree.h"
 
 static struct daemon *daemon_of(struct server *server)
@@ -34,6 +37,15 @@ static bool stand_in(struct server *server, const struct stand_in_request *reque
 
 	if (fabric)
 		stand_ins_add(fabric, request);
+	return fabric;
+}
+
+static bool netlink(struct server *server, const char *name, int *socket)
+{
+	struct fabric *fabric = daemon_of(server)->fabric;
+	struct host *host = fabric ? host_find(fabric, name) : NULL;
+
+	*socket = host ? netlink_socket_new(host) : -ENODEV;
 	return fabric;
 }
 
@@ -80,8 +92,8 @@ static bool release_descriptor(void *server)
 
 struct daemon *daemon_new(struct loop *loop, const struct module *const *modules)
 {
-	static const struct server_ops ops = { attach,	 prepare_tree, stand_in,	  warden,
-					       dispatch, closed,       release_descriptor };
+	static const struct server_ops ops = { attach, prepare_tree, stand_in, netlink,
+					       warden, dispatch,     closed,   release_descriptor };
 	struct daemon *daemon = g_new(struct daemon, 1);
 
 	*daemon = (struct daemon){ { loop, event_log_new(loop), &ops }, modules };

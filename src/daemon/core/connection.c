@@ -69,6 +69,26 @@ static void greet(struct connection *connection, const struct message *hello)
 		connection->greeted = true;
 }
 
+static bool hand_out_netlink(struct connection *connection, const struct message *request)
+{
+	struct server *server = connection->server;
+	g_autofree char *host = g_strndup((const char *)request->body, request->length);
+	struct message reply;
+	int socket;
+
+	if (!server->ops->netlink(server, host, &socket))
+		return false;
+	message_init(&reply, MSG_NETLINK, NULL, 0);
+	if (socket < 0)
+		reply.header.status = socket;
+	else
+		message_add_fd(&reply, socket);
+	message_send(connection->watcher.fd, &reply);
+	message_close_fds(&reply);
+	drop(connection);
+	return true;
+}
+
 /* Hands the connection on by its first message after MSG_HELLO. False if nobody takes that. */
 static bool hand_on(struct connection *connection, struct message *message)
 {
@@ -102,6 +122,8 @@ static bool hand_on(struct connection *connection, struct message *message)
 		answer(connection->watcher.fd, MSG_STAND_IN, 0, "");
 		drop(connection);
 		return true;
+	case MSG_NETLINK:
+		return hand_out_netlink(connection, message);
 	case MSG_WARDEN:
 		ev_io_stop(server->loop->ev, &connection->watcher);
 		if (message->length != sizeof(struct warden_offer) ||
@@ -116,7 +138,8 @@ static bool hand_on(struct connection *connection, struct message *message)
 
 static bool is_for_guests(enum message_type type)
 {
-	return type == MSG_ATTACH || type == MSG_TREE || type == MSG_STAND_IN;
+	return type == MSG_ATTACH || type == MSG_TREE || type == MSG_STAND_IN ||
+	       type == MSG_NETLINK;
 }
 
 static void dispatch(struct connection *connection, struct message *message)

@@ -42,6 +42,7 @@ struct device_driver {
 	bool open_to_guests; /* it gives no control of the fabric */
 	unsigned int major;
 	unsigned int minor; /* of the first file */
+	unsigned int abi_version;
 
 	/*
 	 * After DEVICE_WAIT this is called again with the same file, once that is ready, unless

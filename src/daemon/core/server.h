@@ -24,6 +24,8 @@ struct server_ops {
 	bool (*prepare_tree)(struct server *server, const struct tree_request *request,
 			     int *status);
 	bool (*stand_in)(struct server *server, const struct stand_in_request *request);
+	/* `socket` is a new one for the sender, or a negative errno. */
+	bool (*netlink)(struct server *server, const char *host, int *socket);
 	/* Takes over the socket if it returns true. */
 	bool (*warden)(struct server *server, int socket, const struct warden_offer *offer);
 	/* See core/request.h. */

@@ -3,6 +3,14 @@
 
 #include "daemon/model/fabric.h"
 
+/* Each device has an uverbsN, where N is its position. It is listed, but no driver serves it. */
+#define UVERBS_NAME "uverbs%u"
+enum {
+	UVERBS_MAJOR = 231,
+	UVERBS_FIRST_MINOR = 192,
+	UVERBS_DRIVER_ABI = 1,
+};
+
 /* The N of a port's umadN and issmN: its place among all the ports of its host, from 0. */
 unsigned int port_file_number(const struct port *port);
 /*

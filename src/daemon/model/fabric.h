@@ -65,6 +65,7 @@ struct fabric {
 	struct net *net;
 	struct capture *capture;
 	struct wardens *wardens;
+	GQueue netlink_sockets;
 	uint32_t last_job;
 	struct daemon *daemon;
 };

@@ -237,6 +237,7 @@ const struct device_driver rdma_cm_driver = {
 	.open_to_guests = true,
 	.major = RDMA_CM_MAJOR,
 	.minor = RDMA_CM_MINOR,
+	.abi_version = 4,
 	.open = open_file,
 	.close = close_file,
 	.write = write_command,

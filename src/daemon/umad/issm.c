@@ -34,6 +34,7 @@ const struct device_driver issm_driver = {
 	.infiniband_only = true,
 	.major = 231,
 	.minor = 64,
+	.abi_version = 5,
 	.open = issm_open,
 	.close = issm_close,
 };

@@ -308,6 +308,7 @@ const struct device_driver umad_driver = {
 	.per_port = true,
 	.major = 231,
 	.minor = 0,
+	.abi_version = 5,
 	.open = file_open,
 	.close = file_close,
 	.read = file_read,

@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 
 #include "preload/hooks/names.h"
+#include "preload/hooks/netlink.h"
 #include "preload/libc.h"
 
 /* Java, for one, reaches IPv4 addresses through IPv6 sockets. */
@@ -93,6 +94,8 @@ EXPORT int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
 {
 	int cause = errno;
 
+	if (netlink_is_addressed(fd, address.__sockaddr__, length))
+		return 0;
 	if (address.__sockaddr__)
 		prepare(fd, address.__sockaddr__, length);
 	errno = cause;

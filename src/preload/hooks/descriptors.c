@@ -6,6 +6,7 @@
 
 #include "preload/hooks/device_calls.h"
 #include "preload/hooks/names.h"
+#include "preload/hooks/netlink.h"
 #include "preload/libc.h"
 
 EXPORT ssize_t read(int fd, void *buffer, size_t length)
@@ -142,10 +143,13 @@ static void note_received_descriptors(struct msghdr *message)
 
 EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 {
+	socklen_t room = message ? address_room(message->msg_name, &message->msg_namelen) : 0;
 	ssize_t size = NEXT(recvmsg)(fd, message, flags);
 
-	if (size >= 0)
-		note_received_descriptors(message);
+	if (size < 0 || !message)
+		return size;
+	note_received_descriptors(message);
+	netlink_mend_sender(message->msg_name, room, &message->msg_namelen);
 	return size;
 }
 

@@ -4,7 +4,6 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <limits.h>
-#include <linux/netlink.h>
 #include <net/if.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -404,14 +403,4 @@ EXPORT int getifaddrs(struct ifaddrs **list)
 	}
 	*list = last;
 	return 0;
-}
-
-/* On a machine with real adapters, RDMA netlink would lead librdmacm to the real rdma_cm. */
-EXPORT int socket(int domain, int type, int protocol)
-{
-	if (domain == AF_NETLINK && protocol == NETLINK_RDMA && session_configured()) {
-		errno = EPROTONOSUPPORT;
-		return -1;
-	}
-	return NEXT(socket)(domain, type, protocol);
 }

@@ -1,5 +1,4 @@
 /* The device list, and opening and closing a device. */
-#include <dlfcn.h>
 #include <endian.h>
 #include <fcntl.h>
 #include <malloc.h>
@@ -93,19 +92,8 @@ EXPORT const char *ibv_get_device_name(struct ibv_device *ibv)
 	return ibv->name;
 }
 
-/*
- * librdmacm needs the index to tell a device from the one that it replaced, which had the same
- * GUID. Others would take it to the kernel's netlink, which does not know the device, so they are
- * told that there is none, as on a kernel without indexes.
- */
 EXPORT int ibv_get_device_index(struct ibv_device *ibv)
 {
-	struct link_map *caller;
-	Dl_info place;
-
-	if (!dladdr1((void *)CALL_SITE, &place, (void **)&caller, RTLD_DL_LINKMAP) ||
-	    !lookup_in(caller, "rdma_get_devices"))
-		return -1;
 	return listing_of(ibv)->index;
 }
 

@@ -39,11 +39,11 @@ struct adapter *adapter_get(struct adapters *all, struct device *device)
 	return device->adapter;
 }
 
-uint32_t adapter_capabilities(const struct adapter *adapter)
+uint32_t adapter_capabilities(const struct fabric *fabric)
 {
-	const struct profile *profile = &adapter->all->fabric->profile;
+	const struct profile *profile = &fabric->profile;
 
-	if (adapter_is_roce(adapter) && profile->behaviour.refuses_roce_migration)
+	if (fabric_is_roce(fabric) && profile->behaviour.refuses_roce_migration)
 		return profile->features.flags & ~IBV_DEVICE_AUTO_PATH_MIG;
 	return profile->features.flags;
 }

@@ -52,6 +52,7 @@ struct adapter {
 	struct segment *keys;
 	struct segment *locks;
 	unsigned int counts[OBJECT_KINDS];
+	uint32_t next_serials[OBJECT_KINDS];
 	uint64_t device_memory;
 
 	GHashTable *qps; /* by number */
@@ -105,7 +106,7 @@ static inline bool adapter_is_roce(const struct adapter *adapter)
 }
 
 /* The profile's enum ibv_device_cap_flags, less what it lacks on this link layer. */
-uint32_t adapter_capabilities(const struct adapter *adapter);
+uint32_t adapter_capabilities(const struct fabric *fabric);
 
 static inline struct key_table *adapter_keys(const struct adapter *adapter)
 {

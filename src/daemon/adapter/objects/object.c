@@ -38,6 +38,7 @@ static uint32_t take_id(struct process *owner)
 void object_add(struct object *object)
 {
 	object->id = take_id(object->owner);
+	object->serial = object->adapter->next_serials[object->kind]++;
 	object->link.data = object;
 	object->owner->objects->pdata[object->id] = object;
 	object->adapter->counts[object->kind]++;

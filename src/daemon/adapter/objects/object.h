@@ -10,7 +10,8 @@ enum {
 
 struct object {
 	enum object_kind kind;
-	uint32_t id; /* unique in its process */
+	uint32_t id;	 /* unique in its process */
+	uint32_t serial; /* unique among those of its kind on its adapter */
 	struct process *owner;
 	struct context *context;
 	struct adapter *adapter; /* its context's */

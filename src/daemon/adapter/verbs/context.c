@@ -74,7 +74,7 @@ int verb_query_device(struct verb *verb)
 	verb->reply.device.system_guid = info->system_guid;
 	verb->reply.device.vendor_id = info->vendor_id;
 	verb->reply.device.device_id = info->device_id;
-	verb->reply.device.capabilities = adapter_capabilities(verb->object->adapter);
+	verb->reply.device.capabilities = adapter_capabilities(verb->adapters->fabric);
 	return 0;
 }
 

@@ -24,7 +24,7 @@ static int check_alternate_path(struct verb *verb, const struct qp *qp)
 
 	if (!(verb_profile(verb)->features.flags & IBV_DEVICE_AUTO_PATH_MIG))
 		return verb_lacks(verb, "automatic path migration");
-	if (!(adapter_capabilities(qp->adapter) & IBV_DEVICE_AUTO_PATH_MIG))
+	if (!(adapter_capabilities(qp_adapters(qp)->fabric) & IBV_DEVICE_AUTO_PATH_MIG))
 		return verb_refuse(verb, EINVAL, "Linux takes no alternate path on RoCE");
 	if (attr->alt_ah_attr.port_num != attr->alt_port_num)
 		return verb_refuse(verb, EINVAL,

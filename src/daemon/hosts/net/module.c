@@ -12,6 +12,11 @@ static struct namespace *namespace_of(const struct host *host)
 	return &host->fabric->net->hosts[host->number - 1];
 }
 
+int net_interface_index(const struct port *port)
+{
+	return port->net ? port->net->host_ifindex : IFINDEX_LOOPBACK;
+}
+
 int net_open_namespace(const struct host *host)
 {
 	return namespace_open(namespace_of(host));

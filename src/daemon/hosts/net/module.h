@@ -18,3 +18,5 @@ extern const struct module net_module;
 
 /* A new descriptor for the host's network namespace, or a negative errno. */
 int net_open_namespace(const struct host *host);
+/* The index of the port's interface, as its host's programs see it on either network. */
+int net_interface_index(const struct port *port);
