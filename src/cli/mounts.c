@@ -11,6 +11,7 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "ipc/message.h"
@@ -19,7 +20,7 @@
 #define ETC_HOSTS "/etc/hosts"
 #define HIDDEN_SYSFS "/sys/class/net/sysfs"
 
-/* Those that hold sysfs_roots, each before any that lies in it. */
+/* Those that gain directories, each before any that lies in it. */
 static const char *const widened[] = { "/sys/class", "/sys/class/misc", "/sys/devices" };
 
 /* These return false with errno set. */
@@ -51,7 +52,8 @@ static bool restore_entry(const char *covered, const char *directory, const char
 
 static bool widen(const char *directory)
 {
-	int fd = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	/* In a run inside a run, open() would lead to the outer host's copy of the directory. */
+	int fd = (int)syscall(SYS_openat, AT_FDCWD, directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
 	if (fd < 0)
 		return false;
@@ -96,12 +98,35 @@ static bool show_interfaces(void)
 	       bind_at(HIDDEN_SYSFS "/devices/virtual/net", SYSFS_VIRTUAL_INTERFACES);
 }
 
+static bool bind_from(const char *tree, const char *path)
+{
+	g_autofree char *source = g_build_filename(tree, path, NULL);
+
+	return bind_directory(source, path);
+}
+
+/* The root of each adapter, and the list of functions unless this kernel has no PCI at all. */
+static bool show_pci(const char *tree)
+{
+	g_autofree char *devices = g_build_filename(tree, "sys/devices", NULL);
+	g_autoptr(GDir) entries = g_dir_open(devices, 0, NULL);
+
+	for (const char *name; entries && (name = g_dir_read_name(entries));) {
+		g_autofree char *root = g_build_filename("/sys/devices", name, NULL);
+
+		if (strstr(name, DEVICE_PCI_DOMAIN) && !bind_from(tree, root))
+			return false;
+	}
+	return entries && (bind_from(tree, SYSFS_PCI_FUNCTIONS) || errno == ENOENT);
+}
+
 /* For a run that comes from another host. The kernel refuses to unmount what is not the fabric's.
  */
 static void uncover(void)
 {
 	for (size_t i = G_N_ELEMENTS(widened); i--;)
 		umount2(widened[i], MNT_DETACH);
+	umount2(SYSFS_PCI_FUNCTIONS, MNT_DETACH);
 	umount2(ETC_HOSTS, MNT_DETACH);
 }
 
@@ -116,6 +141,7 @@ static char *explain(const char *what)
 char *mounts_become_host(const char *directory, const char *host)
 {
 	g_autofree char *names = g_build_filename(directory, FABRIC_ETC_HOSTS, NULL);
+	g_autofree char *tree = g_build_filename(directory, FABRIC_TREES, host, NULL);
 
 	uncover();
 	for (size_t i = 0; i < G_N_ELEMENTS(widened); i++)
@@ -123,12 +149,10 @@ char *mounts_become_host(const char *directory, const char *host)
 			return explain(widened[i]);
 	if (!show_interfaces())
 		return explain("a sysfs");
-	for (const char *const *root = sysfs_roots; *root; root++) {
-		g_autofree char *source =
-			g_build_filename(directory, FABRIC_TREES, host, *root, NULL);
-
-		if (!bind_directory(source, *root))
+	for (const char *const *root = sysfs_roots; *root; root++)
+		if (!bind_from(tree, *root))
 			return explain(*root);
-	}
+	if (!show_pci(tree))
+		return explain("the adapters' PCI functions");
 	return bind_at(names, ETC_HOSTS) ? NULL : explain(ETC_HOSTS);
 }

@@ -25,8 +25,8 @@
 #define FABRIC_ETC_HOSTS "etc-hosts" /* with --net own, every host's /etc/hosts */
 
 /* Where sysfs puts the adapters: a PCI domain that no machine has. */
-#define DEVICE_PCI_BUS "pcifff0:00"
-#define DEVICE_PCI_ADDRESS "fff0:00:%02x.0" /* takes the position in the host, plus 1 */
+#define DEVICE_PCI_DOMAIN "fff0:"
+#define SYSFS_PCI_FUNCTIONS "/sys/bus/pci/devices"
 
 enum {
 	MESSAGE_MAX_BODY = 4096,

@@ -1,9 +1,8 @@
 #include "ipc/own_network.h"
 
 #include <errno.h>
+#include <stdbool.h>
 #include <stdio.h>
-
-#include "ipc/message.h"
 
 const char *const sysfs_roots[] = {
 	"/sys/class/infiniband",
@@ -11,7 +10,7 @@ const char *const sysfs_roots[] = {
 	"/sys/class/infiniband_verbs",
 	"/sys/class/misc/rdma_cm",
 	"/sys/class/net",
-	("/sys/devices/" DEVICE_PCI_BUS),
+	"/sys/class/pci_bus",
 	NULL,
 };
 

@@ -3,6 +3,8 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <fts.h>
+#include <ftw.h>
 #include <glob.h>
 #include <ifaddrs.h>
 #include <netdb.h>
@@ -13,6 +15,8 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
 #include <sys/utsname.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -28,6 +32,9 @@ int __openat_2(int directory, const char *path, int flags);
 ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room);
 ssize_t __recvfrom_chk(int fd, void *buffer, size_t length, size_t room, int flags,
 		       __SOCKADDR_ARG from, socklen_t *from_length);
+ssize_t __pread_chk(int fd, void *buffer, size_t length, off_t offset, size_t room);
+ssize_t __readlink_chk(const char *path, char *target, size_t size, size_t room);
+ssize_t __readlinkat_chk(int directory, const char *path, char *target, size_t size, size_t room);
 int __gethostname_chk(char *name, size_t length, size_t room);
 char *__realpath_chk(const char *path, char *resolved, size_t room);
 
@@ -43,6 +50,8 @@ char *__realpath_chk(const char *path, char *resolved, size_t room);
 	X(stat) X(lstat) X(fstat) X(fstatat) X(statx) X(access) X(eaccess) X(faccessat) X(chdir)   \
 	X(readlink) X(readlinkat) X(realpath) X(__realpath_chk) X(getxattr) X(lgetxattr)           \
 	X(listxattr) X(llistxattr)                                                                 \
+	X(__readlink_chk) X(__readlinkat_chk) X(freopen) X(statfs) X(statvfs) X(scandirat)         \
+	X(ftw) X(nftw) X(fts_open) X(lseek) X(pread) X(__pread_chk) X(fseek) X(rewind)             \
 	X(read) X(__read_chk) X(write) X(ioctl) X(dup) X(dup2) X(dup3) X(fcntl)                    \
 	X(recvmsg) X(recvmmsg) X(connect) X(sendmsg) X(sendto)                                     \
 	X(bind) X(getsockname) X(setsockopt) X(recvfrom) X(__recvfrom_chk)                         \

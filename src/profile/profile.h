@@ -32,3 +32,8 @@ bool profile_equal(const struct profile *a, const struct profile *b);
 
 /* The name of a host's device, which counts from 0. The caller frees it. */
 char *profile_device_name(const struct profile *profile, unsigned int index);
+
+/* The PCI vendor of an adapter that has this vendor_id in verbs. */
+uint16_t profile_pci_vendor(uint32_t vendor_id);
+/* The name of the kernel driver that its PCI function is bound to. */
+const char *profile_pci_driver(const struct profile *profile);

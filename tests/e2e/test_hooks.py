@@ -37,7 +37,7 @@ def test_sysfs_describes_the_host(each_link):
     ("echo /sys/class/infiniband/*", DEVICE),
     ("bash -c 'echo /sys/class/infiniband/*/ports/*'", f"{DEVICE}/ports/1"),
     ("cat /sys//class/./infiniband//weft0/node_type", "1: CA"),
-    ("find /sys/class/infiniband -name lid", f"{DEVICE}/ports/1/lid"),
+    ("find /sys/class/infiniband/*/ -name lid", f"{DEVICE}/ports/1/lid"),
     (f"ls -l {DEVICE} /dev/infiniband/uverbs0 | grep -c '^crw'", "1"),
     ("test -c /dev/infiniband/uverbs0 -a -w /dev/infiniband/uverbs0 && echo yes", "yes"),
     (f"ls {DEVICE}/device/net", "lo"),
@@ -60,7 +60,7 @@ print(libc.realpath(b"{DEVICE}/device", None).decode())
 found = (ctypes.c_size_t * 16)()
 assert libc.glob(b"/sys/class/infiniband/*/ports/*", 0, None, found) == 0
 print(found[0], ctypes.cast(found[1], ctypes.POINTER(ctypes.c_char_p))[0].decode())
-""") == f"/sys/devices/pcifff0:00/fff0:00:01.0\n1 {DEVICE}/ports/1\n"
+""") == f"/sys/devices/pcifff0:00/fff0:00:01.0/fff0:01:00.0\n1 {DEVICE}/ports/1\n"
 
 
 @pytest.mark.parametrize("script", [

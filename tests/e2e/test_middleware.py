@@ -89,7 +89,7 @@ def test_a_real_adapter_stays_hidden(ib, sandbox):
 
 
 def test_a_library_that_dlopens_verbs_and_wants_a_pci_device(each_link):
-    assert re.fullmatch(r"weft0 /sys/devices/pci\w{4}:\w\w/\w{4}:\w\w:\w\w\.\d\n",
+    assert re.fullmatch(r"weft0 /sys/devices/pci\w{4}:\w\w(/\w{4}:\w\w:\w\w\.\d){2}\n",
                         each_link.run("h1", "python3", "-c", """
 import os
 from ctypes import *

@@ -1,4 +1,5 @@
 /* libc's calls on paths, which may be in RDMA's parts of /sys and /dev. */
+#include <linux/magic.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -41,7 +42,7 @@ EXPORT int openat(int directory, const char *path, int flags, ...)
 	mode_t mode = needs_mode(flags) ? va_arg(arguments, mode_t) : 0;
 	va_end(arguments);
 	return device ? device_open(device, flags)
-		      : NEXT(openat)(directory, IN_TREE(path), flags, mode);
+		      : NEXT(openat)(directory, IN_TREE_AT(directory, path), flags, mode);
 }
 EXPORT_ALIAS(openat, openat64);
 
@@ -58,7 +59,7 @@ EXPORT int __openat_2(int directory, const char *path, int flags)
 	const char *device = device_to_open(path, flags);
 
 	return device ? device_open(device, flags)
-		      : NEXT(__openat_2)(directory, IN_TREE(path), flags);
+		      : NEXT(__openat_2)(directory, IN_TREE_AT(directory, path), flags);
 }
 EXPORT_ALIAS(__openat_2, __openat64_2);
 
@@ -68,30 +69,29 @@ EXPORT FILE *fopen(const char *path, const char *mode)
 }
 EXPORT_ALIAS(fopen, fopen64);
 
-EXPORT DIR *opendir(const char *path)
+EXPORT FILE *freopen(const char *path, const char *mode, FILE *stream)
 {
-	return NEXT(opendir)(IN_TREE(path));
+	return NEXT(freopen)(IN_TREE(path), mode, stream);
 }
+EXPORT_ALIAS(freopen, freopen64);
 
-EXPORT int scandir(const char *path, struct dirent ***list, int (*filter)(const struct dirent *),
-		   int (*compare)(const struct dirent **, const struct dirent **))
+EXPORT int statfs(const char *path, struct statfs *status)
 {
-	return NEXT(scandir)(IN_TREE(path), list, filter, compare);
-}
-EXPORT_ALIAS(scandir, scandir64);
+	const char *redirected = IN_TREE(path);
+	int result = NEXT(statfs)(redirected, status);
 
-EXPORT int glob(const char *pattern, int flags, int (*failed)(const char *path, int cause),
-		glob_t *found)
-{
-	const char *redirected = IN_TREE(pattern);
-	int result = NEXT(glob)(redirected, flags, failed, found);
-
-	if (!result && redirected != pattern)
-		for (size_t i = 0; i < found->gl_pathc; i++)
-			tree_hide(found->gl_pathv[found->gl_offs + i]);
+	if (!result && redirected != path &&
+	    !strncmp(redirected + tree_prefix_length(redirected), "/sys/", strlen("/sys/")))
+		status->f_type = SYSFS_MAGIC;
 	return result;
 }
-EXPORT_ALIAS(glob, glob64);
+EXPORT_ALIAS(statfs, statfs64);
+
+EXPORT int statvfs(const char *path, struct statvfs *status)
+{
+	return NEXT(statvfs)(IN_TREE(path), status);
+}
+EXPORT_ALIAS(statvfs, statvfs64);
 
 /* The tree's device nodes are links, which must not show. */
 static int following_devices(const char *path, int flags)
@@ -113,14 +113,16 @@ EXPORT_ALIAS(lstat, lstat64);
 
 EXPORT int fstatat(int directory, const char *path, struct stat *status, int flags)
 {
-	return NEXT(fstatat)(directory, IN_TREE(path), status, following_devices(path, flags));
+	return NEXT(fstatat)(directory, IN_TREE_AT(directory, path), status,
+			     following_devices(path, flags));
 }
 EXPORT_ALIAS(fstatat, fstatat64);
 
 EXPORT int statx(int directory, const char *path, int flags, unsigned int mask,
 		 struct statx *status)
 {
-	return NEXT(statx)(directory, IN_TREE(path), following_devices(path, flags), mask, status);
+	return NEXT(statx)(directory, IN_TREE_AT(directory, path), following_devices(path, flags),
+			   mask, status);
 }
 
 /* What binaries built for glibc before 2.33 call, as conda's are. */
@@ -155,7 +157,7 @@ EXPORT_ALIAS(eaccess, euidaccess);
 
 EXPORT int faccessat(int directory, const char *path, int mode, int flags)
 {
-	return NEXT(faccessat)(directory, IN_TREE(path), mode, flags);
+	return NEXT(faccessat)(directory, IN_TREE_AT(directory, path), mode, flags);
 }
 
 EXPORT int chdir(const char *path)
@@ -174,7 +176,18 @@ EXPORT ssize_t readlink(const char *path, char *target, size_t size)
 
 EXPORT ssize_t readlinkat(int directory, const char *path, char *target, size_t size)
 {
-	return NEXT(readlinkat)(directory, IN_TREE(path), target, size);
+	return NEXT(readlinkat)(directory, IN_TREE_AT(directory, path), target, size);
+}
+
+EXPORT ssize_t __readlink_chk(const char *path, char *target, size_t size, size_t room)
+{
+	return NEXT(__readlink_chk)(IN_TREE(path), target, size, room);
+}
+
+EXPORT ssize_t __readlinkat_chk(int directory, const char *path, char *target, size_t size,
+				size_t room)
+{
+	return NEXT(__readlinkat_chk)(directory, IN_TREE_AT(directory, path), target, size, room);
 }
 
 EXPORT char *realpath(const char *path, char *resolved)
