@@ -115,6 +115,7 @@ class Soak:
 def test_soak(sandbox, link):
     print(f"{link}: {SECONDS:g} s with seed {SEED}")
     soak = Soak(sandbox.fabric("--link", link, "--seed", SEED))
+    soak.fabric.fault("reboot h1")  # starts the warden, whose connection stays open
     soak.run(SECONDS / 3)
     early = soak.footprint()
     soak.run(SECONDS * 2 / 3)
