@@ -7,7 +7,7 @@
  *	weft up --rails 2
  *	weft run --host h2 -- two_rails serve >copy &
  *	weft wait listening h2:7472
- *	weft run --fault 'link-down s2:2 after=20msgs' -- two_rails h2 h2-p1 <original
+ *	weft run --fault 'lossy h1/weft1 drop=100% after=20msgs' -- two_rails h2 h2-p1 <original
  */
 #include <err.h>
 #include <pthread.h>

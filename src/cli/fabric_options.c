@@ -16,7 +16,7 @@ enum {
 static struct {
 	const char *fabric, *hosts, *topology, *link, *net, *sm, *ordering, *seed, *capture, *wire,
 		*profile, *adapters, *rails;
-	bool private, no_shortcut;
+	bool private, no_shortcut, routed;
 } given;
 
 const struct command_option fabric_name_option[] = {
@@ -35,6 +35,7 @@ const struct command_option fabric_options[] = {
 	{ "topology", "FILE", "cable the fabric as in this output of ibnetdiscover",
 	  .value = &given.topology },
 	{ "link", "ib|roce", "the link layer (default ib)", .value = &given.link },
+	{ "routed", NULL, "RoCE with routers between the leaves", .flag = &given.routed },
 	{ "net", "shared|own", "with own, each host has its own interfaces and TCP ports",
 	  .value = &given.net },
 	{ "profile", "NAME|FILE",
@@ -223,6 +224,10 @@ json_t *options_to_json(void)
 			json_sprintf("%" PRIu64, number("seed", given.seed, 0, UINT64_MAX)));
 	if (given.capture)
 		json_object_set_new(options, "capture", absolute_path("capture", given.capture));
+	if (given.routed && g_str_equal(text_in(options, "link"), "ib"))
+		fail_usage("--routed is for RoCE; leave out --link ib");
+	if (given.routed)
+		json_object_set_new(options, "routed", json_true());
 	if (given.no_shortcut)
 		json_object_set_new(options, "no-shortcut", json_true());
 	if (given.wire)

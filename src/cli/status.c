@@ -48,6 +48,8 @@ void status_describe_fabric(json_t *status, GString *out)
 		g_string_append_printf(line, ", profile %s", text_in(settings, "profile"));
 	if (g_str_equal(text_in(settings, "net"), "own"))
 		g_string_append(line, ", own network");
+	if (json_is_true(json_object_get(settings, "routed")))
+		g_string_append(line, ", routed");
 	if (json_is_true(json_object_get(settings, "no-shortcut")))
 		g_string_append(line, ", no shortcut");
 	if (*text_in(settings, "capture"))

@@ -142,7 +142,10 @@ static char *look_active(const struct target *target)
 	if (target->device)
 		check_device(host, target->device);
 	json_array_foreach(json_object_get(host, "ports"), i, port) {
-		if ((target->port && number_in(port, "number") != target->port) ||
+		/* With no device named, the ports are numbered on through the host's devices. */
+		json_int_t number = target->device ? number_in(port, "number") : (json_int_t)i + 1;
+
+		if ((target->port && number != target->port) ||
 		    (target->device &&
 		     g_ascii_strcasecmp(text_in(port, "device"), target->device)) ||
 		    !*text_in(port, "peer"))

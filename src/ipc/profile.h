@@ -113,6 +113,10 @@ struct profile_behaviour {
 	bool retry_count_is_timeouts; /* else there is one timeout more than `retry_cnt` */
 	bool refuses_roce_migration;
 
+	/* RoCE. */
+	bool has_v1_gids;	    /* each address is in the GID table twice, v1 and then v2 */
+	bool resolves_destinations; /* an address vector needs a neighbour that answers */
+
 	/* rdma_cm takes commands only from the process and the user that opened the file. */
 	bool cm_checks_opener;
 

@@ -49,7 +49,7 @@ enum verbs_op {
 
 enum {
 	NO_OBJECT = 0,
-	PORT_GIDS = 2,
+	PORT_GIDS = 16,
 	PORT_PKEYS = 32,
 	CALL_NAME_SIZE = 32,
 };
@@ -211,7 +211,8 @@ struct verbs_reply {
 		} device;
 		struct {
 			struct ibv_port_attr attr;
-			struct gid gids[PORT_GIDS];
+			struct gid gids[PORT_GIDS]; /* an empty entry is all zero */
+			uint32_t v1_gids; /* a bit for each entry that is of RoCE version 1 */
 			uint16_t pkeys[PORT_PKEYS];
 			uint32_t mbps;
 			char interface[16]; /* the name of its network interface */

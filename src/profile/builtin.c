@@ -148,6 +148,11 @@ static void behave_as_connectx(struct profile_behaviour *behaviour)
 	/* _ib_modify_qp() takes an alternate path only on InfiniBand. */
 	behaviour->refuses_roce_migration = true;
 
+	/* update_gid() adds an entry for each type that the port has, in the order of the types. */
+	behaviour->has_v1_gids = true;
+	/* ib_resolve_unicast_gid_dmac() asks the IP stack for the neighbour. */
+	behaviour->resolves_destinations = true;
+
 	/* ib_safe_file_access(), which ucma_write() asks. */
 	behaviour->cm_checks_opener = true;
 }

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 struct gid {
 	uint8_t raw[16];
@@ -18,4 +19,15 @@ struct address {
 	uint32_t flow_label;
 	struct gid sgid;
 	struct gid dgid;
+	bool v1; /* RoCE: it is from a GID of version 1, whose packets are not IP */
 };
+
+static inline bool gid_is_zero(const struct gid *gid)
+{
+	return !memcmp(gid, &(struct gid){ 0 }, sizeof(*gid));
+}
+
+static inline bool gid_is_link_local(const struct gid *gid)
+{
+	return gid->raw[0] == 0xfe && (gid->raw[1] & 0xc0) == 0x80;
+}

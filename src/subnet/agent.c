@@ -135,6 +135,7 @@ void agent_transmit(struct mad_agent *agent, const struct mad_peer *peer, const 
 		packet.address.hop_limit = peer->hop_limit;
 		packet.address.flow_label = peer->flow_label;
 		packet.address.sgid = port->gids[peer->gid_index];
+		packet.address.v1 = subnet_port_gid_is_v1(port, peer->gid_index);
 		packet.address.dgid = peer->gid;
 	}
 	memcpy(packet.data, mad, MAD_SIZE);
@@ -365,9 +366,7 @@ static struct mad_peer sender_of(const struct subnet_port *port, const struct ma
 	peer.traffic_class = address->traffic_class;
 	peer.flow_label = address->flow_label;
 	peer.gid = address->sgid;
-	for (unsigned int i = 0; i < port->gid_count; i++)
-		if (!memcmp(&port->gids[i], &address->dgid, sizeof(struct gid)))
-			peer.gid_index = i;
+	peer.gid_index = MAX(subnet_port_find_gid(port, &address->dgid), 0);
 	return peer;
 }
 

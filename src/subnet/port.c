@@ -35,7 +35,7 @@ uint8_t port_speeds_supported(const struct subnet_port *port)
 
 static bool is_roce(const struct subnet_port *port)
 {
-	return port->node->subnet->config.link == SUBNET_ROCE;
+	return subnet_is_roce(port->node->subnet);
 }
 
 static void set_capabilities(struct subnet_port *port)
@@ -60,16 +60,24 @@ static void stop_timers(struct port_private *private)
 	subnet_timer_stop(&private->local_trap.timer);
 }
 
+static enum ibv_mtu largest_mtu(const struct subnet_port *port)
+{
+	enum ibv_mtu mtu =
+		MIN(port->private->ethernet_mtu ?: IBV_MTU_4096, port->private->mtu_limit);
+
+	return is_roce(port) || !port->peer ? mtu : MIN(mtu, port->peer->private->mtu_limit);
+}
+
 /* The values at power-on. */
 static void reset(struct subnet_port *port)
 {
 	struct port_private *private = port->private;
 
 	port->rate = cable_rate(port);
-	port->mtu = private->ethernet_mtu ?: IBV_MTU_4096;
+	port->mtu = largest_mtu(port);
 	port->lid = port->lmc = port->sm_lid = port->sm_sl = 0;
 	port->subnet_timeout = is_roce(port) ? 0 : SUBNET_TIMEOUT_DEFAULT;
-	port->gids[0] = gid_make(GID_PREFIX_DEFAULT, port->guid);
+	gids_reset(port);
 	memset(port->pkeys, 0, sizeof(port->pkeys));
 	port->pkeys[0] = PKEY_DEFAULT;
 	memset(port->counters, 0, sizeof(port->counters));
@@ -97,8 +105,8 @@ void port_init(struct subnet_port *port, struct subnet_node *node, unsigned int 
 	port->guid = node->info->ports[number].guid;
 	port->state = internal ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
 	port->physical_state = internal ? PHYSICAL_LINK_UP : PHYSICAL_POLLING;
-	port->gid_count = 1;
 	port->private = g_new0(struct port_private, 1);
+	port->private->mtu_limit = IBV_MTU_4096;
 	port->private->m_key_timer = (struct subnet_timer){ m_key_lease_over, port };
 	trap_init(&port->private->link_trap, port, UMAD_SM_LINK_STATE_CHANGED_TRAP);
 	trap_init(&port->private->local_trap, port, UMAD_SM_LOCAL_CHANGES_TRAP);
@@ -109,6 +117,7 @@ void port_init(struct subnet_port *port, struct subnet_node *node, unsigned int 
 
 void port_clear(struct subnet_port *port)
 {
+	port->peer = NULL; /* which may have been freed */
 	reset(port);
 	g_clear_pointer(&port->private->joins, g_array_unref);
 	g_free(port->private);
@@ -251,14 +260,25 @@ bool subnet_link_is_cut(const struct subnet_port *port)
 	return port->private->cut;
 }
 
-void subnet_set_power(struct subnet_node *host, bool on)
+static void reset_switch(struct subnet_node *node)
 {
-	if (host->powered == on)
+	struct switch_state *state = node->switch_state;
+
+	reset(node->ports);
+	g_byte_array_set_size(state->lft, 0);
+	g_array_set_size(state->mft, 0);
+	state->lft_top = 0;
+	memset(state->kept, 0, sizeof(state->kept));
+}
+
+void subnet_set_power(struct subnet_node *node, bool on)
+{
+	if (node->powered == on)
 		return;
-	subnet_routes_changing(host->subnet);
-	host->powered = on;
-	for (unsigned int p = 1; p <= host->info->port_count; p++) {
-		struct subnet_port *port = &host->ports[p];
+	subnet_routes_changing(node->subnet);
+	node->powered = on;
+	for (unsigned int p = 1; p <= node->info->port_count; p++) {
+		struct subnet_port *port = &node->ports[p];
 
 		link_update(port);
 		if (!on) {
@@ -268,6 +288,11 @@ void subnet_set_power(struct subnet_node *host, bool on)
 			port_report(port, &before, 0);
 		}
 	}
+	if (!node_is_switch(node))
+		return;
+	managers_follow_power(node);
+	if (!on)
+		reset_switch(node);
 }
 
 void subnet_set_cpu_stopped(struct subnet_node *host, bool stopped)
@@ -334,26 +359,53 @@ void subnet_port_leave(struct subnet_port *port, const struct gid *group)
 	}
 }
 
-void subnet_port_set_mtu(struct subnet_port *port, enum ibv_mtu mtu)
+static void update_mtu(struct subnet_port *port)
 {
+	subnet_routes_changing(port->node->subnet);
+
 	struct subnet_port before = *port;
 
-	port->mtu = port->private->ethernet_mtu = mtu;
+	port->mtu = largest_mtu(port);
 	port_report(port, &before, 0);
 }
 
-void subnet_port_set_address(struct subnet_port *port, const struct gid *gid)
+void subnet_port_set_mtu(struct subnet_port *port, enum ibv_mtu mtu)
 {
-	struct subnet *subnet = port->node->subnet;
+	port->private->ethernet_mtu = mtu;
+	update_mtu(port);
+}
 
-	subnet_routes_changing(subnet);
+bool subnet_port_limit_mtu(struct subnet_port *port, enum ibv_mtu mtu)
+{
+	if (port->private->mtu_limit == mtu)
+		return false;
+	port->private->mtu_limit = mtu;
+	update_mtu(port);
+	if (port->peer && !is_roce(port)) {
+		update_mtu(port->peer);
+		managers_sweep(port->node->subnet);
+	}
+	return true;
+}
+
+uint32_t subnet_link_mtu(const struct subnet_port *port)
+{
+	return 128U << MIN(port->mtu, port->peer->mtu);
+}
+
+bool subnet_port_change_lid(struct subnet_port *port)
+{
+	uint16_t lid = port->state == IBV_PORT_ACTIVE ? managers_new_lid(port) : 0;
+
+	if (!lid)
+		return false;
+	subnet_routes_changing(port->node->subnet);
 
 	struct subnet_port before = *port;
 
-	if (g_hash_table_lookup(subnet->ports_by_address, &port->gids[1]) == port)
-		g_hash_table_remove(subnet->ports_by_address, &port->gids[1]);
-	port->gids[1] = *gid;
-	port->gid_count = 2;
-	g_hash_table_replace(subnet->ports_by_address, &port->gids[1], port);
+	port->lid = lid;
+	port->lmc = 0;
+	managers_sweep(port->node->subnet);
 	port_report(port, &before, 0);
+	return true;
 }

@@ -65,7 +65,7 @@ static void get_link(const struct subnet_port *port, uint8_t *data)
 	field_set(data, IB_PORT_STATE_F, port->state);
 	field_set(data, IB_PORT_PHYS_STATE_F, port->physical_state);
 	field_set(data, IB_PORT_NEIGHBOR_MTU_F, port->mtu);
-	field_set(data, IB_PORT_MTU_CAP_F, IBV_MTU_4096);
+	field_set(data, IB_PORT_MTU_CAP_F, port->private->mtu_limit);
 	field_set(data, IB_PORT_VL_CAP_F, VLS_0_TO_7);
 	field_set(data, IB_PORT_VL_ARBITRATION_HIGH_CAP_F, VL_ARBITRATION_ENTRIES);
 	field_set(data, IB_PORT_VL_ARBITRATION_LOW_CAP_F, VL_ARBITRATION_ENTRIES);
@@ -155,11 +155,18 @@ static void set_end_port(struct subnet_port *port, const uint8_t *data)
 		port->counters[COUNTER_QKEY_VIOLATIONS] = 0;
 }
 
+static enum ibv_mtu mtu_wanted(const struct subnet_port *port, const uint8_t *data)
+{
+	enum ibv_mtu mtu = field_get(data, IB_PORT_NEIGHBOR_MTU_F);
+
+	return mtu ? MIN(mtu, port->private->mtu_limit) : port->mtu;
+}
+
 static bool changes_routes(const struct subnet_port *port, const uint8_t *data)
 {
 	const struct port_settings *settings = &port->private->settings;
 
-	if (field_get(data, IB_PORT_STATE_F) > port->state)
+	if (field_get(data, IB_PORT_STATE_F) > port->state || mtu_wanted(port, data) != port->mtu)
 		return true;
 	if (is_end_port(port))
 		return field_get(data, IB_PORT_LID_F) != port->lid ||
@@ -185,7 +192,7 @@ uint16_t port_info_set(struct subnet_port *port, const uint8_t *data)
 		field_set(settings->kept, kept_fields[i], field_get(data, kept_fields[i]));
 	settings->widths_enabled = widths_wanted(port, data) & port_widths_supported(port);
 	settings->speeds_enabled = speeds_wanted(port, data) & port_speeds_supported(port);
-	port->mtu = field_get(data, IB_PORT_NEIGHBOR_MTU_F) ?: port->mtu;
+	port->mtu = mtu_wanted(port, data);
 	if (is_end_port(port)) {
 		set_end_port(port, data);
 	} else {

@@ -49,6 +49,7 @@ struct port_settings {
 
 struct port_private {
 	enum ibv_mtu ethernet_mtu; /* 0 unless subnet_port_set_mtu() gave one */
+	enum ibv_mtu mtu_limit;
 	bool cut;
 	struct port_settings settings;
 	uint64_t *sl_to_vl; /* by input port; NULL until set */
@@ -79,7 +80,7 @@ struct subnet {
 	struct subnet_config config;
 	struct subnet_node *nodes;
 	GHashTable *ports_by_guid;    /* of hosts */
-	GHashTable *ports_by_address; /* RoCE: by GID 1 */
+	GHashTable *ports_by_address; /* RoCE: by `address` */
 	bool started;
 	bool routes_in_use;
 	uint64_t walks;
@@ -91,6 +92,11 @@ struct subnet {
 	uint64_t last_trap_tid;
 	GPtrArray *managers; /* struct sm: one for each part of the cabling */
 };
+
+static inline bool subnet_is_roce(const struct subnet *subnet)
+{
+	return subnet->config.link == SUBNET_ROCE;
+}
 
 static inline bool node_is_switch(const struct subnet_node *node)
 {
@@ -134,6 +140,9 @@ void subnet_log(const struct subnet_node *node, const char *kind, const char *fo
 	G_GNUC_PRINTF(3, 4);
 /* To be called before anything that routes depend on is changed. */
 void subnet_routes_changing(struct subnet *subnet);
+
+/* gids.c. Fills in the link-local entries. */
+void gids_reset(struct subnet_port *port);
 
 /* port.c */
 void port_init(struct subnet_port *port, struct subnet_node *node, unsigned int number);

@@ -11,6 +11,7 @@ struct walk {
 	uint16_t pkey;
 	enum lane lane;
 	bool multicast;
+	const struct address *address; /* on RoCE */
 };
 
 const char *drop_cause_text(enum drop_cause cause)
@@ -24,6 +25,11 @@ const char *drop_cause_text(enum drop_cause cause)
 		[DROP_PARTITION] = "the switch port is not in the packet's partition",
 		[DROP_LOOP] = "the forwarding tables make a loop",
 		[DROP_UNKNOWN_GID] = "no host has the destination GID",
+		[DROP_NO_SOURCE_GID] =
+			"the sender's sgid_index names an entry that has left the GID table",
+		[DROP_TOO_LONG] = "the packet is longer than the link's MTU",
+		[DROP_NOT_ROUTABLE] = "routers pass no link-local or v1 GID; use IPv4 on RoCE v2",
+		[DROP_HOP_LIMIT] = "the packet's hop_limit has run out",
 	};
 
 	return texts[cause];
@@ -88,6 +94,8 @@ static struct subnet_route cross(const struct walk *walk, struct subnet_port *ou
 	if (data && out->private->settings.enforce_outbound &&
 	    subnet_port_match_pkey(out, walk->pkey) < 0)
 		return drop(walk, out, DROP_PARTITION, COUNTER_XMIT_CONSTRAINT_ERRORS);
+	if (walk->traffic.payload > subnet_link_mtu(out))
+		return drop(walk, out, DROP_TOO_LONG, COUNTER_XMIT_DISCARDS);
 	count_sent(walk, out);
 	cause = state_fault(walk, in);
 	if (cause)
@@ -181,12 +189,27 @@ static unsigned int ethernet_lookup(const struct subnet_node *node,
 	return count ? choices[destination->node->info->index % count] : LFT_NO_ROUTE;
 }
 
+/* Why a switch, which the packet comes to after `hops` others, does not route it. */
+static enum drop_cause router_fault(const struct address *address, unsigned int hops)
+{
+	if (address->v1 || gid_is_link_local(&address->sgid) || gid_is_link_local(&address->dgid))
+		return DROP_NOT_ROUTABLE;
+	return address->hop_limit <= hops + 1 ? DROP_HOP_LIMIT : DROP_NONE;
+}
+
+static bool crosses_routers(const struct subnet_port *source, const struct subnet_port *wanted)
+{
+	return wanted && source->node->subnet->config.routed && source->peer && wanted->peer &&
+	       source->peer->node != wanted->peer->node;
+}
+
 /* Goes by `lid`, or on RoCE towards the port `wanted`. */
 static struct subnet_route follow(const struct walk *walk, struct subnet_port *source, uint16_t lid,
 				  const struct subnet_port *wanted)
 {
 	const struct topology *topology = source->node->subnet->topology;
 	struct subnet_route at = { DROP_NONE, source };
+	bool routed = crosses_routers(source, wanted);
 
 	if (wanted ? source == wanted : port_has_lid(source, lid))
 		return (struct subnet_route){ state_fault(walk, source), source };
@@ -196,9 +219,12 @@ static struct subnet_route follow(const struct walk *walk, struct subnet_port *s
 		struct subnet_node *node = at.port->node;
 		unsigned int out = wanted ? ethernet_lookup(node, wanted) : lft_lookup(node, lid);
 		bool looping = hops > topology->node_count - topology->device_count;
+		enum drop_cause refusal = routed ? router_fault(walk->address, hops) : DROP_NONE;
 
 		if (out == 0)
 			return at;
+		if (refusal)
+			return drop(walk, at.port, refusal, COUNTER_RCV_SWITCH_RELAY_ERRORS);
 		if (out > node->info->port_count || out == at.port->number || looping) {
 			at.port->counters[COUNTER_RCV_SWITCH_RELAY_ERRORS] += walk->traffic.packets;
 			return (struct subnet_route){ out > node->info->port_count ? DROP_NO_ROUTE
@@ -216,13 +242,15 @@ struct subnet_route route_unicast(struct subnet_port *source, const struct addre
 				  uint16_t pkey, struct subnet_traffic traffic, enum lane lane)
 {
 	struct subnet *subnet = source->node->subnet;
-	const struct walk walk = { traffic, pkey, lane };
+	const struct walk walk = { traffic, pkey, lane, .address = address };
 
 	if (subnet->config.link == SUBNET_INFINIBAND)
 		return follow(&walk, source, address->dlid, NULL);
 
 	const struct subnet_port *wanted = subnet_find_gid(subnet, &address->dgid);
 
+	if (address->global && gid_is_zero(&address->sgid))
+		return (struct subnet_route){ DROP_NO_SOURCE_GID, source };
 	if (!wanted)
 		return (struct subnet_route){ state_fault(&walk, source) ?: DROP_UNKNOWN_GID,
 					      source };
@@ -281,7 +309,9 @@ static void snoop(const struct walk *walk, struct subnet_port *source, const str
 		  GPtrArray *reached)
 {
 	struct subnet *subnet = source->node->subnet;
-	const struct walk look = { .pkey = walk->pkey };
+	const struct walk look = { .traffic.payload = walk->traffic.payload,
+				   .pkey = walk->pkey,
+				   .address = walk->address };
 
 	if (cross(walk, source).drop)
 		return;
@@ -304,7 +334,8 @@ void subnet_route_multicast(struct subnet_port *source, const struct address *ad
 			    void (*deliver)(void *context, struct subnet_port *port), void *context)
 {
 	struct subnet *subnet = source->node->subnet;
-	const struct walk walk = { traffic, pkey, LANE_DATA, .multicast = true };
+	const struct walk walk = { traffic, pkey, LANE_DATA, .multicast = true,
+				   .address = address };
 	g_autoptr(GPtrArray) reached = g_ptr_array_new();
 
 	subnet->walks++;

@@ -17,7 +17,7 @@
 #define SUBNET_NEVER UINT64_MAX
 
 enum {
-	SUBNET_GIDS = 2,   /* room in a GID table; InfiniBand uses one entry */
+	SUBNET_GIDS = 16,  /* entries in a GID table of RoCE; InfiniBand's has one */
 	SUBNET_PKEYS = 32, /* entries in a P_Key table */
 	LID_MULTICAST_FIRST = 0xc000,
 	LID_PERMISSIVE = 0xffff,
@@ -73,8 +73,10 @@ struct subnet_port {
 	uint8_t subnet_timeout;
 	uint32_t capabilities; /* enum ibv_port_cap_flags */
 	uint16_t capabilities2;
-	unsigned int gid_count;
-	struct gid gids[SUBNET_GIDS];
+	unsigned int gid_count;	      /* the length of the table */
+	struct gid gids[SUBNET_GIDS]; /* an empty entry is all zero */
+	uint32_t v1_gids;	      /* a bit for each entry that is of RoCE version 1 */
+	struct gid address;	      /* RoCE: the GID of its IP address; zero until it has one */
 	uint16_t pkeys[SUBNET_PKEYS];
 	uint64_t counters[COUNTER_COUNT];
 
@@ -112,7 +114,11 @@ enum drop_cause {
 	DROP_WRONG_ADDRESS, /* it reached a port that does not have the address */
 	DROP_PARTITION,	    /* a switch port that enforces partitions lacks the P_Key */
 	DROP_LOOP,
-	DROP_UNKNOWN_GID, /* RoCE: no host of this fabric has the GID */
+	DROP_UNKNOWN_GID,   /* RoCE: no host of this fabric has the GID */
+	DROP_NO_SOURCE_GID, /* RoCE: the sender's entry of the GID table is empty */
+	DROP_TOO_LONG,	    /* for the MTU of a link */
+	DROP_NOT_ROUTABLE,  /* routed RoCE: its GIDs are link-local, or of version 1 */
+	DROP_HOP_LIMIT,
 };
 
 struct subnet_route {
@@ -125,6 +131,7 @@ struct subnet_route {
 struct subnet_traffic {
 	uint64_t packets;
 	uint64_t bytes;
+	uint32_t payload; /* of the longest packet, which each link must take; may be 0 */
 };
 
 struct mad_packet;
@@ -158,6 +165,8 @@ struct subnet_callbacks {
 struct subnet_config {
 	enum subnet_link link;
 	bool embedded_sm; /* ignored on RoCE */
+	bool v1_gids; /* RoCE: each address has an entry of version 1 before that of version 2 */
+	bool routed;  /* RoCE: each switch is a router to the hosts of the others */
 	struct subnet_callbacks callbacks;
 	void *context;
 };
@@ -216,8 +225,38 @@ void subnet_port_count(struct subnet_port *port, enum port_counter counter);
 void subnet_port_join(struct subnet_port *port, const struct gid *group);
 void subnet_port_leave(struct subnet_port *port, const struct gid *group);
 
-/* RoCE: sets GID 1, that of the port's IP address. A new port has only GID 0. */
+/* RoCE: gives the port its IP address, in place of any other. A new port has none. */
 void subnet_port_set_address(struct subnet_port *port, const struct gid *gid);
+/*
+ * RoCE: the IP address goes and returns. It gets none of the entries that have a bit in `held`.
+ * False, with nothing changed, if too few others are left.
+ */
+bool subnet_port_renew_address(struct subnet_port *port, uint32_t held);
+/* The index of the GID, or -ENOENT. On RoCE it is the first entry of version 2. */
+int subnet_port_find_gid(const struct subnet_port *port, const struct gid *gid);
+/* Whether the entry is an "IB/RoCE v1" one, as all are on InfiniBand. */
+bool subnet_port_gid_is_v1(const struct subnet_port *port, unsigned int index);
+
+static inline bool subnet_port_has_gid(const struct subnet_port *port, unsigned int index)
+{
+	return index < port->gid_count && !gid_is_zero(&port->gids[index]);
+}
+
+/* That of the IP address on RoCE, and else GID 0. */
+static inline struct gid subnet_port_main_gid(const struct subnet_port *port)
+{
+	return gid_is_zero(&port->address) ? port->gids[0] : port->address;
+}
+
+/* Has the embedded SM route to the port by a LID that is new. False if no such SM manages it. */
+bool subnet_port_change_lid(struct subnet_port *port);
+/*
+ * The port takes no longer packets from now on, whatever its power. On InfiniBand the other end of
+ * its link learns of that. False if it has that limit already.
+ */
+bool subnet_port_limit_mtu(struct subnet_port *port, enum ibv_mtu mtu);
+/* The longest payload that the port's link carries. It must have a cable. */
+uint32_t subnet_link_mtu(const struct subnet_port *port);
 /* RoCE: sets the active MTU, which then outlasts power cycles. */
 void subnet_port_set_mtu(struct subnet_port *port, enum ibv_mtu mtu);
 /* Counts a packet that the port sent to, or received from, somewhere outside the fabric. */
@@ -227,8 +266,8 @@ void subnet_port_count_outside(struct subnet_port *port, bool sent, uint64_t byt
 void subnet_set_link(struct subnet_port *port, bool up);
 /* Whether the cable has been pulled. */
 bool subnet_link_is_cut(const struct subnet_port *port);
-/* Off: the host's links drop, and its ports forget their counters and all that an SM set. */
-void subnet_set_power(struct subnet_node *host, bool on);
+/* Off: the node's links drop, and it forgets its counters and all that an SM set. */
+void subnet_set_power(struct subnet_node *node, bool on);
 /* While stopped, the host's agents send and receive nothing. Its SMA and PMA still answer. */
 void subnet_set_cpu_stopped(struct subnet_node *host, bool stopped);
 /* Sets or clears IsSM in the capability mask, and tells the SM with trap 144. */

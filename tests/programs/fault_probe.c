@@ -1,7 +1,7 @@
 /*
  * One QP, worked by lines of input, to show what each end sees of a fault.
  *
- *	fault_probe rc|uc
+ *	fault_probe rc|uc [DEVICE_NUMBER]
  *
  * It first prints what the peer's `connect` needs. Each command then prints one line.
  */
@@ -13,6 +13,7 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +23,7 @@ enum {
 	PORT = 1,
 	DEPTH = 512,
 	MAX_WORDS = 8,
+	BULK = 1 << 20,
 	ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
 		 IBV_ACCESS_REMOTE_ATOMIC,
 };
@@ -31,12 +33,14 @@ static struct {
 	uint64_t word; /* the target of the peer's writes, reads and atomics */
 	uint64_t sent[DEPTH];
 	uint64_t received[DEPTH];
+	uint8_t bulk[BULK];
 } memory;
 
 static struct ibv_context *context;
 static struct ibv_qp *qp;
 static struct ibv_mr *mr;
-static int gid_index;
+static struct ibv_mr *pinned;
+static int gid_index, hop_limit = 1;
 static uint64_t peer_address, requests, receives;
 static uint32_t peer_rkey;
 static char *words[MAX_WORDS];
@@ -53,12 +57,12 @@ static uint64_t argument(int index, uint64_t otherwise)
 	return words[index] ? strtoull(words[index], NULL, 0) : otherwise;
 }
 
-static void set_up(enum ibv_qp_type type)
+static void set_up(enum ibv_qp_type type, int device)
 {
 	struct ibv_device **devices = made(ibv_get_device_list(NULL), "ibv_get_device_list");
 
 	errno = ENODEV;
-	context = made(ibv_open_device(made(devices[0], "the device")), "ibv_open_device");
+	context = made(ibv_open_device(made(devices[device], "the device")), "ibv_open_device");
 	ibv_free_device_list(devices);
 	fcntl(context->async_fd, F_SETFL, O_NONBLOCK);
 
@@ -89,7 +93,7 @@ static int connect_qp(void)
 		.qp_access_flags = ACCESS,
 		.path_mtu = IBV_MTU_1024,
 		.dest_qp_num = argument(1, 0),
-		.ah_attr = { .grh = { .sgid_index = gid_index, .hop_limit = 1 },
+		.ah_attr = { .grh = { .sgid_index = gid_index, .hop_limit = hop_limit },
 			     .dlid = argument(2, 0),
 			     .is_global = 1,
 			     .port_num = PORT },
@@ -132,6 +136,21 @@ static int post_send(enum ibv_wr_opcode opcode)
 		wr.wr.atomic.compare_add = 100;
 		wr.wr.atomic.rkey = peer_rkey;
 	}
+	return ibv_post_send(qp, &wr, &bad);
+}
+
+/* Writes the request's ordinal to so many bytes of the peer's `bulk`. */
+static int post_bulk(uint32_t length)
+{
+	uint64_t *slot = &memory.sent[++requests % DEPTH];
+	struct ibv_sge sge = { (uintptr_t)memory.bulk, length, mr->lkey };
+	struct ibv_send_wr wr = { (uintptr_t)slot, NULL, &sge, 1, IBV_WR_RDMA_WRITE };
+	struct ibv_send_wr *bad;
+
+	wr.wr.rdma.remote_addr = peer_address + offsetof(__typeof__(memory), bulk);
+	wr.wr.rdma.rkey = peer_rkey;
+	*slot = requests;
+	memset(memory.bulk, (int)requests, length);
 	return ibv_post_send(qp, &wr, &bad);
 }
 
@@ -183,6 +202,70 @@ static int register_more(void)
 	return ibv_reg_mr(qp->pd, &memory, sizeof(memory), ACCESS) ? 0 : errno;
 }
 
+/* pin BYTES, in place of what the last `pin` registered */
+static int pin(void)
+{
+	if (pinned)
+		ibv_dereg_mr(pinned);
+	pinned = ibv_reg_mr(qp->pd, memory.bulk, argument(1, 0), ACCESS);
+	return pinned ? 0 : errno;
+}
+
+/* Prints the errno of making a CQ, a QP and an SRQ of so many entries, one at a time. */
+static void try_queues(uint32_t entries)
+{
+	struct ibv_qp_init_attr init = {
+		NULL, qp->send_cq, qp->send_cq, NULL, { entries, entries, 1, 1 }, IBV_QPT_RC
+	};
+	struct ibv_cq *cq = ibv_create_cq(context, (int)entries, NULL, NULL, 0);
+
+	printf("%d ", cq ? ibv_destroy_cq(cq) : errno);
+
+	struct ibv_qp *another = ibv_create_qp(qp->pd, &init);
+
+	printf("%d ", another ? ibv_destroy_qp(another) : errno);
+
+	struct ibv_srq *srq =
+		ibv_create_srq(qp->pd, &(struct ibv_srq_init_attr){ .attr = { entries, 4 } });
+
+	printf("%d", srq ? ibv_destroy_srq(srq) : errno);
+}
+
+/* Prints the index, the version of RoCE and the GID of each entry. */
+static void print_gids(void)
+{
+	struct ibv_gid_entry entries[16];
+	ssize_t count = ibv_query_gid_table(context, entries, 16, 0);
+	char text[INET6_ADDRSTRLEN];
+
+	for (ssize_t i = 0; i < count; i++)
+		printf("%u v%d %s ", entries[i].gid_index,
+		       entries[i].gid_type == IBV_GID_TYPE_ROCE_V2 ? 2 : 1,
+		       inet_ntop(AF_INET6, &entries[i].gid, text, sizeof(text)));
+}
+
+/* use GID_INDEX HOP_LIMIT, for `connect`. Prints the GID. */
+static void use_gid(void)
+{
+	char text[INET6_ADDRSTRLEN];
+	union ibv_gid gid;
+
+	gid_index = (int)argument(1, 0);
+	hop_limit = (int)argument(2, 1);
+	if (ibv_query_gid(context, PORT, gid_index, &gid))
+		err(1, "ibv_query_gid");
+	printf("%s", inet_ntop(AF_INET6, &gid, text, sizeof(text)));
+}
+
+static void print_port(void)
+{
+	struct ibv_port_attr port;
+
+	if (ibv_query_port(context, PORT, &port))
+		errx(1, "ibv_query_port");
+	printf("%u %u", port.lid, 128U << port.active_mtu);
+}
+
 static bool is(const char *command)
 {
 	return !strcmp(words[0], command);
@@ -217,6 +300,20 @@ static void obey(void)
 		print_completions(argument(1, 0));
 	else if (is("events"))
 		print_events(argument(1, 0));
+	else if (is("use"))
+		use_gid();
+	else if (is("gids"))
+		print_gids();
+	else if (is("port"))
+		print_port();
+	else if (is("pin"))
+		printf("%d", pin());
+	else if (is("queues"))
+		try_queues(argument(1, 1));
+	else if (is("bulk"))
+		printf("%d", post_bulk(argument(1, BULK)));
+	else if (is("byte"))
+		printf("%u", memory.bulk[argument(1, BULK - 1)]);
 	else if (is("word"))
 		printf("%" PRIu64, memory.word);
 	else if (is("state"))
@@ -233,7 +330,8 @@ int main(int argc, char **argv)
 	char line[256];
 
 	setlinebuf(stdout);
-	set_up(argc > 1 && !strcmp(argv[1], "uc") ? IBV_QPT_UC : IBV_QPT_RC);
+	set_up(argc > 1 && !strcmp(argv[1], "uc") ? IBV_QPT_UC : IBV_QPT_RC,
+	       argc > 2 ? (int)strtol(argv[2], NULL, 10) : 0);
 	while (fgets(line, sizeof(line), stdin)) {
 		for (int i = 0; i < MAX_WORDS; i++)
 			words[i] = strtok(i ? NULL : line, " \n");

@@ -2,6 +2,7 @@
 #include "daemon/adapter/engine/completion.h"
 #include "daemon/adapter/engine/engine.h"
 #include "daemon/adapter/engine/failure.h"
+#include "daemon/adapter/objects/address.h"
 #include "daemon/adapter/objects/xrc.h"
 #include "daemon/adapter/shortcut/cq_lock.h"
 #include "daemon/adapter/verbs/verbs.h"
@@ -49,14 +50,37 @@ GArray *adapter_list_cqs(const struct device *device)
 	return numbers;
 }
 
-unsigned int adapter_fail_qps(struct device *device, uint32_t qpn)
+static uint32_t gid_held_by(const struct ibv_ah_attr *av, const struct port *port)
+{
+	return av->is_global && av->port_num == port->number ? 1U << av->grh.sgid_index : 0;
+}
+
+uint32_t adapter_held_gids(const struct port *port)
+{
+	const struct adapter *adapter = port->device->adapter;
+	g_autoptr(GList) qps = adapter ? g_hash_table_get_values(adapter->qps) : NULL;
+	g_autoptr(GPtrArray) handles = adapter_objects(adapter, OBJECT_AH);
+	uint32_t held = 0;
+
+	for (GList *link = qps; link; link = link->next) {
+		const struct ibv_qp_attr *attr = &((struct qp *)link->data)->transport.attr;
+
+		held |= gid_held_by(&attr->ah_attr, port) | gid_held_by(&attr->alt_ah_attr, port);
+	}
+	for (unsigned int i = 0; i < handles->len; i++)
+		held |= gid_held_by(&((struct ah *)handles->pdata[i])->attr, port);
+	return held;
+}
+
+unsigned int adapter_fail_qps(struct device *device, const struct port *only, uint32_t qpn)
 {
 	g_autoptr(GList) qps =
 		device->adapter ? g_hash_table_get_values(device->adapter->qps) : NULL;
 	unsigned int count = 0;
 
 	for (GList *link = qps; link; link = link->next)
-		if (!qpn || qp_number(link->data) == qpn)
+		if ((!qpn || qp_number(link->data) == qpn) &&
+		    (!only || qp_port(link->data) == only))
 			count += qp_fail(link->data, "injected", "a fault was injected");
 	engines_drain(device->host->fabric->adapters);
 	return count;

@@ -38,8 +38,11 @@ static json_t *port_json(const struct port *own)
 	json_t *gids = json_array();
 	json_t *peer = NULL;
 	uint32_t address = htonl(own->address);
+	unsigned int used = port->gid_count;
 
-	for (unsigned int i = 0; i < port->gid_count; i++)
+	while (used && !subnet_port_has_gid(port, used - 1))
+		used--;
+	for (unsigned int i = 0; i < used; i++)
 		json_array_append_new(gids, address_json(AF_INET6, port->gids[i].raw));
 	if (port->peer)
 		peer = json_sprintf("%s:%u", port->peer->node->info->name, port->peer->number);

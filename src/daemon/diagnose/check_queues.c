@@ -109,9 +109,8 @@ static void request_succeeded(struct qp *qp, const struct send_wqe *wqe, uint32_
 	const struct adapters *adapters = qp_adapters(qp);
 	const struct qp *peer = checks_of(qp) ? qp_peer(qp) : NULL;
 
-	if (peer && !adapters->fabric->options.weak_ordering &&
-	    !link_is_filtered(adapters->link, adapter_host(qp->adapter),
-			      adapter_host(peer->adapter)))
+	if (peer && qp_port(peer) && !adapters->fabric->options.weak_ordering &&
+	    !link_is_filtered(adapters->link, qp_port(qp), qp_port(peer)))
 		compare_buffers(qp, wqe, index);
 }
 

@@ -139,6 +139,10 @@ void explain_unroutable(const struct fabric *fabric, const struct frame *frame,
 		[DROP_PARTITION] = "wrong_pkey",
 		[DROP_LOOP] = "routing_loop",
 		[DROP_UNKNOWN_GID] = "unknown_gid",
+		[DROP_NO_SOURCE_GID] = "source_gid_gone",
+		[DROP_TOO_LONG] = "link_mtu",
+		[DROP_NOT_ROUTABLE] = "not_routable",
+		[DROP_HOP_LIMIT] = "hop_limit",
 	};
 	const struct subnet_port *dead = route.drop == DROP_NO_ROUTE
 						 ? dead_destination(fabric, &frame->packet.address)
@@ -151,6 +155,12 @@ void explain_unroutable(const struct fabric *fabric, const struct frame *frame,
 		g_string_append_printf(where, " port %u", route.port->number);
 	if (!fabric_is_roce(fabric))
 		g_string_append_printf(where, " (DLID %u)", frame->packet.address.dlid);
+	if (route.drop == DROP_TOO_LONG)
+		g_string_append_printf(why, " (%u bytes, and the link takes %u)",
+				       frame->packet.length, subnet_link_mtu(route.port));
+	if (route.drop == DROP_HOP_LIMIT)
+		g_string_append_printf(why, " (it was sent with %u)",
+				       frame->packet.address.hop_limit);
 	if (dead)
 		g_string_append_printf(why, ", %s port %u, where the link is down",
 				       dead->node->info->name, dead->number);

@@ -1,10 +1,10 @@
-/* The faults that happen at one moment: to hosts, cables and adapters. */
+/* The faults that happen at one moment: to hosts, switches, cables, addresses and adapters. */
 #pragma once
 
 #include "daemon/fault/spec.h"
 
-/* Whether a fault of this kind stops or kills its host's processes. */
-bool fault_halts_host(enum fault_kind kind);
+/* Whether the fault stops or kills a host's processes. */
+bool fault_halts_host(const struct fault_spec *spec);
 
 /* NULL, or why the fault cannot strike as things stand. To be freed. */
 char *fault_check(const struct fault_spec *spec);

@@ -6,10 +6,10 @@
 static bool waits_for_call(const struct fault *fault, const struct host *host)
 {
 	return fault->spec.kind == FAULT_FAIL && fault->state == FAULT_ACTIVE &&
-	       fault->spec.host == host;
+	       fault->spec.target.host == host;
 }
 
-int faults_fail_call(const struct client *client, const char *verb)
+int faults_fail_call(const struct client *client, const struct device *device, const char *verb)
 {
 	struct event event = client_event(client, "fault", "failed-call", true);
 	int result = 0;
@@ -18,6 +18,7 @@ int faults_fail_call(const struct client *client, const char *verb)
 
 	LIVE_FAULTS_FOREACH(client->host->fabric->faults, fault) {
 		if (!waits_for_call(fault, client->host) || !g_str_equal(fault->spec.call, plain) ||
+		    (fault->spec.target.node && !target_has_device(&fault->spec.target, device)) ||
 		    ++fault->seen < fault->spec.nth)
 			continue;
 		fault->fired++;

@@ -3,5 +3,5 @@
 
 #include "daemon/model/module.h"
 
-int faults_fail_call(const struct client *client, const char *verb);
+int faults_fail_call(const struct client *client, const struct device *device, const char *verb);
 bool faults_watch_fast_calls(const struct host *host);

@@ -1,6 +1,7 @@
 #include "daemon/fault/module.h"
 
 #include "daemon/fault/calls.h"
+#include "daemon/fault/memlock.h"
 #include "daemon/fault/packets.h"
 #include "daemon/fault/registry.h"
 #include "daemon/fault/requests.h"
@@ -33,6 +34,7 @@ const struct module fault_module = {
 	.stop = stop,
 	.requests = fault_requests,
 	.fail_call = faults_fail_call,
+	.refuses_pinning = faults_refuse_pinning,
 	.watches_fast_calls = faults_watch_fast_calls,
 	.status = status,
 };

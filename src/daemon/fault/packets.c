@@ -4,6 +4,7 @@
 
 #include "daemon/fault/registry.h"
 #include "daemon/fault/words.h"
+#include "proto/frame.h"
 
 /* Long enough for the packets behind it to pass. */
 #define REORDER_DELAY (200 * MICROSECOND)
@@ -33,24 +34,33 @@ struct outcome {
 	uint64_t delay;
 };
 
-/* Whether the fault must see the packets between two hosts. NULL is a switch or another machine. */
-static bool touches(const struct fault *fault, const struct host *a, const struct host *b)
+static bool is_parted(const struct fault_spec *spec, const struct port *from, const struct port *to)
 {
-	const struct fault_spec *spec = &fault->spec;
-	bool involved = spec->host == a || spec->host == b;
-
-	if (fault->state == FAULT_WAITING)
-		return spec->after_messages && (!spec->host || involved);
-	if (spec->kind == FAULT_PARTITION)
-		return a && b && (spec->sides[a->number - 1] | spec->sides[b->number - 1]) == 3;
-	/* What a host sends to itself never reaches its link. */
-	return involved && (spec->kind == FAULT_DROP || (spec->kind == FAULT_LOSSY && a != b));
+	if (!from || !to || (spec->oneway && *side_of(spec, from) != SIDE_FIRST))
+		return false;
+	return (*side_of(spec, from) | *side_of(spec, to)) == (SIDE_FIRST | SIDE_SECOND);
 }
 
-static bool watches(struct link_filter *filter, const struct host *a, const struct host *b)
+/* Whether the fault must see the packets from one port to another. NULL is another machine's. */
+static bool touches(const struct fault *fault, const struct subnet_port *from,
+		    const struct subnet_port *to)
+{
+	const struct fault_spec *spec = &fault->spec;
+	bool involved = target_has_port(&spec->target, from) || target_has_port(&spec->target, to);
+
+	if (fault->state == FAULT_WAITING)
+		return spec->after_messages && (!spec->target.host || involved);
+	if (spec->kind == FAULT_PARTITION)
+		return is_parted(spec, port_of(from), port_of(to));
+	/* What a port sends to itself never reaches its link. */
+	return involved && (spec->kind == FAULT_DROP || (spec->kind == FAULT_LOSSY && from != to));
+}
+
+static bool watches(struct link_filter *filter, const struct subnet_port *a,
+		    const struct subnet_port *b)
 {
 	LIVE_FAULTS_FOREACH(container_of(filter, struct faults, filter), fault)
-		if (touches(fault, a, b))
+		if (touches(fault, a, b) || touches(fault, b, a))
 			return true;
 	return false;
 }
@@ -62,14 +72,17 @@ static bool acts_on_ip(const struct fault *fault)
 	       (fault->spec.kind == FAULT_LOSSY || fault->spec.kind == FAULT_PARTITION);
 }
 
-static void claim_smaller_side(const uint8_t *sides, unsigned int count, bool *hosts)
+static void claim_smaller_side(const struct fabric *fabric, const uint8_t *sides, bool *hosts)
 {
-	unsigned int sizes[3] = { 0 };
+	unsigned int count = fabric->host_count * fabric->most_ports;
+	unsigned int sizes[SIDE_SECOND + 1] = { 0 };
 
 	for (unsigned int i = 0; i < count; i++)
 		sizes[sides[i]]++;
 	for (unsigned int i = 0; i < count; i++)
-		hosts[i] |= sides[i] == (sizes[1] < sizes[2] ? 1 : 2);
+		hosts[i / fabric->most_ports] |=
+			sides[i] ==
+			(sizes[SIDE_FIRST] < sizes[SIDE_SECOND] ? SIDE_FIRST : SIDE_SECOND);
 }
 
 static void claim_ip(struct link_filter *filter, bool *hosts)
@@ -80,9 +93,9 @@ static void claim_ip(struct link_filter *filter, bool *hosts)
 		if (!acts_on_ip(fault))
 			continue;
 		if (fault->spec.kind == FAULT_LOSSY)
-			hosts[fault->spec.host->number - 1] = true;
+			hosts[fault->spec.target.host->number - 1] = true;
 		else
-			claim_smaller_side(fault->spec.sides, faults->fabric->host_count, hosts);
+			claim_smaller_side(faults->fabric, fault->spec.sides, hosts);
 	}
 }
 
@@ -96,14 +109,20 @@ static uint64_t mix(uint64_t state, uint64_t value)
 	return x ^ x >> 31;
 }
 
+/* 0 for a switch's port, and for NULL. */
+static uint64_t number_of(const struct subnet_port *end)
+{
+	const struct port *port = port_of(end);
+
+	return port ? port->index << 16 | port->device->host->number : 0;
+}
+
 static struct flow *flow_of(struct faults *faults, const struct frame *frame)
 {
 	const struct packet *packet = &frame->packet;
-	const struct host *from = host_behind(frame->source);
-	const struct host *to = host_behind(frame->destination);
 	uint64_t response = !!(opcode_traits(packet->opcode) & IS_RESPONSE);
 	uint64_t key =
-		mix(mix(from ? from->number : 0, (uint64_t)(to ? to->number : 0) << 32),
+		mix(mix(number_of(frame->source), number_of(frame->destination) << 32),
 		    response << 48 | (uint64_t)packet->source_qp << 24 | packet->destination_qp);
 
 	if (g_hash_table_size(faults->flows) >= MOST_FLOWS)
@@ -131,8 +150,15 @@ void packets_forget_flows(struct faults *faults)
 static double draw(const struct fault *fault, const struct flow *flow, unsigned int purpose)
 {
 	uint64_t state = mix(mix(fault->faults->fabric->options.seed, flow->key), flow->packets);
+	const struct target *target = &fault->spec.target;
+	/* Two faults that a packet meets must not draw alike. */
+	uint64_t place = target->host->number;
 
-	return (mix(state, (uint64_t)fault->spec.host->number << 8 | purpose) >> 11) * 0x1p-53;
+	if (target->node)
+		place |= (target->node->info->position + 1ULL) << 16;
+	if (target->port)
+		place |= (uint64_t)target->port->number << 24;
+	return (mix(state, place << 8 | purpose) >> 11) * 0x1p-53;
 }
 
 static bool happens(struct fault *fault, const struct flow *flow, enum chance chance)
@@ -143,7 +169,23 @@ static bool happens(struct fault *fault, const struct flow *flow, enum chance ch
 	return result;
 }
 
-static void apply_lossy(struct fault *fault, const struct flow *flow, struct outcome *outcome)
+/* How long the frame takes to pass a link of the fault's rate, with those that are ahead of it. */
+static uint64_t time_on_link(struct fault *fault, const struct frame *frame, uint64_t now)
+{
+	const struct fabric *fabric = fault->faults->fabric;
+	bool sent = target_has_port(&fault->spec.target, frame->source);
+	const struct port *port = port_of(sent ? frame->source : frame->destination);
+	uint64_t *busy_until = &fault->busy_until[port->index][sent];
+	double bits = 8.0 * frame_size(&frame->packet, fabric_is_roce(fabric));
+
+	/* A frame that will be lost for want of room takes no time from the others. */
+	if (link_can_delay(fabric->link))
+		*busy_until = MAX(*busy_until, now) + (uint64_t)(bits * SECOND / fault->spec.rate);
+	return MAX(*busy_until, now) - now;
+}
+
+static void apply_lossy(struct fault *fault, const struct frame *frame, const struct flow *flow,
+			struct outcome *outcome)
 {
 	bool lost = happens(fault, flow, CHANCE_DROP);
 
@@ -159,6 +201,8 @@ static void apply_lossy(struct fault *fault, const struct flow *flow, struct out
 	double jitter = (2 * draw(fault, flow, DRAW_JITTER) - 1) * fault->spec.jitter;
 	uint64_t delay = MAX(fault->spec.delay + jitter, 0);
 
+	if (fault->spec.rate)
+		delay += time_on_link(fault, frame, clock_now(fault->faults->fabric->loop));
 	outcome->delayed_by = fault;
 	outcome->duplicated |= duplicated;
 	outcome->reordered |= reordered;
@@ -197,7 +241,7 @@ static void apply(struct fault *fault, const struct frame *frame, const struct f
 		/* As with the embedded SM, which is on a switch, the SA is spared. */
 		if (!read_mad_header(&frame->packet, &header) ||
 		    header.mgmt_class != UMAD_CLASS_SUBN_ADM)
-			apply_lossy(fault, flow, outcome);
+			apply_lossy(fault, frame, flow, outcome);
 		return;
 	}
 	if (fault->spec.kind == FAULT_DROP &&
@@ -279,7 +323,7 @@ static bool must_wait(const struct faults *faults, const struct frame *frame)
 {
 	LIVE_FAULTS_FOREACH(faults, fault)
 		if (fault->state == FAULT_WAITING && fault->seen == fault->spec.after_messages &&
-		    touches(fault, host_behind(frame->source), host_behind(frame->destination)))
+		    touches(fault, frame->source, frame->destination))
 			return is_request(&frame->packet);
 	return false;
 }
@@ -291,8 +335,8 @@ static bool take(struct link_filter *filter, const struct frame *frame)
 	if (TAILQ_EMPTY(&faults->live))
 		return false;
 
-	const struct host *from = host_behind(frame->source);
-	const struct host *to = host_behind(frame->destination);
+	const struct subnet_port *from = frame->source;
+	const struct subnet_port *to = frame->destination;
 
 	if (!watches(filter, from, to))
 		return false;

@@ -26,7 +26,7 @@ static void announce_change(struct faults *faults)
 static bool lasts(enum fault_kind kind)
 {
 	return kind == FAULT_PARTITION || kind == FAULT_LOSSY || kind == FAULT_DROP ||
-	       kind == FAULT_FAIL;
+	       kind == FAULT_FAIL || kind == FAULT_MEMLOCK;
 }
 
 static void fault_free(void *data)
@@ -88,19 +88,22 @@ void fault_end(struct fault *fault)
 static bool supersedes(const struct fault *fault, const struct fault *other)
 {
 	const struct fault_spec *spec = &fault->spec;
-	bool same_host = spec->host == other->spec.host;
+	bool same_target = target_equal(&spec->target, &other->spec.target);
 
 	if (is_rebooting(other))
-		return same_host && spec->kind >= FAULT_REBOOT && spec->kind <= FAULT_POWER_ON;
+		return same_target && spec->kind >= FAULT_REBOOT && spec->kind <= FAULT_POWER_ON;
+	if (spec->cleared != FAULT_KINDS &&
+	    !fault_spec_clears(fault->faults->fabric, spec, &other->spec))
+		return false;
 	if (spec->kind == FAULT_CLEAR)
 		return other->state == FAULT_ACTIVE || !(spec->after_time || spec->after_messages);
-	return spec->kind == FAULT_LOSSY && other->spec.kind == FAULT_LOSSY && same_host &&
-	       other->state == FAULT_ACTIVE;
+	return (spec->kind == FAULT_LOSSY || spec->kind == FAULT_MEMLOCK) &&
+	       other->spec.kind == spec->kind && same_target && other->state == FAULT_ACTIVE;
 }
 
 static struct event event_of(const struct fault *fault, const char *error_cause)
 {
-	const struct host *host = fault->spec.host;
+	const struct host *host = fault->spec.target.host;
 
 	return (struct event){ "fault", error_cause, host ? host->name : NULL,
 			       .error = error_cause };
@@ -120,9 +123,9 @@ static void log_start(const struct fault *fault)
 
 static void strike(struct fault *fault)
 {
-	fault->fired = fault_strike(fault->faults->fabric, &fault->spec);
-	if (fault->fired && fault_halts_host(fault->spec.kind))
-		fault->warnings = json_incref(fault->spec.host->warnings);
+	fault->fired += fault_strike(fault->faults->fabric, &fault->spec);
+	if (fault->fired && fault_halts_host(&fault->spec))
+		fault->warnings = json_incref(fault->spec.target.host->warnings);
 }
 
 static void take_effect(struct fault *fault)
@@ -130,9 +133,12 @@ static void take_effect(struct fault *fault)
 	struct faults *faults = fault->faults;
 
 	log_start(fault);
-	LIVE_FAULTS_FOREACH(faults, other)
-		if (other != fault && supersedes(fault, other))
-			fault_end(other);
+	LIVE_FAULTS_FOREACH(faults, other) {
+		if (other == fault || !supersedes(fault, other))
+			continue;
+		fault_end(other);
+		fault->fired += fault->spec.cleared != FAULT_KINDS;
+	}
 	fault->state = FAULT_ACTIVE;
 	fault->seen = 0;
 	if (lasts(fault->spec.kind)) {
@@ -177,7 +183,7 @@ static void time_has_come(struct timer *timer)
 		begin_on_trigger(fault);
 	} else {
 		fault_end(fault);
-		host_set_state(fault->spec.host, HOST_RUNNING);
+		host_set_state(fault->spec.target.host, HOST_RUNNING);
 	}
 }
 

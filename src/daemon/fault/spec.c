@@ -13,13 +13,18 @@
 enum {
 	MOST_WORDS = 16,
 	LARGEST_QPN = 0xffffff,
+	LEAST_RATE = 1000,
 };
 
 enum operands {
-	OPERANDS_HOST,
-	OPERANDS_LINK,
+	OPERANDS_TARGET,
 	OPERANDS_SIDES,
 	OPERANDS_NONE,
+};
+
+enum {
+	AIM_RAIL = AIM_DEVICE | AIM_PORT,
+	AIM_LINK = AIM_RAIL | AIM_SWITCH_PORT | AIM_CABLED,
 };
 
 #define KEYS(...) ((const char *const[]){ __VA_ARGS__, NULL })
@@ -27,29 +32,37 @@ enum operands {
 static const struct form {
 	const char *name;
 	const char *usage;
-	enum operands operands;
+	unsigned int aims;	 /* of enum aim */
 	const char *const *keys; /* besides "after" */
+	enum operands operands;
 } forms[FAULT_KINDS] = {
 	[FAULT_CRASH] = { "crash", " HOST" },
 	[FAULT_RESUME] = { "resume", " HOST" },
 	[FAULT_REBOOT] = { "reboot", " HOST" },
-	[FAULT_POWER_OFF] = { "power-off", " HOST" },
-	[FAULT_POWER_ON] = { "power-on", " HOST" },
-	[FAULT_LINK_DOWN] = { "link-down", " HOST|SWITCH:PORT", OPERANDS_LINK },
-	[FAULT_LINK_UP] = { "link-up", " HOST|SWITCH:PORT", OPERANDS_LINK },
-	[FAULT_PARTITION] = { "partition", " HOST,HOST... HOST,HOST...", OPERANDS_SIDES },
-	[FAULT_CLEAR] = { "clear", "", OPERANDS_NONE },
+	[FAULT_POWER_OFF] = { "power-off", " HOST|SWITCH", AIM_SWITCH },
+	[FAULT_POWER_ON] = { "power-on", " HOST|SWITCH", AIM_SWITCH },
+	[FAULT_LINK_DOWN] = { "link-down", " TARGET|SWITCH:PORT", AIM_LINK },
+	[FAULT_LINK_UP] = { "link-up", " TARGET|SWITCH:PORT", AIM_LINK },
+	[FAULT_PARTITION] = { "partition", " TARGET,TARGET... TARGET,TARGET... [oneway]", AIM_RAIL,
+			      .operands = OPERANDS_SIDES },
+	[FAULT_CLEAR] = { "clear", " [SPEC]", .operands = OPERANDS_NONE },
 	[FAULT_LOSSY] = { "lossy",
-			  " HOST [drop=1%] [delay=5ms] [jitter=1ms] [duplicate=1%] [reorder=1%] [corrupt=1%]",
-			  .keys = KEYS("drop", "corrupt", "duplicate", "reorder", "delay",
-				       "jitter") },
-	[FAULT_DROP] = { "drop", " HOST opcode=NAME [nth=N]", .keys = KEYS("opcode", "nth") },
-	[FAULT_QP_ERROR] = { "qp-error", " HOST [qp=N]", .keys = KEYS("qp") },
-	[FAULT_CQ_OVERRUN] = { "cq-overrun", " HOST [cq=N]", .keys = KEYS("cq") },
-	[FAULT_DEVICE_FATAL] = { "device-fatal", " HOST" },
-	[FAULT_DEVICE_REMOVE] = { "device-remove", " HOST" },
-	[FAULT_FAIL] = { "fail", " HOST call=ibv_reg_mr [nth=N] [errno=ENOMEM]",
-			 .keys = KEYS("call", "nth", "errno") },
+			  " TARGET [drop=1%] [delay=5ms] [jitter=1ms] [duplicate=1%] [reorder=1%] [corrupt=1%] [rate=1Gb/s]",
+			  AIM_RAIL,
+			  KEYS("drop", "corrupt", "duplicate", "reorder", "delay", "jitter",
+			       "rate") },
+	[FAULT_DROP] = { "drop", " TARGET opcode=NAME [nth=N]", AIM_RAIL, KEYS("opcode", "nth") },
+	[FAULT_QP_ERROR] = { "qp-error", " TARGET [qp=N]", AIM_RAIL, KEYS("qp") },
+	[FAULT_CQ_OVERRUN] = { "cq-overrun", " HOST[/DEVICE] [cq=N]", AIM_DEVICE, KEYS("cq") },
+	[FAULT_DEVICE_FATAL] = { "device-fatal", " HOST[/DEVICE]", AIM_DEVICE },
+	[FAULT_DEVICE_REMOVE] = { "device-remove", " HOST[/DEVICE]", AIM_DEVICE },
+	[FAULT_GID_MOVE] = { "gid-move", " TARGET", AIM_RAIL },
+	[FAULT_ADDRESS_CHANGE] = { "address-change", " TARGET", AIM_RAIL },
+	[FAULT_LID_CHANGE] = { "lid-change", " TARGET", AIM_RAIL },
+	[FAULT_MTU] = { "mtu", " TARGET|SWITCH:PORT size=1024", AIM_LINK, KEYS("size") },
+	[FAULT_FAIL] = { "fail", " HOST[/DEVICE] call=ibv_reg_mr [nth=N] [errno=ENOMEM]",
+			 AIM_DEVICE, KEYS("call", "nth", "errno") },
+	[FAULT_MEMLOCK] = { "memlock", " HOST [limit=8MiB]", .keys = KEYS("limit") },
 };
 
 struct parser {
@@ -97,125 +110,96 @@ static bool suggest(const struct parser *parser, const char *format, ...)
 	return false;
 }
 
-static const char *nearest_node(const struct parser *parser, const char *word, bool switches_too)
+static bool read_target(struct parser *parser, const char *word)
 {
-	const struct topology *topology = subnet_topology(parser->fabric->subnet);
-	unsigned int count = switches_too ? topology->node_count : topology->device_count;
-	g_autofree const char **names = g_new0(const char *, count + 1);
+	g_autofree char *mended = NULL;
 
-	/* Backwards, since a number that is too high is nearest to the last. */
-	for (unsigned int i = 0; i < count; i++)
-		names[count - 1 - i] = i < topology->device_count ? topology->nodes[i]->host_name
-								  : topology->nodes[i]->name;
-	return nearest_name(names, word);
+	return target_parse(parser->fabric, &parser->spec->target, word, parser->form->aims,
+			    parser->error, &mended) ||
+	       (mended && suggest(parser, "%s", mended));
 }
 
-static void say_no_host(const struct parser *parser, const char *name)
+static bool put_on_side(struct parser *parser, const struct target *target, enum side side)
 {
-	g_string_printf(parser->error, "there is no host '%s' (the hosts are %s to %s)", name,
-			parser->fabric->hosts[0].name,
-			parser->fabric->hosts[parser->fabric->host_count - 1].name);
-}
+	g_autoptr(GPtrArray) ports = target_ports(target);
+	g_autofree char *name = target_name(target);
 
-static bool read_host(struct parser *parser, const char *word)
-{
-	parser->spec->host = host_find(parser->fabric, word);
-	if (parser->spec->host)
-		return true;
-	say_no_host(parser, word);
-	return suggest(parser, "%s", nearest_node(parser, word, false));
-}
+	for (unsigned int i = 0; i < ports->len; i++) {
+		uint8_t *place = side_of(parser->spec, port_of(ports->pdata[i]));
 
-static bool suggest_port(const struct parser *parser, const struct topology_node *node,
-			 uint64_t wanted)
-{
-	unsigned int best = 0;
-
-	wanted = MIN(wanted, node->port_count);
-	for (unsigned int p = 1; p <= node->port_count; p++)
-		if (node->ports[p].peer &&
-		    (!best || abs((int)(p - wanted)) < abs((int)(best - wanted))))
-			best = p;
-	return best && suggest(parser, "%s:%u", node->name, best);
-}
-
-static bool read_link(struct parser *parser, const char *word)
-{
-	const char *colon = word + strcspn(word, ":");
-	g_autofree char *name = g_strndup(word, colon - word);
-	const struct topology_node *node =
-		topology_find(subnet_topology(parser->fabric->subnet), name);
-	guint64 number = 0;
-
-	if (!node) {
-		g_string_printf(parser->error, "there is no host or switch '%s'", name);
-		return suggest(parser, "%s%s", nearest_node(parser, name, *colon), colon);
-	}
-	parser->spec->host = host_find(parser->fabric, name);
-	if (!*colon && parser->spec->host)
-		return true;
-	if (!*colon) {
-		g_string_printf(parser->error, "%s is a switch, so name one of its ports",
-				node->name);
-	} else if (!g_ascii_string_to_unsigned(colon + 1, 10, 1, UINT64_MAX, &number, NULL) ||
-		   number > node->port_count) {
-		g_string_printf(parser->error, "%s has no port '%s'", node->name, colon + 1);
-	} else if (!node->ports[number].peer) {
-		g_string_printf(parser->error, "%s has no cable", word);
-	} else {
-		parser->spec->port =
-			&subnet_node(parser->fabric->subnet, node->index)->ports[number];
-		return true;
-	}
-	return suggest_port(parser, node, number);
-}
-
-static bool read_side(struct parser *parser, const char *word, uint8_t side)
-{
-	g_auto(GStrv) names = g_strsplit(word, ",", -1);
-
-	for (char **name = names; *name; name++) {
-		const struct host *host = host_find(parser->fabric, *name);
-
-		if (!**name)
-			return refuse(parser, "'%s' has a comma with no host beside it", word);
-		if (!host) {
-			say_no_host(parser, *name);
-
-			const char *nearest = nearest_node(parser, *name, false);
-
-			g_free(*name);
-			*name = g_strdup(nearest);
-
-			g_autofree char *mended = g_strjoinv(",", names);
-
-			return suggest(parser, "%s", mended);
-		}
-		if (parser->spec->sides[host->number - 1] & ~side)
-			return refuse(parser, "%s is on both sides", host->name);
-		parser->spec->sides[host->number - 1] = side;
+		if (*place & ~side)
+			return refuse(parser, "%s is on both sides", name);
+		*place = side;
 	}
 	return true;
 }
 
-static bool read_operands(struct parser *parser)
+static bool read_side(struct parser *parser, const char *word, enum side side)
 {
-	enum operands operands = parser->form->operands;
-	unsigned int count = operands == OPERANDS_NONE ? 0 : operands == OPERANDS_SIDES ? 2 : 1;
+	g_auto(GStrv) names = g_strsplit(word, ",", -1);
 
-	if (operands == OPERANDS_SIDES)
-		parser->spec->sides = g_new0(uint8_t, parser->fabric->host_count);
-	for (parser->at = 1; parser->at <= count; parser->at++) {
-		const char *word = parser->words[parser->at];
+	for (char **name = names; *name; name++) {
+		struct target target;
+		char *mended;
 
-		if (!word || strchr(word, '='))
-			return refuse(parser, count == 2 ? "two lists of hosts are needed"
-							 : "the host is missing");
-		if (!(operands == OPERANDS_HOST	  ? read_host(parser, word)
-		      : operands == OPERANDS_LINK ? read_link(parser, word)
-						  : read_side(parser, word, parser->at)))
+		if (!**name)
+			return refuse(parser, "'%s' has a comma with no host beside it", word);
+		if (target_parse(parser->fabric, &target, *name, parser->form->aims, parser->error,
+				 &mended)) {
+			if (!put_on_side(parser, &target, side))
+				return false;
+			continue;
+		}
+		if (!mended)
+			return false;
+		g_free(*name);
+		*name = mended;
+
+		g_autofree char *list = g_strjoinv(",", names);
+
+		return suggest(parser, "%s", list);
+	}
+	return true;
+}
+
+static bool at_operand(const struct parser *parser)
+{
+	return parser->words[parser->at] && !strchr(parser->words[parser->at], '=');
+}
+
+static size_t size_of_sides(const struct fabric *fabric)
+{
+	return (size_t)fabric->host_count * fabric->most_ports;
+}
+
+static bool read_sides(struct parser *parser)
+{
+	parser->spec->sides = g_malloc0(size_of_sides(parser->fabric));
+	for (enum side side = SIDE_FIRST; side <= SIDE_SECOND; side++, parser->at++) {
+		if (!at_operand(parser))
+			return refuse(parser, "two lists of hosts are needed");
+		if (!read_side(parser, parser->words[parser->at], side))
 			return false;
 	}
+	parser->spec->oneway =
+		at_operand(parser) && !g_ascii_strcasecmp(parser->words[parser->at], "oneway");
+	parser->at += parser->spec->oneway;
+	return true;
+}
+
+/* After `clear`, a fault's operands may be left out. */
+static bool read_operands(struct parser *parser)
+{
+	if (parser->form->operands == OPERANDS_NONE ||
+	    (parser->spec->kind == FAULT_CLEAR && !at_operand(parser)))
+		return true;
+	if (parser->form->operands == OPERANDS_SIDES)
+		return read_sides(parser);
+	if (!at_operand(parser))
+		return refuse(parser, "the host is missing");
+	if (!read_target(parser, parser->words[parser->at]))
+		return false;
+	parser->at++;
 	return true;
 }
 
@@ -290,6 +274,60 @@ static bool read_trigger(struct parser *parser, const char *value)
 	return suggest(parser, "after=%.0fmsgs", number < 1e18 ? ceil(number) : 1000);
 }
 
+/* Letter case counts, since a GB is not a Gb. */
+static bool read_rate(struct parser *parser, const char *value)
+{
+	static const char *const units[] = { "Gb/s", "Mb/s", "kb/s", "GB/s", "MB/s", "kB/s", NULL };
+	static const double scales[] = { 1e9, 1e6, 1e3, 8e9, 8e6, 8e3 };
+	const char *unit;
+	double number = split_number(value, &unit);
+
+	for (size_t i = 0; units[i]; i++)
+		if (g_str_equal(unit, units[i]))
+			parser->spec->rate = number * scales[i];
+	if (parser->spec->rate >= LEAST_RATE)
+		return true;
+	g_string_printf(parser->error, "rate takes 1kb/s or more, such as 100Mb/s, not '%s'",
+			value);
+	return suggest(parser, "rate=%.15g%s", number >= 1 ? number : 1, nearest_name(units, unit));
+}
+
+static bool read_limit(struct parser *parser, const char *value)
+{
+	static const char *const units[] = { "MiB", "KiB", "GiB", "B", NULL };
+	static const double scales[] = { 1 << 20, 1 << 10, 1 << 30, 1 };
+	const char *unit;
+	double number = split_number(value, &unit);
+
+	for (size_t i = 0; units[i]; i++) {
+		if ((number && g_ascii_strcasecmp(unit, units[i])) || !(number * scales[i] < 1e18))
+			continue;
+		parser->spec->has_limit = true;
+		parser->spec->limit = number * scales[i];
+		return true;
+	}
+	g_string_printf(parser->error, "limit takes a size such as 64KiB or 8MiB, not '%s'", value);
+	return suggest(parser, "limit=%.15g%s", number < 1e8 ? number : 8,
+		       nearest_name(units, *unit ? unit : "KiB"));
+}
+
+static bool read_mtu(struct parser *parser, const char *value)
+{
+	static const char *const sizes[] = { "256", "512", "1024", "2048", "4096" };
+	enum ibv_mtu below = IBV_MTU_256;
+
+	for (enum ibv_mtu mtu = IBV_MTU_256; mtu <= IBV_MTU_4096; mtu++) {
+		if (g_str_equal(value, sizes[mtu - IBV_MTU_256]))
+			parser->spec->mtu = mtu;
+		if (g_ascii_strtoull(value, NULL, 10) >= 128U << mtu)
+			below = mtu;
+	}
+	if (parser->spec->mtu)
+		return true;
+	g_string_printf(parser->error, "size takes 256, 512, 1024, 2048 or 4096, not '%s'", value);
+	return suggest(parser, "size=%s", sizes[below - IBV_MTU_256]);
+}
+
 /* QP numbers are printed in hexadecimal as often as not. */
 static bool read_count(struct parser *parser, const char *key, const char *value, uint64_t limit,
 		       uint64_t *count)
@@ -356,6 +394,12 @@ static bool read_value(struct parser *parser, const char *key, const char *value
 		return read_time(parser, key, value, &spec->delay);
 	if (g_str_equal(key, "jitter"))
 		return read_time(parser, key, value, &spec->jitter);
+	if (g_str_equal(key, "rate"))
+		return read_rate(parser, value);
+	if (g_str_equal(key, "limit"))
+		return read_limit(parser, value);
+	if (g_str_equal(key, "size"))
+		return read_mtu(parser, value);
 	if (g_str_equal(key, "opcode"))
 		return read_opcode(parser, value);
 	if (g_str_equal(key, "call"))
@@ -412,18 +456,26 @@ static bool is_complete(const struct parser *parser)
 		return refuse(parser, "opcode= is missing");
 	if (spec->kind == FAULT_FAIL && !spec->call)
 		return refuse(parser, "call= is missing");
+	if (spec->kind == FAULT_MTU && !spec->mtu)
+		return refuse(parser, "size= is missing");
+	if (spec->kind == FAULT_LID_CHANGE && fabric_is_roce(parser->fabric))
+		return refuse(parser, "RoCE has no LIDs, but `gid-move` changes its addresses");
+	if (spec->kind == FAULT_GID_MOVE && !fabric_is_roce(parser->fabric))
+		return refuse(parser,
+			      "GIDs move only under --link roce; `lid-change` is for this link");
 	return true;
 }
 
-static bool read_kind(struct parser *parser)
+static bool read_kind(struct parser *parser, enum fault_kind *result)
 {
 	const char *names[FAULT_KINDS + 1] = { NULL };
-	const char *word = parser->words[0];
+	const char *word = parser->words[parser->at];
 
 	for (enum fault_kind kind = 0; kind < FAULT_KINDS; kind++) {
 		names[kind] = forms[kind].name;
 		if (word && !g_ascii_strcasecmp(word, names[kind])) {
-			parser->spec->kind = kind;
+			*result = kind;
+			parser->at++;
 			parser->form = &forms[kind];
 			return true;
 		}
@@ -434,6 +486,16 @@ static bool read_kind(struct parser *parser)
 	}
 	g_string_printf(parser->error, "there is no fault '%s'", word);
 	return suggest(parser, "%s", nearest_name(names, word));
+}
+
+static bool read_kinds(struct parser *parser)
+{
+	struct fault_spec *spec = parser->spec;
+
+	if (!read_kind(parser, &spec->kind))
+		return false;
+	return spec->kind != FAULT_CLEAR || !at_operand(parser) ||
+	       read_kind(parser, &spec->cleared);
 }
 
 bool fault_spec_parse(const struct fabric *fabric, struct fault_spec *spec, const char *text,
@@ -449,9 +511,9 @@ bool fault_spec_parse(const struct fabric *fabric, struct fault_spec *spec, cons
 
 	struct parser parser = { fabric, spec, .words = (char **)words->pdata, .error = error };
 
-	*spec = (struct fault_spec){ .error = ENOMEM };
+	*spec = (struct fault_spec){ .cleared = FAULT_KINDS, .error = ENOMEM };
 	g_string_truncate(error, 0);
-	if (read_kind(&parser) && read_operands(&parser) && read_settings(&parser) &&
+	if (read_kinds(&parser) && read_operands(&parser) && read_settings(&parser) &&
 	    is_complete(&parser)) {
 		spec->text = g_strjoinv(" ", parser.words);
 		return true;
@@ -465,4 +527,42 @@ void fault_spec_clear(struct fault_spec *spec)
 	g_clear_pointer(&spec->spared, g_free);
 	g_clear_pointer(&spec->text, g_free);
 	g_clear_pointer(&spec->sides, g_free);
+}
+
+/* The after= of a `clear` is its own. */
+static bool has_settings_of(const struct fault_spec *other, const struct fault_spec *spec)
+{
+	g_auto(GStrv) wanted = g_strsplit(spec->text, " ", -1);
+	g_auto(GStrv) words = g_strsplit(other->text, " ", -1);
+
+	for (char **word = wanted; *word; word++)
+		if (strchr(*word, '=') && g_ascii_strncasecmp(*word, "after=", strlen("after=")) &&
+		    !find_name((const char *const *)words, *word))
+			return false;
+	return true;
+}
+
+/* The two sides of a partition that cuts both ways may be given in either order. */
+static bool has_sides_of(const struct fault_spec *other, const struct fault_spec *spec, size_t size)
+{
+	bool same = true, swapped = !other->oneway;
+
+	for (size_t i = 0; i < size; i++) {
+		uint8_t side = spec->sides[i];
+
+		same &= other->sides[i] == side;
+		swapped &= other->sides[i] == (side ? side ^ (SIDE_FIRST | SIDE_SECOND) : 0);
+	}
+	return (same || swapped) && (other->oneway || !spec->oneway);
+}
+
+bool fault_spec_clears(const struct fabric *fabric, const struct fault_spec *spec,
+		       const struct fault_spec *other)
+{
+	bool any_target = !spec->target.host && !spec->target.node;
+
+	return other->kind == spec->cleared &&
+	       (any_target || target_equal(&spec->target, &other->target)) &&
+	       (!spec->sides || has_sides_of(other, spec, size_of_sides(fabric))) &&
+	       has_settings_of(other, spec);
 }

@@ -1,7 +1,7 @@
 /* A fault as the user words it: "lossy h1 drop=2% after=1s". */
 #pragma once
 
-#include "daemon/model/fabric.h"
+#include "daemon/fault/target.h"
 
 enum fault_kind {
 	FAULT_CRASH,
@@ -19,7 +19,12 @@ enum fault_kind {
 	FAULT_CQ_OVERRUN,
 	FAULT_DEVICE_FATAL,
 	FAULT_DEVICE_REMOVE,
+	FAULT_GID_MOVE,
+	FAULT_ADDRESS_CHANGE,
+	FAULT_LID_CHANGE,
+	FAULT_MTU,
 	FAULT_FAIL,
+	FAULT_MEMLOCK,
 	FAULT_KINDS,
 };
 
@@ -32,17 +37,29 @@ enum chance {
 	CHANCES,
 };
 
+/* The sides of a partition, as bits. */
+enum side {
+	SIDE_FIRST = 1,
+	SIDE_SECOND = 2,
+};
+
 struct fault_spec {
 	struct spared *spared; /* owned; NULL as parsed, and if the fault stops no process */
 	enum fault_kind kind;
-	char *text;		  /* the words, single-spaced */
-	struct host *host;	  /* NULL for clear, partition and a switch's port */
-	struct subnet_port *port; /* NULL for all of the host's */
-	uint8_t *sides;		  /* partition: 1, 2 or 0 for neither, by host number - 1 */
+	char *text; /* the words, single-spaced */
+	/* `clear SPEC` has the kind of SPEC here, and the rest of it below; else FAULT_KINDS. */
+	enum fault_kind cleared;
+	struct target target;
+	uint8_t *sides; /* partition: an enum side or 0 for each port; see side_of() */
+	bool oneway;	/* only from the first side to the second */
 
 	double chances[CHANCES]; /* from 0 to 1 */
 	uint64_t delay;		 /* nanoseconds */
 	uint64_t jitter;
+	double rate; /* bits a second; 0 for no limit */
+	enum ibv_mtu mtu;
+	bool has_limit; /* memlock: else each process has its own */
+	uint64_t limit;
 	const char *opcode; /* one of packet_names() */
 	const char *call;
 	int error;
@@ -57,3 +74,13 @@ struct fault_spec {
 bool fault_spec_parse(const struct fabric *fabric, struct fault_spec *spec, const char *text,
 		      GString *error);
 void fault_spec_clear(struct fault_spec *spec);
+/* For a `clear SPEC`: whether the other fault has the kind, target and settings that SPEC gives. */
+bool fault_spec_clears(const struct fabric *fabric, const struct fault_spec *spec,
+		       const struct fault_spec *other);
+
+static inline uint8_t *side_of(const struct fault_spec *spec, const struct port *port)
+{
+	const struct host *host = port->device->host;
+
+	return &spec->sides[(host->number - 1) * host->fabric->most_ports + port->index];
+}

@@ -21,9 +21,11 @@ struct fault {
 	uint64_t effects[CHANCES];
 	uint64_t delayed;
 	uint64_t overflowed; /* packets that were lost because too many were being delayed */
-	char *failure;	     /* why it could not strike, or NULL */
-	json_t *warnings;    /* its host's, if it has halted that; they come in later turns */
-	uint64_t seen;	     /* messages towards after=, and then matches towards nth= */
+	uint64_t busy_until[HOST_MAX_PORTS]
+			   [2]; /* rate=: by port index, for what it gets and sends */
+	char *failure;		/* why it could not strike, or NULL */
+	json_t *warnings;	/* its host's, if it has halted that; they come in later turns */
+	uint64_t seen;		/* messages towards after=, and then matches towards nth= */
 	TAILQ_ENTRY(fault) live_link;
 	struct timer timer;		   /* for after=TIME, and for the end of a reboot */
 	struct task task;		   /* for after=Nmsgs */

@@ -27,11 +27,16 @@ static void release_due(struct timer *timer)
 	timer_start(timer, link_first_due(link));
 }
 
+bool link_can_delay(const struct link *link)
+{
+	return timer_queue_length(&link->delayed) < LINK_MOST_DELAYED;
+}
+
 bool link_delay(struct link *link, const struct frame *frame, uint64_t due)
 {
 	struct delayed *delayed;
 
-	if (timer_queue_length(&link->delayed) == LINK_MOST_DELAYED)
+	if (!link_can_delay(link))
 		return false;
 	delayed = g_new0(struct delayed, 1);
 	delayed->frame = frame_copy(frame);

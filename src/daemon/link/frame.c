@@ -1,5 +1,6 @@
 #include "daemon/link/frame.h"
 
+#include <netinet/ip.h>
 #include <string.h>
 
 struct frame frame_of_mad(struct subnet_port *source, const struct mad_packet *mad)
@@ -30,8 +31,9 @@ struct frame frame_of_ip(const struct port *source, const struct port *destinati
 				.slid = source->subnet->lid,
 				.dlid = destination->subnet->lid,
 				.global = fabric_is_roce(source->device->host->fabric),
-				.sgid = source->subnet->gids[0],
-				.dgid = destination->subnet->gids[0],
+				.hop_limit = IPDEFTTL,
+				.sgid = subnet_port_main_gid(source->subnet),
+				.dgid = subnet_port_main_gid(destination->subnet),
 			},
 			.opcode = OPCODE_UD_SEND,
 			.pkey = source->subnet->pkeys[0],

@@ -28,10 +28,11 @@ struct link_filter {
 	 */
 	bool (*take)(struct link_filter *filter, const struct frame *frame);
 	/*
-	 * Whether it must see the frames between two hosts; NULL is one outside the fabric. Call
+	 * Whether it must see the frames between two ports; NULL is one outside the fabric. Call
 	 * link_routes_changed() when an answer may change.
 	 */
-	bool (*watches)(struct link_filter *filter, const struct host *a, const struct host *b);
+	bool (*watches)(struct link_filter *filter, const struct subnet_port *a,
+			const struct subnet_port *b);
 	/*
 	 * Sets the flags, by host number - 1, of hosts whose IP packets it must see. For the
 	 * packets between two hosts, either is enough. The same call follows a change.
@@ -96,9 +97,11 @@ bool link_is_full(struct link *link);
 /* How many packets to that GID a QP may have unacknowledged; 0 for any number. */
 uint32_t link_window(struct link *link, const struct port *source, const struct gid *destination,
 		     uint32_t mtu);
-/* Whether traffic must come this way, as frames: any at all, or that between two hosts. */
+/* Whether traffic must come this way, as frames: any at all, or that between two ports. */
 bool link_is_tapped(const struct link *link);
-bool link_is_filtered(struct link *link, const struct host *a, const struct host *b);
+bool link_is_filtered(struct link *link, const struct port *a, const struct port *b);
+/* RoCE: whether a neighbour would answer for that GID, or need not be asked. */
+bool link_resolves(struct link *link, const struct port *source, const struct gid *destination);
 /* The device's ports start or stop listening to a multicast group. 0 or a negative errno. */
 int link_join(struct link *link, const struct device *device, const struct gid *group);
 void link_leave(struct link *link, const struct device *device, const struct gid *group);
@@ -134,6 +137,7 @@ enum {
 void link_deliver(struct link *link, const struct frame *frame);
 /* The same with a copy, when clock_now() reaches `due`. False if LINK_MOST_DELAYED are waiting. */
 bool link_delay(struct link *link, const struct frame *frame, uint64_t due);
+bool link_can_delay(const struct link *link);
 /* When the first delayed frame is due, or NEVER. */
 uint64_t link_first_due(const struct link *link);
 void link_lose(struct link *link, const struct frame *frame, const char *cause, const char *text);

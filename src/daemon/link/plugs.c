@@ -41,10 +41,10 @@ bool link_is_tapped(const struct link *link)
 	return link->taps;
 }
 
-bool link_is_filtered(struct link *link, const struct host *a, const struct host *b)
+bool link_is_filtered(struct link *link, const struct port *a, const struct port *b)
 {
 	for (GSList *each = link->filters; each; each = each->next)
-		if (((struct link_filter *)each->data)->watches(each->data, a, b))
+		if (((struct link_filter *)each->data)->watches(each->data, a->subnet, b->subnet))
 			return true;
 	return false;
 }

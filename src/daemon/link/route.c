@@ -10,6 +10,19 @@ bool gid_is_multicast(const struct gid *gid)
 	       (!memcmp(gid->raw, mapped, sizeof(mapped)) && gid->raw[12] >> 4 == 0xe);
 }
 
+bool link_resolves(struct link *link, const struct port *source, const struct gid *destination)
+{
+	struct address address = { .global = true,
+				   .hop_limit = UINT8_MAX,
+				   .sgid = source->subnet->address,
+				   .dgid = *destination };
+
+	return gid_is_link_local(destination) || gid_is_multicast(destination) ||
+	       link_leaves_fabric(link, source->subnet, destination) ||
+	       !subnet_route(source->subnet, &address, PKEY_DEFAULT, (struct subnet_traffic){ 0 })
+			.drop;
+}
+
 static void deliver(struct link *link, const struct frame *frame)
 {
 	if (!frame->destination) {
@@ -96,7 +109,8 @@ static bool is_for_gateway(struct link *link, const struct frame *frame, struct 
 void link_carry(struct link *link, struct frame *frame)
 {
 	const struct packet *packet = &frame->packet;
-	struct subnet_traffic traffic = { 1, frame_size(packet, fabric_is_roce(link->fabric)) };
+	struct subnet_traffic traffic = { 1, frame_size(packet, fabric_is_roce(link->fabric)),
+					  packet->length };
 	struct subnet_route route;
 
 	if (!frame->mad && is_multicast(link, &packet->address)) {

@@ -112,6 +112,8 @@ static void create_subnet(struct fabric *fabric, struct topology *topology)
 	struct subnet_config config = {
 		.link = fabric->options.link,
 		.embedded_sm = fabric->options.embedded_sm,
+		.v1_gids = fabric->profile.behaviour.has_v1_gids,
+		.routed = fabric->options.routed,
 		.callbacks = {
 			.port_changed = port_changed,
 			.routes_changing = routes_changing,

@@ -14,6 +14,7 @@ struct fabric_options {
 	bool weak_ordering;
 	bool no_shortcut;
 	bool own_network;
+	bool routed;
 	uint64_t seed;	     /* chosen at random unless given */
 	const char *capture; /* an absolute path, or NULL */
 	const char *wire;    /* the address as typed, or NULL */

@@ -34,8 +34,14 @@ struct module {
 	 * or calls client_fail(). Descriptors that it does not message_take_fd() are closed.
 	 */
 	void (*verbs)(struct client *client, struct message *request);
-	/* 0, or the negative errno that this call of a verb, such as "ibv_reg_mr", must give. */
-	int (*fail_call)(const struct client *client, const char *verb);
+	/*
+	 * 0, or the negative errno that this call of a verb, such as "ibv_reg_mr", must give.
+	 * `device` is NULL if the call names none that exists.
+	 */
+	int (*fail_call)(const struct client *client, const struct device *device,
+			 const char *verb);
+	/* Whether the process may not have so many bytes pinned in all. If so, sets its limit. */
+	bool (*refuses_pinning)(const struct client *client, uint64_t bytes, uint64_t *limit);
 	/* Whether fail_call is also to be asked about verbs that need no daemon, like posts. */
 	bool (*watches_fast_calls)(const struct host *host);
 
@@ -49,6 +55,9 @@ struct module {
 	void (*device_failed)(struct device *device);
 	/* After device->removed has changed. */
 	void (*device_changed)(struct device *device);
+
+	/* The hardware address behind the port's IP address is another. */
+	void (*address_changed)(struct port *port);
 
 	/* As in struct subnet_callbacks. Only one module may have take_mad. */
 	void (*port_changed)(struct port *port, unsigned int changes);

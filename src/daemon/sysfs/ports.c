@@ -24,7 +24,9 @@ static void put_tables(const struct place *directory, const struct subnet_port *
 	for (unsigned int i = 0; i < port->gid_count; i++) {
 		snprintf(index, sizeof(index), "%u", i);
 		put_groups(&gids, index, port->gids[i].raw, sizeof(struct gid));
-		put(&types, index, "%s", roce ? "RoCE v2" : "IB/RoCE v1");
+		if (!subnet_port_has_gid(port, i))
+			continue;
+		put(&types, index, "%s", subnet_port_gid_is_v1(port, i) ? "IB/RoCE v1" : "RoCE v2");
 		put(&devices, index, "%s", port_of(port)->interface);
 	}
 	for (unsigned int i = 0; i < (roce ? 1 : SUBNET_PKEYS); i++) {

@@ -148,7 +148,7 @@ struct port *ucma_port_towards(const struct host *host, const union ucma_address
 struct gid ucma_port_address(const struct port *port)
 {
 	if (fabric_is_roce(port->device->host->fabric))
-		return port->subnet->gids[port->subnet->gid_count - 1];
+		return port->subnet->address;
 	return gid_of_ipv4(port->address);
 }
 
@@ -160,14 +160,6 @@ struct port *ucma_address_owner(const struct fabric *fabric, const union ucma_ad
 	if (port && address->any.sa_family != AF_IB)
 		return port;
 	return port_of(subnet_find_gid(fabric->subnet, &gid));
-}
-
-int ucma_gid_index(const struct subnet_port *port, const struct gid *gid)
-{
-	for (unsigned int i = 0; i < port->gid_count; i++)
-		if (ucma_gid_equal(&port->gids[i], gid))
-			return i;
-	return -ENOENT;
 }
 
 struct ucma_address_text ucma_address_format(const union ucma_address *address)

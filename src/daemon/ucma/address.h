@@ -63,5 +63,3 @@ static inline bool ucma_gid_equal(const struct gid *a, const struct gid *b)
 }
 
 bool ucma_gid_is_ipv4(const struct gid *gid);
-/* Its index in the port's table, or -ENOENT. */
-int ucma_gid_index(const struct subnet_port *port, const struct gid *gid);

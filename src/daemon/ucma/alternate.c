@@ -4,7 +4,7 @@
 
 static bool starts_at(const struct ucma_port *port, const struct cm_path *path)
 {
-	return ucma_gid_index(port->subnet, &path->address.sgid) >= 0;
+	return subnet_port_find_gid(port->subnet, &path->address.sgid) >= 0;
 }
 
 struct ucma_port *ucma_port_at_start(struct ucma_port *port, const struct cm_path *path)

@@ -153,7 +153,7 @@ void ucma_bind_to_device(struct ucma_id *id, struct port *port)
 	id->path.pkey = port->subnet->pkeys[0] | PKEY_FULL_MEMBER;
 	if (id->source.any.sa_family == AF_IB && id->source.ib.sib_pkey)
 		id->path.pkey = be16toh(id->source.ib.sib_pkey);
-	if (ucma_gid_index(port->subnet, &source) < 0)
+	if (subnet_port_find_gid(port->subnet, &source) < 0)
 		source = fabric_is_roce(id->fabric) ? ucma_port_address(port)
 						    : port->subnet->gids[0];
 	id->path.address.sgid = source;

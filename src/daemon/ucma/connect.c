@@ -253,8 +253,9 @@ static bool listens_for(const struct ucma_id *listener, const struct ucma_port *
 {
 	const struct fabric *fabric = listener->fabric;
 	const struct address *path = &connection->path.address;
-	bool from_here = fabric_is_roce(fabric) ? ucma_gid_index(port->subnet, &path->dgid) >= 0
-						: path->dlid == path->slid;
+	bool from_here = fabric_is_roce(fabric)
+				 ? subnet_port_find_gid(port->subnet, &path->dgid) >= 0
+				 : path->dlid == path->slid;
 
 	if ((listener->qp_type && listener->qp_type != connection->qp_type) ||
 	    (listener->port && listener->port != port))
@@ -312,7 +313,7 @@ int ucma_on_request(void *context, struct cm_id *connection, const struct cm_mes
 	const GQueue *bound = ucma_bound_to(port->host, connection->service_id);
 	const struct ucma_id *other = NULL;
 
-	if (ucma_gid_index(port->subnet, &connection->path.address.sgid) < 0 ||
+	if (subnet_port_find_gid(port->subnet, &connection->path.address.sgid) < 0 ||
 	    ucma_pkey_index(port, connection->path.pkey) < 0) {
 		ucma_on_refused(port, &connection->path, "its GID or P_Key is not this port's");
 		return CM_REJ_INVALID_GID;

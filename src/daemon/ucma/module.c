@@ -190,6 +190,19 @@ static void device_failed(struct device *device)
 	}
 }
 
+/* As in Linux, ids that are bound to no device hear nothing, and the others work on. */
+static void address_changed(struct port *port)
+{
+	g_autoptr(GList) ids = g_hash_table_get_values(port->device->host->ucma->ids);
+
+	for (const GList *link = ids; link; link = link->next) {
+		struct ucma_id *id = link->data;
+
+		if (id->port == port->ucma && id->uid)
+			ucma_event_add(id, RDMA_CM_EVENT_ADDR_CHANGE, 0);
+	}
+}
+
 const struct module ucma_module = {
 	.start = start,
 	.stop = stop,
@@ -197,5 +210,6 @@ const struct module ucma_module = {
 	.host_changed = host_changed,
 	.device_failed = device_failed,
 	.port_changed = port_changed,
+	.address_changed = address_changed,
 	.host_status = ucma_host_status,
 };

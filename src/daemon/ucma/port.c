@@ -29,7 +29,7 @@ int ucma_describe_path(const struct ucma_port *port, const struct cm_path *path,
 	if (!address->global)
 		return 0;
 
-	int gid_index = ucma_gid_index(local, &address->sgid);
+	int gid_index = subnet_port_find_gid(local, &address->sgid);
 
 	if (gid_index < 0)
 		return gid_index;
@@ -48,8 +48,8 @@ char *ucma_why_unreachable(const struct ucma_port *from, const struct port *to, 
 				   .dlid = to->subnet->lid,
 				   .global = fabric_is_roce(host->fabric),
 				   .hop_limit = UINT8_MAX,
-				   .sgid = from->subnet->gids[0],
-				   .dgid = to->subnet->gids[0] };
+				   .sgid = subnet_port_main_gid(from->subnet),
+				   .dgid = subnet_port_main_gid(to->subnet) };
 
 	if (host->state != HOST_RUNNING)
 		return g_strdup_printf("%s %s", host->name,

@@ -75,7 +75,7 @@ static void find_neighbour(struct timer *timer)
 	g_autofree char *why = ask_neighbour(id, neighbour);
 	struct gid gid = ucma_address_gid(&id->destination);
 
-	if (!why && ucma_gid_index(neighbour->subnet, &gid) < 0)
+	if (!why && subnet_port_find_gid(neighbour->subnet, &gid) < 0)
 		gid = fabric_is_roce(id->fabric) ? ucma_port_address(neighbour)
 						 : neighbour->subnet->gids[0];
 	if (!why)

@@ -56,7 +56,7 @@ static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 	if (process_inherited(process))
 		return refuse_inherited("ibv_req_notify_cq", CALL_SITE);
 	if (process_alert(process) == ALERT_ASK &&
-	    ask_daemon(process, "ibv_req_notify_cq", CALL_SITE))
+	    ask_daemon(&cq->object, "ibv_req_notify_cq", CALL_SITE))
 		return errno;
 	if (arm(cq, solicited_only))
 		ring_doorbell(&cq->object);

@@ -142,7 +142,7 @@ ALWAYS_INLINE int poll_any(struct cq *cq, int count, struct ibv_wc *wc, uint64_t
 	if (process_inherited(process))
 		return -refuse_inherited("ibv_poll_cq", site);
 	alert = process_alert(process);
-	if (alert == ALERT_ASK && ask_daemon(process, "ibv_poll_cq", site))
+	if (alert == ALERT_ASK && ask_daemon(&cq->object, "ibv_poll_cq", site))
 		return -errno;
 	taken = look(cq, alert, count, wc, timestamp);
 	if (!taken && poll_was_empty(process->cpus, process->id))

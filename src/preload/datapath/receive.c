@@ -120,7 +120,7 @@ static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv
 {
 	struct qp *qp = qp_of(ibv);
 	struct process *process = qp->queues.object.process;
-	int error = process_check(process, "ibv_post_recv", CALL_SITE);
+	int error = process_check(&qp->queues.object, "ibv_post_recv", CALL_SITE);
 
 	if (!error && (ibv->srq || !ibv->recv_cq))
 		error = refuse(process, "ibv_post_recv", CALL_SITE, EINVAL,
@@ -147,7 +147,7 @@ static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv
 static int post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	struct queues *queues = &srq_of(ibv)->queues;
-	int error = process_check(queues->object.process, "ibv_post_srq_recv", CALL_SITE);
+	int error = process_check(&queues->object, "ibv_post_srq_recv", CALL_SITE);
 
 	if (error) {
 		*bad = wr;

@@ -33,7 +33,7 @@ static int check_state(struct qp *qp, const char *verb, uintptr_t site)
 
 int send_check_qp(struct qp *qp, const char *verb, uintptr_t site)
 {
-	int error = process_check(qp->queues.object.process, verb, site);
+	int error = process_check(&qp->queues.object, verb, site);
 
 	return error ? error : check_state(qp, verb, site);
 }

@@ -80,12 +80,12 @@ int object_destroy(const struct object *object, uintptr_t site)
 	return call_destroy(object, &call);
 }
 
-static int report(struct process *process, enum verbs_op op, enum report_kind kind,
-		  const char *verb, uintptr_t site, const char *reason)
+static int report(struct process *process, enum report_kind kind, const char *verb, uintptr_t site,
+		  const char *reason)
 {
 	struct call call;
 
-	call_init(&call, op, NO_OBJECT, site);
+	call_init(&call, VERBS_REPORT, NO_OBJECT, site);
 	call.request.report.kind = kind;
 	snprintf(call.request.report.call, sizeof(call.request.report.call), "%s", verb);
 	snprintf(call.request.report.reason, sizeof(call.request.report.reason), "%s", reason);
@@ -97,13 +97,13 @@ int refuse_inherited(const char *verb, uintptr_t site)
 	struct process *process = process_get();
 
 	if (process)
-		report(process, VERBS_REPORT, REPORT_INHERITED, verb, site, "");
+		report(process, REPORT_INHERITED, verb, site, "");
 	return verb_result(EIO);
 }
 
 int refuse(struct process *process, const char *verb, uintptr_t site, int error, const char *reason)
 {
-	report(process, VERBS_REPORT, REPORT_REFUSED, verb, site, reason);
+	report(process, REPORT_REFUSED, verb, site, reason);
 	return verb_result(error);
 }
 
@@ -136,9 +136,13 @@ int object_check(const struct object *object, const struct ibv_context *context,
 	return process_inherited(object->process) ? refuse_inherited(verb, site) : 0;
 }
 
-int ask_daemon(struct process *process, const char *verb, uintptr_t site)
+int ask_daemon(const struct object *object, const char *verb, uintptr_t site)
 {
-	return verb_result(report(process, VERBS_ASK, 0, verb, site, ""));
+	struct call call;
+
+	call_init(&call, VERBS_ASK, object->id, site);
+	snprintf(call.request.report.call, sizeof(call.request.report.call), "%s", verb);
+	return verb_result(call_daemon(object->process, &call));
 }
 
 void ring_doorbell(const struct object *object)

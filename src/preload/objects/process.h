@@ -129,14 +129,14 @@ COLD int refuse_inherited(const char *verb, uintptr_t site);
 COLD int refuse(struct process *process, const char *verb, uintptr_t site, int error,
 		const char *reason);
 /* Under ALERT_ASK: 0, or the errno that a fault gives this call. */
-COLD int ask_daemon(struct process *process, const char *verb, uintptr_t site);
+COLD int ask_daemon(const struct object *object, const char *verb, uintptr_t site);
 
 /* What a verb that needs no daemon asks first. Returns 0 or an errno. */
-static inline int process_check(struct process *process, const char *verb, uintptr_t site)
+static inline int process_check(const struct object *object, const char *verb, uintptr_t site)
 {
-	if (process_inherited(process))
+	if (process_inherited(object->process))
 		return refuse_inherited(verb, site);
-	return process_alert(process) == ALERT_ASK ? ask_daemon(process, verb, site) : 0;
+	return process_alert(object->process) == ALERT_ASK ? ask_daemon(object, verb, site) : 0;
 }
 
 /*

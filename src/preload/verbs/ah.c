@@ -102,7 +102,8 @@ EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, struct
 	if (read_header(grh, reply.port.attr.link_layer == IBV_LINK_LAYER_ETHERNET, &attr->grh,
 			&local))
 		for (int i = 0; i < reply.port.attr.gid_tbl_len; i++)
-			if (!memcmp(&reply.port.gids[i], &local, sizeof(local))) {
+			if (!(reply.port.v1_gids >> i & 1) &&
+			    !memcmp(&reply.port.gids[i], &local, sizeof(local))) {
 				attr->grh.sgid_index = i;
 				return 0;
 			}

@@ -161,7 +161,8 @@ static struct ibv_gid_entry gid_entry(const struct verbs_reply *reply, uint32_t 
 
 	memcpy(&entry.gid, &reply->port.gids[index], sizeof(entry.gid));
 	if (reply->port.attr.link_layer == IBV_LINK_LAYER_ETHERNET) {
-		entry.gid_type = IBV_GID_TYPE_ROCE_V2;
+		entry.gid_type = reply->port.v1_gids >> index & 1 ? IBV_GID_TYPE_ROCE_V1
+								  : IBV_GID_TYPE_ROCE_V2;
 		entry.ndev_ifindex = if_nametoindex(reply->port.interface);
 	}
 	return entry;
@@ -176,6 +177,8 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_
 
 	if (!error && index >= (uint32_t)reply.port.attr.gid_tbl_len)
 		error = EINVAL;
+	if (!error && gid_is_zero(&reply.port.gids[index]))
+		error = ENODATA;
 	if (error)
 		return verb_result(error);
 	found = gid_entry(&reply, port, index);
@@ -202,6 +205,8 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 		for (int i = 0; i < reply.port.attr.gid_tbl_len; i++) {
 			struct ibv_gid_entry entry = gid_entry(&reply, port, i);
 
+			if (gid_is_zero(&reply.port.gids[i]))
+				continue;
 			if (count == room)
 				return -verb_result(EINVAL);
 			copy_sized((uint8_t *)entries + size * count++, size, &entry,
@@ -211,11 +216,22 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 	return (ssize_t)count;
 }
 
+/* The older calls give zeros for an empty entry. */
+static int query_gid(struct ibv_context *context, uint8_t port, uint32_t index,
+		     struct ibv_gid_entry *entry)
+{
+	*entry = (struct ibv_gid_entry){ 0 };
+
+	int error = ibv_query_gid_ex(context, port, index, entry, 0);
+
+	return error == ENODATA ? 0 : error;
+}
+
 EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
 {
 	struct ibv_gid_entry entry;
 
-	if (ibv_query_gid_ex(context, port, index, &entry, 0))
+	if (query_gid(context, port, index, &entry))
 		return -1;
 	*gid = entry.gid;
 	return 0;
@@ -227,7 +243,7 @@ EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigne
 {
 	struct ibv_gid_entry entry;
 
-	if (ibv_query_gid_ex(context, port, index, &entry, 0))
+	if (query_gid(context, port, index, &entry))
 		return -1;
 	*type = entry.gid_type == IBV_GID_TYPE_ROCE_V2;
 	return 0;

@@ -125,16 +125,27 @@ static void mark_switches(const struct topology_node *node, bool *managed)
 			mark_switches(node->ports[p].peer, managed);
 }
 
-void managers_start(struct subnet *subnet)
+/* Starts an SM on the first switch with power in each part of the cabling that has none. */
+static void start_on_switches(struct subnet *subnet)
 {
 	const struct topology *topology = subnet->topology;
 	g_autofree bool *managed = g_new0(bool, topology->node_count);
 
+	for (unsigned int i = 0; i < subnet->managers->len; i++)
+		mark_switches(((struct sm *)subnet->managers->pdata[i])->port->node->info, managed);
 	for (unsigned int i = topology->device_count; i < topology->node_count; i++) {
-		if (!managed[i])
-			start(subnet->nodes[i].ports);
+		if (managed[i] || !subnet->nodes[i].powered)
+			continue;
+		start(subnet->nodes[i].ports);
 		mark_switches(topology->nodes[i], managed);
 	}
+}
+
+void managers_start(struct subnet *subnet)
+{
+	const struct topology *topology = subnet->topology;
+
+	start_on_switches(subnet);
 	/* A cable between two hosts is a subnet too. Its SM runs on the first of them. */
 	for (unsigned int i = 0; i < topology->device_count; i++) {
 		for (unsigned int p = 1; p <= topology->nodes[i]->port_count; p++) {
@@ -148,20 +159,73 @@ void managers_start(struct subnet *subnet)
 	}
 }
 
+static void stop(struct sm *sm)
+{
+	sweep_abandon(sm);
+	election_cancel(sm);
+	sa_destroy(sm->sa);
+	mad_agent_unregister(sm->directed);
+	mad_agent_unregister(sm->lid_routed);
+	sm_view_free(sm->view);
+	g_hash_table_unref(sm->lids);
+	g_free(sm);
+}
+
 void managers_stop(struct subnet *subnet)
 {
-	for (unsigned int i = 0; i < subnet->managers->len; i++) {
-		struct sm *sm = subnet->managers->pdata[i];
+	for (unsigned int i = 0; i < subnet->managers->len; i++)
+		stop(subnet->managers->pdata[i]);
+}
 
-		sweep_abandon(sm);
-		election_cancel(sm);
-		sa_destroy(sm->sa);
-		mad_agent_unregister(sm->directed);
-		mad_agent_unregister(sm->lid_routed);
-		sm_view_free(sm->view);
-		g_hash_table_unref(sm->lids);
-		g_free(sm);
+void managers_follow_power(struct subnet_node *node)
+{
+	struct subnet *subnet = node->subnet;
+
+	for (unsigned int i = subnet->managers->len; i--;) {
+		struct sm *sm = subnet->managers->pdata[i];
+		struct sm_node *known =
+			sm->view ? g_hash_table_lookup(sm->view->nodes, &node->info->guid) : NULL;
+
+		/* The switch may be back, with empty tables, before a sweep has missed it. */
+		if (known && known->blocks)
+			g_hash_table_remove_all(known->blocks);
+		if (sm->port->node == node) {
+			stop(g_ptr_array_remove_index(subnet->managers, i));
+			subnet_port_set_is_sm(node->ports, false);
+		}
 	}
+	if (!subnet_is_roce(subnet) && subnet->config.embedded_sm)
+		start_on_switches(subnet);
+}
+
+void managers_sweep(struct subnet *subnet)
+{
+	for (unsigned int i = 0; i < subnet->managers->len; i++)
+		sweep_request(subnet->managers->pdata[i]);
+}
+
+uint16_t managers_new_lid(const struct subnet_port *port)
+{
+	const GPtrArray *managers = port->node->subnet->managers;
+
+	for (unsigned int i = 0; i < managers->len; i++) {
+		struct sm *sm = managers->pdata[i];
+
+		if (sm->state != SM_MASTER || !sm->view || !sm_port_by_guid(sm->view, port->guid))
+			continue;
+
+		g_autoptr(GList) given = g_hash_table_get_values(sm->lids);
+		unsigned int top = sm->view->top_lid;
+
+		for (const GList *link = given; link; link = link->next)
+			top = MAX(top, GPOINTER_TO_UINT(link->data));
+		if (++top >= LID_MULTICAST_FIRST)
+			return 0;
+		g_hash_table_insert(sm->lids, g_memdup2(&port->guid, sizeof(port->guid)),
+				    GUINT_TO_POINTER(top));
+		return top;
+	}
+	return 0;
 }
 
 bool managers_ready(const struct subnet *subnet)

@@ -16,7 +16,8 @@ struct subnet_rig *subnet_rig_new(struct topology *topology, enum subnet_link li
 {
 	struct subnet_rig *rig = g_new0(struct subnet_rig, 1);
 	struct subnet_config config = {
-		link, sm, { .port_changed = port_changed, .intercept_mad = lose }, rig
+		link, sm, .callbacks = { .port_changed = port_changed, .intercept_mad = lose },
+		.context = rig
 	};
 
 	rig->random = g_rand_new_with_seed(1);
@@ -53,7 +54,7 @@ struct subnet_port *subnet_rig_port(struct subnet_rig *rig, const char *node, un
 
 struct subnet_route subnet_rig_route(struct subnet_port *from, const struct subnet_port *to)
 {
-	struct address address = { .dlid = to->lid, .dgid = to->gids[to->gid_count - 1] };
+	struct address address = { .dlid = to->lid, .dgid = subnet_port_main_gid(to) };
 
 	return subnet_route(from, &address, PKEY_DEFAULT, (struct subnet_traffic){ 1, 100 });
 }

@@ -1,5 +1,7 @@
 #include "daemon/adapter/objects/address.h"
 
+#include <errno.h>
+
 unsigned int adapter_pkey_count(const struct adapter *adapter)
 {
 	return adapter_is_roce(adapter) ? 1 : SUBNET_PKEYS;
@@ -10,7 +12,7 @@ uint16_t qp_pkey(const struct qp *qp)
 	return qp_port(qp)->subnet->pkeys[qp->transport.attr.pkey_index];
 }
 
-const char *address_fault(const struct adapter *adapter, const struct ibv_ah_attr *av)
+static const char *address_fault(const struct adapter *adapter, const struct ibv_ah_attr *av)
 {
 	const struct port *port = device_port(adapter->device, av->port_num);
 
@@ -21,6 +23,30 @@ const char *address_fault(const struct adapter *adapter, const struct ibv_ah_att
 	if (av->is_global && av->grh.sgid_index >= port->subnet->gid_count)
 		return "sgid_index is beyond the port's GID table";
 	return av->sl > 15 ? "the service level is above 15" : NULL;
+}
+
+int address_check(struct verb *verb, const struct adapter *adapter, const struct ibv_ah_attr *av,
+		  const char *prefix)
+{
+	const struct port *port = device_port(adapter->device, av->port_num);
+	const char *fault = address_fault(adapter, av);
+	struct gid destination;
+
+	if (fault)
+		return verb_refuse(verb, EINVAL, "%s%s", prefix, fault);
+	if (!adapter_is_roce(adapter))
+		return 0;
+	if (!subnet_port_has_gid(port->subnet, av->grh.sgid_index))
+		return verb_refuse(verb, ENODATA,
+				   "%ssgid_index is %u, and that entry of the GID table is empty",
+				   prefix, av->grh.sgid_index);
+	memcpy(&destination, &av->grh.dgid, sizeof(destination));
+	if (verb_profile(verb)->behaviour.resolves_destinations &&
+	    !link_resolves(verb->adapters->link, port, &destination))
+		return verb_refuse(verb, ETIMEDOUT,
+				   "%sno port that can be reached has the IP address in dgid",
+				   prefix);
+	return 0;
 }
 
 static struct address address_at(const struct qp *qp, const struct subnet_port *port,
@@ -39,8 +65,10 @@ static struct address address_at(const struct qp *qp, const struct subnet_port *
 	address.hop_limit = av->grh.hop_limit;
 	address.flow_label = av->grh.flow_label & 0xfffff;
 	memcpy(&address.dgid, &av->grh.dgid, sizeof(address.dgid));
-	if (av->grh.sgid_index < port->gid_count)
-		address.sgid = port->gids[av->grh.sgid_index];
+	if (av->grh.sgid_index >= port->gid_count)
+		return address;
+	address.sgid = port->gids[av->grh.sgid_index];
+	address.v1 = subnet_port_gid_is_v1(port, av->grh.sgid_index);
 	return address;
 }
 
@@ -51,10 +79,7 @@ struct address address_from(const struct qp *qp, const struct ibv_ah_attr *av)
 
 bool address_is_for(const struct address *address, const struct subnet_port *port)
 {
-	for (unsigned int i = 0; address->global && i < port->gid_count; i++)
-		if (!memcmp(&address->dgid, &port->gids[i], sizeof(address->dgid)))
-			return true;
-	return !address->global;
+	return !address->global || subnet_port_find_gid(port, &address->dgid) >= 0;
 }
 
 bool address_is_peer(const struct qp *qp, const struct address *address)

@@ -2,11 +2,18 @@
 #pragma once
 
 #include "daemon/adapter/objects/qp.h"
+#include "daemon/adapter/objects/verb.h"
+
+struct ah {
+	struct object object;
+	struct ibv_ah_attr attr;
+};
 
 unsigned int adapter_pkey_count(const struct adapter *adapter);
 uint16_t qp_pkey(const struct qp *qp);
-/* What is wrong with an address vector, or NULL. */
-const char *address_fault(const struct adapter *adapter, const struct ibv_ah_attr *av);
+/* 0, or verb_refuse() if the address vector is wrong. `prefix` begins the reason. */
+int address_check(struct verb *verb, const struct adapter *adapter, const struct ibv_ah_attr *av,
+		  const char *prefix);
 /* The addresses of a packet from the QP. An sgid_index out of range gives a zero GID. */
 struct address address_from(const struct qp *qp, const struct ibv_ah_attr *av);
 /* The same for a connected QP's own vector. */

@@ -88,6 +88,12 @@ void object_release(struct object *user, void *used)
 	((struct object *)used)->users--;
 }
 
+void object_pin(struct object *object, uint64_t bytes)
+{
+	object->owner->pinned += bytes - object->pinned;
+	object->pinned = bytes;
+}
+
 void object_raise(struct object *object, enum ibv_event_type type)
 {
 	TRACE(object->adapter->all, object_event, object, type);
@@ -102,6 +108,7 @@ void object_free(struct object *object)
 	TRACE(owner->adapters, object_freed, object);
 	for (int i = 0; i < MAX_HOLDS; i++)
 		object_release(object, object->holds[i]);
+	object_pin(object, 0);
 	g_queue_unlink(list_of(object), &object->link);
 	object->adapter->counts[object->kind]--;
 	owner->objects->pdata[object->id] = NULL;

@@ -16,7 +16,8 @@ struct object {
 	struct context *context;
 	struct adapter *adapter; /* its context's */
 	uint64_t cookie;
-	uint64_t site; /* where it was made; while it is taken down, where it was destroyed */
+	uint64_t site;	 /* where it was made; while it is taken down, where it was destroyed */
+	uint64_t pinned; /* the bytes that an adapter would pin for it, in whole pages */
 	unsigned int users;
 	struct object *holds[MAX_HOLDS]; /* it is a user of each */
 	struct event_source async;
@@ -29,6 +30,8 @@ GPtrArray *adapter_objects(const struct adapter *adapter, enum object_kind kind)
 /* `used` cannot be destroyed while `user` exists. Takes NULL for `used`. */
 void object_hold(struct object *user, void *used);
 void object_release(struct object *user, void *used);
+/* Counts so many bytes, in place of the earlier figure, as pinned by the object's process. */
+void object_pin(struct object *object, uint64_t bytes);
 /* Sends an async event to the object's context. */
 void object_raise(struct object *object, enum ibv_event_type type);
 /* Gives a new object, whose other members are set, its id and its place in the lists. */

@@ -15,6 +15,7 @@ struct process {
 	GPtrArray *objects; /* by id */
 	GArray *spare_ids;
 	GQueue contexts;
+	uint64_t pinned; /* the sum over its objects */
 
 	bool checked;	      /* it has no shortcut, and tells the daemon of each post */
 	bool dying;	      /* its memory has gone, and the news is on its way */

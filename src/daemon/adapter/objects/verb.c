@@ -1,6 +1,9 @@
 #include "daemon/adapter/objects/verb.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <sys/param.h>
+#include <unistd.h>
 
 int verb_refuse(struct verb *verb, int error, const char *format, ...)
 {
@@ -97,4 +100,27 @@ struct block *verb_new_block(struct verb *verb, enum block_kind kind, size_t siz
 		verb_refuse(verb, ENOMEM, "the daemon could not get shared memory: %s",
 			    g_strerror(errno));
 	return block;
+}
+
+uint64_t pages_spanned(uint64_t address, uint64_t length)
+{
+	uint64_t page = getpagesize();
+
+	return roundup(address % page + length, page);
+}
+
+/* The errnos are those of ib_umem_get() in Linux. */
+int verb_check_pinning(struct verb *verb, uint64_t bytes)
+{
+	uint64_t pinned = verb->owner->pinned;
+	uint64_t limit;
+
+	MODULES_WITH(verb->adapters->fabric, module, refuses_pinning)
+		if (bytes && module->refuses_pinning(verb->client, pinned + bytes, &limit))
+			return verb_refuse(verb, limit ? ENOMEM : EPERM,
+					   "it would pin %" PRIu64 " KiB, the process has %" PRIu64
+					   " KiB pinned already, and the fault `memlock` holds it "
+					   "to %" PRIu64 " KiB (`ulimit -l`)",
+					   bytes >> 10, pinned >> 10, limit >> 10);
+	return 0;
 }

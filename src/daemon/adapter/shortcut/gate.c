@@ -163,8 +163,22 @@ static bool way_is_clear(const struct qp *from, const struct qp *to)
 	    !pkey_match(qp_pkey(from), qp_pkey(to)) || !process_lives(to->object.owner) ||
 	    holder_died(&to->object.owner->page->alive))
 		return false;
-	return !link_is_filtered(adapters->link, adapter_host(from->adapter),
-				 adapter_host(to->adapter));
+	return !link_is_filtered(adapters->link, qp_port(from), qp_port(to));
+}
+
+/* Whether the QP's longest packet would arrive. If not, the engine finds out which ones do. */
+static bool carries_full_packets(const struct qp *from, const struct address *address)
+{
+	struct subnet_traffic look = { .payload = transport_mtu(&from->transport) };
+
+	return !subnet_route(qp_port(from)->subnet, address, qp_pkey(from), look).drop;
+}
+
+static bool links_are_wide_enough(const struct qp *from, const struct qp *to)
+{
+	struct address forth = address_of_peer(from), back = address_of_peer(to);
+
+	return carries_full_packets(from, &forth) && carries_full_packets(to, &back);
 }
 
 /*
@@ -200,7 +214,8 @@ void gate_review(struct qp *qp)
 	if (qp->rings.shape.gates != 1)
 		return;
 	peer = qp_state(qp) == IBV_QPS_RTS ? qp_peer(qp) : NULL;
-	if (peer && way_is_clear(qp, peer) && in_step(qp, peer) && !migration_pending(qp, peer)) {
+	if (peer && way_is_clear(qp, peer) && in_step(qp, peer) && !migration_pending(qp, peer) &&
+	    links_are_wide_enough(qp, peer)) {
 		address = address_of_peer(qp);
 		open_gate(gate_at(qp, 0), peer, &address);
 	} else {
@@ -219,6 +234,6 @@ void gate_review_datagram(struct gate *gate, const struct ibv_ah_attr *av, uint3
 		return;
 	address = address_from(qp, av);
 	to = qp_reached(qp, &address, qpn);
-	if (to && way_is_clear(qp, to))
+	if (to && way_is_clear(qp, to) && carries_full_packets(qp, &address))
 		open_gate(gate, to, &address);
 }

@@ -120,14 +120,15 @@ void dm_take_down(struct object *object)
 
 int verb_create_ah(struct verb *verb)
 {
-	const char *fault = address_fault(verb->object->adapter, &verb->request.ah);
-	struct object *ah;
+	int error = address_check(verb, verb->object->adapter, &verb->request.ah, "");
+	struct ah *ah;
 
-	if (fault)
-		return verb_refuse(verb, EINVAL, "%s", fault);
+	if (error)
+		return error;
 	ah = verb_new_object(verb, OBJECT_AH, sizeof(*ah));
 	if (!ah)
 		return -ENOMEM;
-	object_hold(ah, verb->object);
+	ah->attr = verb->request.ah;
+	object_hold(&ah->object, verb->object);
 	return 0;
 }

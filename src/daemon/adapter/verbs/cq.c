@@ -8,6 +8,15 @@
 #include "daemon/adapter/shortcut/shortcut.h"
 #include "daemon/adapter/verbs/handlers.h"
 
+enum {
+	HARDWARE_CQE_BYTES = 64,
+};
+
+static uint64_t pinned_for(uint32_t capacity)
+{
+	return pages_spanned(0, (uint64_t)capacity * HARDWARE_CQE_BYTES);
+}
+
 static int check_entries(struct verb *verb, uint32_t entries)
 {
 	uint32_t most = verb_profile(verb)->limits.cqe;
@@ -29,6 +38,7 @@ static uint32_t capacity_for(const struct verb *verb, uint32_t entries)
 static void adopt_ring(struct verb *verb, struct cq *cq, struct block *block, uint32_t capacity)
 {
 	cq_set_ring(cq, block, capacity);
+	object_pin(&cq->object, pinned_for(capacity));
 	verb->reply.cq.memory = block->ref;
 	verb->reply.cq.capacity = capacity;
 }
@@ -41,6 +51,7 @@ int verb_create_cq(struct verb *verb)
 	uint32_t capacity;
 	struct block *block;
 	struct cq *cq;
+	int error;
 
 	if (check_entries(verb, request->cq.entries))
 		return -EINVAL;
@@ -49,6 +60,9 @@ int verb_create_cq(struct verb *verb)
 	if ((request->cq.channel && !channel) || (request->cq.parent_domain && !domain))
 		return verb_refuse(verb, EINVAL, "the channel or the domain is another context's");
 	capacity = capacity_for(verb, request->cq.entries);
+	error = verb_check_pinning(verb, pinned_for(capacity));
+	if (error)
+		return error;
 	block = verb_new_block(verb, BLOCK_CQ, cq_size(capacity));
 	cq = block ? verb_new_object(verb, OBJECT_CQ, sizeof(*cq)) : NULL;
 	if (!cq) {
@@ -115,11 +129,14 @@ int verb_resize_cq(struct verb *verb)
 
 	if (error)
 		return error;
+	capacity = capacity_for(verb, verb->request.entries);
+	error = verb_check_pinning(verb, pinned_for(capacity));
+	if (error)
+		return error;
 	for (GList *link = cq->object.context->objects[OBJECT_QP].head; link; link = link->next)
 		if (((struct qp *)link->data)->recv_cq == cq)
 			gates_close_incoming(link->data);
 	landing_sync(cq);
-	capacity = capacity_for(verb, verb->request.entries);
 	cq_lock(cq);
 	span = cq_span(cq);
 	if (cq_count_entries(cq, span) > verb->request.entries)

@@ -111,13 +111,28 @@ static void catch_up(const struct verb *verb)
 	engines_catch_up(verb->adapters);
 }
 
+/* NULL if the request names none that exists. */
+static const struct device *device_named(const struct verb *verb)
+{
+	const struct host *host = verb->client->host;
+	const struct object *object =
+		verb->object ?: object_at(verb->owner, verb->request.object_id);
+
+	if (verb->request.op == VERBS_OPEN)
+		return verb->request.device < host->device_count
+			       ? &host->devices[verb->request.device]
+			       : NULL;
+	return object ? object->adapter->device : NULL;
+}
+
 /* 0, or the negative errno with which some module fails the call. */
 static int injected_failure(const struct verb *verb)
 {
 	int error = 0;
 
 	MODULES_WITH(verb->adapters->fabric, module, fail_call)
-		error = error ? error : module->fail_call(verb->client, verb->name);
+		error = error ? error
+			      : module->fail_call(verb->client, device_named(verb), verb->name);
 	return error;
 }
 

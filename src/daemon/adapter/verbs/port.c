@@ -42,6 +42,7 @@ int verb_query_port(struct verb *verb)
 	verb->reply.port.mbps = link_rate_mbps(port->rate);
 	g_strlcpy(verb->reply.port.interface, asked->interface, sizeof(verb->reply.port.interface));
 	memcpy(verb->reply.port.gids, port->gids, sizeof(port->gids));
+	verb->reply.port.v1_gids = port->v1_gids;
 	memcpy(verb->reply.port.pkeys, port->pkeys, sizeof(port->pkeys));
 	return 0;
 }

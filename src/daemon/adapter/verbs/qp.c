@@ -49,7 +49,7 @@ static int build(struct verb *verb, struct qp *qp)
 	int error = qp_find_shape(verb, &shape);
 
 	if (!error)
-		error = find_queues(verb, qp);
+		error = find_queues(verb, qp) ?: verb_check_pinning(verb, qp_pinned(verb, &shape));
 	if (error)
 		return error;
 	qp->block = verb_new_block(verb, BLOCK_PLAIN, qp_size(shape));
@@ -58,6 +58,7 @@ static int build(struct verb *verb, struct qp *qp)
 		return -ENOMEM;
 	}
 	qp->rings = qp_view(qp->block->memory, shape);
+	object_pin(&qp->object, qp_pinned(verb, &shape));
 	return 0;
 }
 

@@ -7,6 +7,7 @@
 enum {
 	SGE_BYTES = 16,
 	INLINE_LENGTH_BYTES = 4,
+	USUAL_WQE_BLOCK = 64,
 };
 
 static int check_capabilities(struct verb *verb, const struct ibv_qp_cap *cap)
@@ -109,4 +110,20 @@ int qp_find_shape(struct verb *verb, struct qp_shape *shape)
 	if (verb->adapters->fabric->options.no_shortcut)
 		shape->gates = 0;
 	return 0;
+}
+
+uint64_t rq_pinned(uint32_t depth, uint32_t sges)
+{
+	return pages_spanned(0, (uint64_t)depth * sges * SGE_BYTES);
+}
+
+uint64_t qp_pinned(const struct verb *verb, const struct qp_shape *shape)
+{
+	uint32_t header = header_bytes(&verb_profile(verb)->behaviour.wqe, verb->request.qp.type,
+				       verb->request.qp.send_ops);
+	uint64_t wqe = roundup(header + MAX(shape->max_inline, shape->max_send_sge * SGE_BYTES),
+			       USUAL_WQE_BLOCK);
+
+	return pages_spanned(0, shape->send_depth * wqe) +
+	       rq_pinned(shape->receive_depth, shape->rq.max_sge);
 }

@@ -20,7 +20,6 @@ static struct qp *qp_named(const struct verb *verb)
 static int check_alternate_path(struct verb *verb, const struct qp *qp)
 {
 	const struct ibv_qp_attr *attr = &verb->request.modify.attr;
-	const char *fault = address_fault(qp->adapter, &attr->alt_ah_attr);
 
 	if (!(verb_profile(verb)->features.flags & IBV_DEVICE_AUTO_PATH_MIG))
 		return verb_lacks(verb, "automatic path migration");
@@ -30,12 +29,10 @@ static int check_alternate_path(struct verb *verb, const struct qp *qp)
 		return verb_refuse(verb, EINVAL,
 				   "alt_ah_attr.port_num is %u, but alt_port_num is %u",
 				   attr->alt_ah_attr.port_num, attr->alt_port_num);
-	if (fault)
-		return verb_refuse(verb, EINVAL, "in alt_ah_attr, %s", fault);
 	if (attr->alt_pkey_index >= adapter_pkey_count(qp->adapter))
 		return verb_refuse(verb, EINVAL, "alt_pkey_index is %u; the table has %u entries",
 				   attr->alt_pkey_index, adapter_pkey_count(qp->adapter));
-	return 0;
+	return address_check(verb, qp->adapter, &attr->alt_ah_attr, "in alt_ah_attr, ");
 }
 
 static int check_path(struct verb *verb, const struct qp *qp)
@@ -44,6 +41,7 @@ static int check_path(struct verb *verb, const struct qp *qp)
 	int mask = verb->request.modify.mask;
 	unsigned int number = mask & IBV_QP_PORT ? attr->port_num : qp->transport.attr.port_num;
 	const struct port *port = device_port(qp->adapter->device, number);
+	int error;
 
 	if ((mask & IBV_QP_PORT) && !port)
 		return verb_refuse(verb, EINVAL, "the device has no port %u", number);
@@ -53,8 +51,9 @@ static int check_path(struct verb *verb, const struct qp *qp)
 	if ((mask & IBV_QP_AV) && attr->ah_attr.port_num != number)
 		return verb_refuse(verb, EINVAL, "ah_attr.port_num is %u, but the QP is on port %u",
 				   attr->ah_attr.port_num, number);
-	if ((mask & IBV_QP_AV) && address_fault(qp->adapter, &attr->ah_attr))
-		return verb_refuse(verb, EINVAL, "%s", address_fault(qp->adapter, &attr->ah_attr));
+	error = mask & IBV_QP_AV ? address_check(verb, qp->adapter, &attr->ah_attr, "") : 0;
+	if (error)
+		return error;
 	if ((mask & IBV_QP_PATH_MTU) && port && adapter_is_roce(qp->adapter) &&
 	    attr->path_mtu > port->subnet->mtu)
 		return verb_refuse(verb, EINVAL, "path_mtu is above the port's active MTU");

@@ -108,6 +108,13 @@ static int check_region(struct verb *verb)
 	return 0;
 }
 
+static uint64_t pinned_by(const struct verbs_request *request)
+{
+	if (request->mr.dm || (request->mr.access & IBV_ACCESS_ON_DEMAND))
+		return 0;
+	return pages_spanned(request->mr.address, request->mr.length);
+}
+
 static void describe(struct region *region, const struct verbs_request *request)
 {
 	region->grant.pd = region->pd->number;
@@ -116,13 +123,14 @@ static void describe(struct region *region, const struct verbs_request *request)
 	region->grant.iova = request->mr.iova;
 	region->grant.length = request->mr.length;
 	region->grant.address = request->mr.address;
+	object_pin(&region->object, pinned_by(request));
 	memory_grant(region, request->site);
 	TRACE(region->object.adapter->all, region_registered, region, request->mr.marked);
 }
 
 int verb_reg_mr(struct verb *verb)
 {
-	int error = check_region(verb);
+	int error = check_region(verb) ?: verb_check_pinning(verb, pinned_by(&verb->request));
 	struct region *region = error ? NULL : region_new(verb, OBJECT_MR);
 
 	if (!region)
@@ -137,13 +145,15 @@ int verb_rereg_mr(struct verb *verb)
 {
 	struct region *region = (struct region *)verb->object;
 	struct pd *pd = verb_find(verb, verb->request.mr.pd, OBJECT_PD);
+	uint64_t pinned = pinned_by(&verb->request);
 	int error;
 
 	if (!pd)
 		return verb_refuse(verb, EINVAL, "the PD is another context's");
 	if (region->object.users)
 		return verb_refuse(verb, EBUSY, "a memory window is bound to the region");
-	error = check_region(verb);
+	error = check_region(verb)
+			?: verb_check_pinning(verb, pinned - MIN(pinned, region->object.pinned));
 	if (error)
 		return error;
 	memory_revoke(region, "re-registered", verb->request.site);

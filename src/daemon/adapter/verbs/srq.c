@@ -57,6 +57,8 @@ int verb_create_srq(struct verb *verb)
 	struct rq_shape shape = { LIMIT_SRQ_WR, MAX(attr->max_sge, 1) };
 	struct block *block;
 	struct srq *srq;
+	uint64_t pinned;
+	int error;
 
 	if (!limits->srq)
 		return verb_lacks(verb, "SRQs");
@@ -67,6 +69,10 @@ int verb_create_srq(struct verb *verb)
 				   (uint32_t)limits->srq_sge);
 	if (verb->request.srq.xrcd && (!xrcd || !cq))
 		return verb_refuse(verb, EINVAL, "the XRC domain or the CQ is another context's");
+	pinned = rq_pinned(depth_for(verb_profile(verb), attr->max_wr), shape.max_sge);
+	error = verb_check_pinning(verb, pinned);
+	if (error)
+		return error;
 	block = verb_new_block(verb, BLOCK_PLAIN, rq_size(shape));
 	srq = block ? verb_new_object(verb, OBJECT_SRQ, sizeof(*srq)) : NULL;
 	if (!srq) {
@@ -77,6 +83,7 @@ int verb_create_srq(struct verb *verb)
 	srq->block = block;
 	srq->ring = rq_view(block->memory, shape);
 	srq->max_wr = depth_for(verb_profile(verb), attr->max_wr);
+	object_pin(&srq->object, pinned);
 	object_hold(&srq->object, srq->pd);
 	if (xrcd)
 		join_domain(srq, xrcd, cq);
