@@ -99,6 +99,21 @@ static void what_a_poster_has_counted_moves_the_psns_of_both_ends(void **state)
 	assert_true(gate_is_open(gate_of(rig->a.qp)));
 }
 
+static void a_harvest_between_a_posters_counts_loses_no_bytes(void **state)
+{
+	struct adapter_rig *rig = rig_connected(state);
+	struct tally *tally = &rig->a.qp->rings.shared->gates[0].pushed;
+	const uint64_t *sent = &qp_port(rig->a.qp)->subnet->counters[COUNTER_XMIT_BYTES];
+	uint64_t headers;
+
+	tally->psns = tally->messages = 1;
+	gates_harvest(rig->a.qp);
+	headers = *sent;
+	tally->bytes = 1000;
+	gates_harvest(rig->a.qp);
+	assert_int_equal(*sent, headers + 1000);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -108,6 +123,7 @@ int main(void)
 		RIG_TEST(a_fault_on_the_way_keeps_the_gate_closed_while_it_lasts),
 		RIG_TEST(a_gate_is_closed_while_the_engine_retries),
 		RIG_TEST(what_a_poster_has_counted_moves_the_psns_of_both_ends),
+		RIG_TEST(a_harvest_between_a_posters_counts_loses_no_bytes),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

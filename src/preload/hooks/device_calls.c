@@ -77,7 +77,7 @@ static int cm_command_in(const void *data, size_t length)
 void device_expect_write(int fd, const void *data, size_t length)
 {
 	enum {
-		NEAR = 2048
+		NEAR = 8192 /* a sanitizer's write() comes between, with a frame of over 2 KiB */
 	};
 
 	if ((uintptr_t)data - (uintptr_t)__builtin_frame_address(0) < NEAR &&

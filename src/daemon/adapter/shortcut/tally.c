@@ -12,7 +12,10 @@ static struct tally_seen take_difference(const struct tally *tally, struct tally
 	return more;
 }
 
-/* Every packet is taken to have the headers of a plain SEND. */
+/*
+ * Every packet is taken to have the headers of a plain SEND. A harvest may come between a poster's
+ * counts of one message, and so find its bytes without its packets.
+ */
 static void count_on_ports(const struct qp *from, const struct address *address, uint64_t packets,
 			   uint64_t payload)
 {
@@ -21,7 +24,7 @@ static void count_on_ports(const struct qp *from, const struct address *address,
 		.opcode = from->transport.type == IBV_QPT_UD ? OPCODE_UD_SEND : OP_SEND_ONLY,
 	};
 
-	if (packets)
+	if (packets || payload)
 		subnet_route(
 			qp_port(from)->subnet, address, qp_pkey(from),
 			(struct subnet_traffic){
