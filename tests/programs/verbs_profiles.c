@@ -311,6 +311,9 @@ static bool become_another_user(void)
 
 static void rdma_cm_refuses_a_process_that_has_changed_its_user(void **state)
 {
+#ifdef __SANITIZE_THREAD__
+	skip(); /* it starts a thread in each process, which then cannot enter a user namespace */
+#endif
 	pid_t child = fork();
 
 	if (!child) {
