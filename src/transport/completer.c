@@ -133,6 +133,8 @@ static void handle_rnr(struct transport *transport, const struct packet *packet,
 	requester->retries = requester->probes = 0;
 	requester->paused_until = now + rnr_delay(packet->syndrome & AETH_VALUE_MASK);
 	go_back(transport, CAUSE_NO_RECEIVE, packet);
+	/* Only the timer is left. An owner that is slower than the delay would else never rest. */
+	requester->ready = false;
 }
 
 static void handle_nak(struct transport *transport, const struct packet *packet, uint64_t now)
