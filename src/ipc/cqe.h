@@ -3,7 +3,7 @@
  * the same whichever path its request took.
  *
  * They leave `cursor`, `timestamp` and `payload` to whoever pushes the entry. They store field by
- * field, since gcc would clear and copy a whole struct with `rep`, which is slow to start.
+ * field, since gcc would clear a whole struct with `rep`, which is slow to start.
  */
 #pragma once
 

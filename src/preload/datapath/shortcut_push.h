@@ -89,14 +89,6 @@ ALWAYS_INLINE void gather(const struct attempt *attempt, const struct delivery *
 	}
 }
 
-/* The fields of an entry that ipc/cqe.h leaves to whoever pushes it. */
-ALWAYS_INLINE void stamp(const struct cq_claim *claim, bool timestamp)
-{
-	claim->slot->cqe.cursor = claim->cursor;
-	if (timestamp)
-		claim->slot->cqe.timestamp = adapter_clock();
-}
-
 /* Writes the receive's entry to the claimed slot, and a deferred payload to where it waits. */
 ALWAYS_INLINE void fill(const struct attempt *attempt, const struct delivery *delivery,
 			const struct cq_claim *claim, uint32_t ordinal, uint64_t room)
@@ -105,14 +97,12 @@ ALWAYS_INLINE void fill(const struct attempt *attempt, const struct delivery *de
 	const struct destination_info *info = &destination->info;
 	const struct send_wqe *wqe = attempt->wqe;
 	bool grh = delivery->header && info->address.global;
-	struct cqe *cqe = &claim->slot->cqe;
+	struct cqe cqe;
 
-	/* The consumer is reading the slot's line, so that is written last, and all at once. */
 	if (delivery->flags & CQE_IN_RING)
 		gather(attempt, delivery,
 		       cq_payload(&destination->cq.ring, claim->cursor, delivery->carried));
-	stamp(claim, !attempt->tiny && info->timestamps);
-	cqe_build_receive(cqe, &(struct cqe_request){ info->queue, ordinal, info->qpn },
+	cqe_build_receive(&cqe, &(struct cqe_request){ info->queue, ordinal, info->qpn },
 			  rq_slot(&destination->rq, room),
 			  &(struct cqe_message){
 				  .opcode = wqe->opcode == IBV_WR_RDMA_WRITE_WITH_IMM
@@ -127,6 +117,14 @@ ALWAYS_INLINE void fill(const struct attempt *attempt, const struct delivery *de
 					      (grh ? IBV_WC_GRH : 0),
 				  .flags = delivery->flags,
 			  });
+	cqe.cursor = claim->cursor;
+	/*
+	 * The consumer is reading the slot's line, and takes it back between stores that are far
+	 * apart. So the slot is written last, and all at once.
+	 */
+	if (!attempt->tiny && info->timestamps)
+		claim->slot->cqe.timestamp = adapter_clock();
+	memcpy(&claim->slot->cqe, &cqe, offsetof(struct cqe, payload));
 	if (delivery->flags & CQE_IN_SLOT)
 		gather(attempt, delivery, claim->slot->cqe.payload);
 }
@@ -238,7 +236,9 @@ ALWAYS_INLINE enum post_result try_completing(struct attempt *attempt)
 
 	if (result != POST_READY)
 		return result;
-	stamp(&claim, cq_of(qp->ibv.send_cq)->timestamps);
+	claim.slot->cqe.cursor = claim.cursor;
+	if (cq_of(qp->ibv.send_cq)->timestamps)
+		claim.slot->cqe.timestamp = adapter_clock();
 	cqe_build_send(&claim.slot->cqe,
 		       &(struct cqe_request){ qp->queues.object.id, wqe->ordinal, qp->ibv.qp_num },
 		       wqe->wr_id, attempt->completion, attempt->length);

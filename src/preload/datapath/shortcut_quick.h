@@ -7,16 +7,15 @@
 #include "preload/datapath/send.h"
 #include "preload/datapath/shortcut_push.h"
 
+/* For a SEND whose QP has a recent destination with receives. */
 ALWAYS_INLINE bool quick_applies(const struct qp *qp, const struct ibv_send_wr *wr)
 {
 	const struct destination *destination = qp->recent;
 
-	if (wr->opcode != IBV_WR_SEND && wr->opcode != IBV_WR_SEND_WITH_IMM)
-		return false;
-	if (wr->num_sge != 1 || !destination || !destination->rq.shared ||
-	    destination->info.announce || wr->sg_list->length > destination->info.mtu ||
-	    !destination_is_usable(destination) || !destination_may_defer(destination) ||
-	    !send_room(qp) || qp->rings.shared->consumed != qp->produced)
+	if (wr->num_sge != 1 || destination->info.announce ||
+	    wr->sg_list->length > destination->info.mtu || !destination_is_usable(destination) ||
+	    !destination_may_defer(destination) || !send_room(qp) ||
+	    qp->rings.shared->consumed != qp->produced)
 		return false;
 	return qp->ibv.qp_type != IBV_QPT_UD ||
 	       (wr->wr.ud.ah &&
@@ -72,9 +71,13 @@ ALWAYS_INLINE enum post_result quick_deliver(struct qp *qp, const struct ibv_sen
  */
 ALWAYS_INLINE enum post_result quick_send(struct qp *qp, const struct ibv_send_wr *wr)
 {
+	if ((wr->opcode != IBV_WR_SEND && wr->opcode != IBV_WR_SEND_WITH_IMM) || !qp->recent ||
+	    !qp->recent->rq.shared)
+		return POST_READY;
+	/* As early as can be, so that the slot's line is on its way during the checks. */
+	cq_prefetch(&qp->recent->cq, 0);
 	if (!quick_applies(qp, wr))
 		return POST_READY;
-	cq_prefetch(&qp->recent->cq, 0);
 	if (wr->sg_list->length <= CQ_SLOT_PAYLOAD && qp->ibv.qp_type != IBV_QPT_UD &&
 	    !qp->recent->info.timestamps)
 		return quick_deliver(qp, wr, true);
