@@ -91,7 +91,7 @@ struct profile_behaviour {
 	struct wqe_layout wqe;
 
 	/* Posting. */
-	int refused_send_error;	   /* the errno before RTS, and for too many SGEs */
+	int refused_send_error;	   /* for too many SGEs, and ibv_post_send() before RTS */
 	bool inline_counts_sges;   /* else inline data may come in any number of pieces */
 	bool atomics_take_8_bytes; /* ibv_post_send() ignores the length of an atomic's SGE */
 

@@ -10,6 +10,7 @@ import pytest
 
 from harness import wait_until
 from harness.mpi import HOSTS, LIBFABRIC, PLAIN_LAUNCHERS, UCX, run_mpi_job
+from harness.packages import version
 from harness.process import process_state
 
 
@@ -49,6 +50,11 @@ def test_the_launcher_hears_nothing_of_a_host_that_is_off(sandbox, net, mpi):
     assert job.status is None and process_state(ranks[0]) and job.output + job.errors == before
 
 
+def tcp_options():
+    """What docs/programs.md says that Open MPI 5 needs for TCP on the shared network."""
+    return ["--mca", "btl_tcp_if_include", "lo"] if version("openmpi-bin") >= (5, 0) else []
+
+
 def test_open_mpi_without_ucx_still_runs(sandbox, ib):
     listing = subprocess.check_output(["ompi_info", "--path", "pkglibdir", "--parsable"], text=True)
     components = sandbox.directory / "components"
@@ -56,13 +62,15 @@ def test_open_mpi_without_ucx_still_runs(sandbox, ib):
     for file in Path(listing.strip().split(":")[-1]).glob("mca_*.so"):
         if not re.search("ucx|uct|ucc", file.name):
             (components / file.name).symlink_to(file)
-    job = run_plainly(ib, "openmpi", env={"OMPI_MCA_mca_base_component_path": components},
-                      weft=["--require-traffic"], status=67)
+    env = {"OMPI_MCA_mca_base_component_path": components}
+    if version("openmpi-bin") >= (5, 0):  # its components are built in, and can only be excluded
+        env |= {f"OMPI_MCA_{kind}": "^ucx,uct,ofi" for kind in ["pml", "osc", "btl", "mtl"]}
+    job = run_plainly(ib, "openmpi", *tcp_options(), env=env, weft=["--require-traffic"], status=67)
     assert "moved no RDMA data" in job.errors
 
 
 def test_open_mpi_can_be_told_to_use_tcp(ib):
-    run_plainly(ib, "openmpi", "--mca", "pml", "ob1", "--mca", "osc", "^ucx",
+    run_plainly(ib, "openmpi", "--mca", "pml", "ob1", "--mca", "osc", "^ucx", *tcp_options(),
                 weft=["--require-traffic"], status=67)
 
 

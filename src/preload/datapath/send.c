@@ -19,31 +19,35 @@ static const struct profile *profile_of(const struct qp *qp)
 	return process_profile(qp->queues.object.process);
 }
 
-static int check_state(struct qp *qp, const char *verb, uintptr_t site)
+static int refusal_of(const struct qp *qp)
+{
+	return profile_of(qp)->behaviour.refused_send_error;
+}
+
+/* `too_early` is the errno before RTS. */
+static int check_state(struct qp *qp, const char *verb, uintptr_t site, int too_early)
 {
 	struct process *process = qp->queues.object.process;
 
 	if (!qp->rings.shared)
 		return refuse(process, verb, site, EINVAL, "the QP has no send queue");
 	if (atomic_load_explicit(&qp->rings.shared->state, memory_order_relaxed) < IBV_QPS_RTS)
-		return refuse(process, verb, site, profile_of(qp)->behaviour.refused_send_error,
-			      "the QP has not been moved to RTS");
+		return refuse(process, verb, site, too_early, "the QP has not been moved to RTS");
 	return 0;
 }
 
-int send_check_qp(struct qp *qp, const char *verb, uintptr_t site)
+int send_check_qp(struct qp *qp, const char *verb, uintptr_t site, int too_early)
 {
 	int error = process_check(&qp->queues.object, verb, site);
 
-	return error ? error : check_state(qp, verb, site);
+	return error ? error : check_state(qp, verb, site, too_early);
 }
 
 static int check_sge_count(const struct qp *qp, const struct send_wqe *wqe, size_t count)
 {
 	if (count <= qp->rings.shape.max_send_sge)
 		return 0;
-	return refuse_send(qp, wqe, profile_of(qp)->behaviour.refused_send_error,
-			   "num_sge is more than the QP's max_send_sge");
+	return refuse_send(qp, wqe, refusal_of(qp), "num_sge is more than the QP's max_send_sge");
 }
 
 int send_set_gather_list(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sge *sge,
@@ -236,7 +240,7 @@ static int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send
 	enum post_result result = POST_READY;
 	bool queued = false;
 	bool locked;
-	int error = plain ? 0 : send_check_qp(qp, "ibv_post_send", CALL_SITE);
+	int error = plain ? 0 : send_check_qp(qp, "ibv_post_send", CALL_SITE, refusal_of(qp));
 
 	if (error) {
 		*bad = wr;
@@ -246,7 +250,7 @@ static int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send
 	while (plain && wr && (result = quick_send(qp, wr)) == POST_COMPLETED)
 		wr = wr->next;
 	if (wr && plain && result == POST_READY)
-		error = check_state(qp, "ibv_post_send", CALL_SITE);
+		error = check_state(qp, "ibv_post_send", CALL_SITE, refusal_of(qp));
 	if (wr && !error)
 		error = post_list(qp, &wr, result, &queued, CALL_SITE);
 	unlock_if(locked, &qp->send_lock);
@@ -259,7 +263,7 @@ static int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send
 static int bind_mw(struct ibv_qp *ibv, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 {
 	struct qp *qp = qp_of(ibv);
-	int error = send_check_qp(qp, "ibv_bind_mw", CALL_SITE);
+	int error = send_check_qp(qp, "ibv_bind_mw", CALL_SITE, refusal_of(qp));
 	struct send_wqe wqe = { 0 };
 
 	if (error)

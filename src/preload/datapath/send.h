@@ -7,8 +7,8 @@
 #include "preload/objects/ah.h"
 #include "preload/objects/qp.h"
 
-/* Whether the QP takes sends now. Returns 0 or an errno, as do the next. */
-int send_check_qp(struct qp *qp, const char *verb, uintptr_t site);
+/* Whether the QP takes sends now: 0 or an errno, as from the next. Before RTS it is `too_early`. */
+int send_check_qp(struct qp *qp, const char *verb, uintptr_t site, int too_early);
 int send_set_gather_list(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sge *sge,
 			 size_t count);
 int send_add_inline(const struct qp *qp, struct send_wqe *wqe, const void *data, size_t length);

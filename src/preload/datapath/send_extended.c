@@ -208,7 +208,8 @@ static void wr_abort(struct ibv_qp_ex *ex)
 static int wr_complete(struct ibv_qp_ex *ex)
 {
 	struct qp *qp = qp_of_ex(ex);
-	int error = send_check_qp(qp, "ibv_wr_complete", CALL_SITE);
+	/* rdma-core's post_sq_state_bad_flow() expects EINVAL here of every adapter. */
+	int error = send_check_qp(qp, "ibv_wr_complete", CALL_SITE, EINVAL);
 	bool queued = false;
 
 	if (!error)

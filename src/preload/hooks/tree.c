@@ -202,7 +202,8 @@ static const char *relative_path(int directory, const char *path,
 
 	if (!length || length + 1 + strlen(path) >= TREE_PATH_SIZE)
 		return path;
-	sprintf(buffer + length, "/%s", path);
+	buffer[length] = '/';
+	memcpy(buffer + length + 1, path, strlen(path) + 1);
 	return is_ours(buffer) ? redirect(buffer, buffer) : path;
 }
 
