@@ -74,12 +74,18 @@ ALWAYS_INLINE enum post_result quick_send(struct qp *qp, const struct ibv_send_w
 	if ((wr->opcode != IBV_WR_SEND && wr->opcode != IBV_WR_SEND_WITH_IMM) || !qp->recent ||
 	    !qp->recent->rq.shared)
 		return POST_READY;
-	/* As early as can be, so that the slot's line is on its way during the checks. */
-	cq_prefetch(&qp->recent->cq, 0);
+	/*
+	 * The slot's line is to come during the checks, but not so early that the consumer takes it
+	 * back before we write. A datagram has more checks.
+	 */
+	if (qp->ibv.qp_type != IBV_QPT_UD)
+		cq_prefetch(&qp->recent->cq, 0);
 	if (!quick_applies(qp, wr))
 		return POST_READY;
 	if (wr->sg_list->length <= CQ_SLOT_PAYLOAD && qp->ibv.qp_type != IBV_QPT_UD &&
 	    !qp->recent->info.timestamps)
 		return quick_deliver(qp, wr, true);
+	if (qp->ibv.qp_type == IBV_QPT_UD)
+		cq_prefetch(&qp->recent->cq, 0);
 	return qp->recent->cq.ring.bytes ? quick_deliver(qp, wr, false) : POST_READY;
 }
