@@ -83,7 +83,7 @@ set_target_properties(weft-warden PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${WEFT_LIB
 
 weft_sources(sources cli)
 add_executable(weft ${sources})
-target_link_libraries(weft weft_engines weft_proc weft_build_id jansson ncursesw dw elf cap-ng)
+target_link_libraries(weft weft_engines weft_proc weft_build_id jansson ncursesw dw elf iberty cap-ng)
 set_target_properties(weft PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${WEFT_BIN})
 # Under this name it stands in for ssh; see src/cli/ssh.h.
 set(WEFT_SSH ${CMAKE_BINARY_DIR}/${WEFT_LIBEXEC}/bin/ssh)

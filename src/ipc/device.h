@@ -41,6 +41,8 @@ struct device_request {
 	uint64_t address; /* of the buffer, or the ioctl's argument */
 	uint64_t length;  /* of the buffer, or the ioctl's command */
 	uint64_t user;	  /* the caller's effective one, for the profile's cm_checks_opener alone */
+	uint64_t site;	  /* of the call, if the process has observers; else 0 */
+	uint32_t observers[MAX_OBSERVERS];
 	/* A write that fits is here too, which saves the daemon reading it from the caller. */
 	unsigned char data[];
 };

@@ -111,6 +111,28 @@ static inline void object_set_visit(struct object_set *set, uint32_t limit, bool
 		}
 }
 
+enum sleep_kind {
+	SLEEP_NONE,
+	SLEEP_FOR_CQ_EVENT,
+	/* In a destroy, until the object's events have been acknowledged. */
+	SLEEP_FOR_CQ_ACKS,
+	SLEEP_FOR_CQ_ASYNC_ACKS,
+	SLEEP_FOR_QP_ACKS,
+	SLEEP_FOR_SRQ_ACKS,
+	SLEEP_KINDS,
+};
+
+enum {
+	SLEEP_NOTES = 64
+};
+
+/* What a thread sleeps for inside a verb. This serves only explanations. */
+struct sleep_note {
+	_Atomic uint32_t kind;
+	_Atomic uint32_t number; /* the channel's object id, or how many events are owed */
+	_Atomic uint64_t site;
+};
+
 struct process_page {
 	_Alignas(128) _Atomic uint32_t alert; /* the daemon's */
 	_Atomic uint32_t deferral;	      /* the daemon's too; see ipc/landing.h */
@@ -139,6 +161,8 @@ struct process_page {
 	struct object_set armed_cqs;
 
 	struct object_set deferring_cqs; /* those that may hold a deferred payload */
+
+	_Alignas(128) struct sleep_note sleeps[SLEEP_NOTES];
 };
 
 /*

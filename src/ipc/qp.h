@@ -32,6 +32,16 @@ struct gate_shared {
 	struct tally pulled;			  /* READ and atomics */
 };
 
+/*
+ * The latest post that found the send queue full. It is full still while the library's count of
+ * retired requests is the same. This serves only explanations, and is in no order with anything.
+ */
+struct full_note {
+	_Atomic uint64_t site;	  /* 0 if there has been none */
+	_Atomic uint64_t counter; /* the address of that count */
+	_Atomic uint32_t retired; /* its value then */
+};
+
 struct qp_shared {
 	/* The daemon's. */
 	_Alignas(128) _Atomic uint32_t state;
@@ -46,6 +56,7 @@ struct qp_shared {
 	 * that it is inside.
 	 */
 	_Atomic uint32_t ops;
+	struct full_note full;
 
 	_Alignas(128) struct gate_shared gates[];
 };

@@ -43,7 +43,9 @@ enum verbs_op {
 	VERBS_POSTED,		 /* under --check, in place of the doorbell */
 	VERBS_IDLE,		 /* under --check: the program is waiting for what it has posted */
 	VERBS_SCAN,		 /* under --check: before a region is marked */
-	VERBS_BARRIER, /* answered once the daemon has nothing left to do but wait for timers */
+	VERBS_UNPOLLED, /* under --check: it sleeps on a CQ that it has not polled since arming it
+			 */
+	VERBS_BARRIER,	/* answered once the daemon has nothing left to do but wait for timers */
 	VERBS_OPS,
 };
 
@@ -74,7 +76,8 @@ struct verbs_request {
 	uint64_t cookie;    /* a new object's, to come back in its events */
 	union {
 		uint32_t observers[MAX_OBSERVERS];
-		bool sends; /* VERBS_POSTED */
+		bool sends;	   /* VERBS_POSTED */
+		bool over_entries; /* VERBS_UNPOLLED: the CQ held some when it was armed */
 		uint64_t segment;
 		uint32_t device; /* VERBS_OPEN: its position in the host */
 		uint32_t port;
@@ -190,6 +193,7 @@ struct verbs_reply {
 			uint64_t fabric;
 			uint64_t cpus;
 			uint32_t id;
+			bool explained;
 			bool checked;
 		} join;
 		struct {

@@ -10,7 +10,7 @@ enum {
 	WEAK_TIMEOUT_FLOOR = 14,
 };
 
-static uint64_t rnr_delay(unsigned int code)
+uint64_t transport_rnr_delay(unsigned int code)
 {
 	/* In units of 10 microseconds. */
 	static const uint32_t delays[AETH_VALUE_MASK + 1] = {
@@ -92,14 +92,22 @@ void completer_change_path(struct transport *transport)
 		go_back(transport, CAUSE_PATH_CHANGED, NULL);
 }
 
+unsigned int transport_tries(const struct transport *transport)
+{
+	unsigned int retries = transport->attr.retry_cnt;
+
+	return retries +
+	       !(retries && transport->shared->profile->behaviour.retry_count_is_timeouts);
+}
+
 static void retry_after_loss(struct transport *transport, enum transport_cause cause,
 			     const struct packet *packet)
 {
 	struct requester *requester = &transport->requester;
-	bool one_fewer = cause == CAUSE_ACK_TIMEOUT &&
-			 transport->shared->profile->behaviour.retry_count_is_timeouts;
+	unsigned int tries = cause == CAUSE_ACK_TIMEOUT ? transport_tries(transport)
+							: transport->attr.retry_cnt + 1U;
 
-	if (requester->retries + one_fewer >= transport->attr.retry_cnt) {
+	if (requester->retries + 1U >= tries) {
 		if (!migration_try(transport, CAUSE_RETRIES_SPENT, NULL))
 			completer_fail(transport, IBV_WC_RETRY_EXC_ERR, cause);
 		return;
@@ -131,7 +139,7 @@ static void handle_rnr(struct transport *transport, const struct packet *packet,
 		return;
 	}
 	requester->retries = requester->probes = 0;
-	requester->paused_until = now + rnr_delay(packet->syndrome & AETH_VALUE_MASK);
+	requester->paused_until = now + transport_rnr_delay(packet->syndrome & AETH_VALUE_MASK);
 	go_back(transport, CAUSE_NO_RECEIVE, packet);
 	/* Only the timer is left. An owner that is slower than the delay would else never rest. */
 	requester->ready = false;
@@ -238,14 +246,14 @@ void completer_input(struct transport *transport, const struct packet *packet, u
 		handle_nak(transport, packet, now);
 }
 
-static uint64_t timeout_deadline(const struct transport *transport)
+uint64_t transport_ack_timeout(const struct transport *transport)
 {
 	const struct requester *requester = &transport->requester;
 	const struct profile_behaviour *behaviour = &transport->shared->profile->behaviour;
 	unsigned int timeout = transport->attr.timeout;
 
-	if (requester->acked == requester->next || timeout == 0)
-		return TRANSPORT_NEVER;
+	if (!timeout)
+		return 0;
 	if (timeout < requester->timeout_floor)
 		timeout = requester->timeout_floor;
 	if (timeout < WEAK_TIMEOUT_FLOOR && transport->shared->weak_ordering)
@@ -253,7 +261,16 @@ static uint64_t timeout_deadline(const struct transport *transport)
 	if (timeout < behaviour->least_timeout)
 		timeout = behaviour->least_timeout;
 	timeout += behaviour->doubles_timeouts;
-	return requester->timeout_start + ((uint64_t)TIMEOUT_UNIT_NS << timeout);
+	return (uint64_t)TIMEOUT_UNIT_NS << timeout;
+}
+
+static uint64_t timeout_deadline(const struct transport *transport)
+{
+	const struct requester *requester = &transport->requester;
+
+	if (requester->acked == requester->next || !transport->attr.timeout)
+		return TRANSPORT_NEVER;
+	return requester->timeout_start + transport_ack_timeout(transport);
 }
 
 /* Nothing follows a lost last packet to reveal the loss, and an ACK timeout may last seconds. */

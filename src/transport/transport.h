@@ -189,6 +189,13 @@ bool transport_ready(const struct transport *transport);
 /* When the timer is due, or TRANSPORT_NEVER. Cheap. */
 uint64_t transport_deadline(const struct transport *transport);
 
+/* How long one ACK timeout lasts, with the profile's floors; 0 if it is infinite. */
+uint64_t transport_ack_timeout(const struct transport *transport);
+/* How many of those in a row fail a request. */
+unsigned int transport_tries(const struct transport *transport);
+/* The time that a value of min_rnr_timer stands for. */
+uint64_t transport_rnr_delay(unsigned int code);
+
 /* ACK timeouts, the running one too, last as if `timeout` were at least this. 0 lifts the floor. */
 void transport_set_timeout_floor(struct transport *transport, uint8_t timeout);
 /* Starts a running ACK timeout afresh: for when the answer is only waiting its turn. */

@@ -39,7 +39,7 @@ def test_clients_that_do_not_read_hold_nobody_up(ib):
 silent, program, command = dial(), attached(), greeted()
 try:
     for _ in range(100000):
-        send(program, DEVICE, bytes(32))
+        send(program, DEVICE, bytes(72))
 except OSError:
     pass
 try:
@@ -67,14 +67,14 @@ def noise(size):
                     for _ in range(size // 4))
 for _ in range(300):
     link = attached(victim.pid)
-    send(link, DEVICE, bytes(32) + random.choice([b"rdma_cm", b"umad0"]))
+    send(link, DEVICE, bytes(72) + random.choice([b"rdma_cm", b"umad0"]))
     fds = receive(link)[2]
     for _ in range(30):
         if random.random() < 0.5:
             size = random.randrange(8, 400, 8)
             data = struct.pack("IHH", random.randrange(24), size - 8, 400) + noise(size - 8)
-            send(link, DEVICE, struct.pack("IiQQQ", random.randrange(1, 6), -1, 0, size, 0) + data,
-                 fds)
+            send(link, DEVICE, struct.pack("IiQQQ40x", random.randrange(1, 6), -1, 0, size, 0)
+                 + data, fds)
         else:
             send(link, VERBS, noise(random.randrange(513)), fds * random.randrange(2))
         if not (reply := receive(link)):

@@ -141,7 +141,8 @@ def test_check_does_not_take_advice_on_a_region_for_unmapping(ib):
 
 
 @pytest.mark.parametrize("kind", ["buffer_changed", "region_in_use", "region_unmapped",
-                                  "cq_too_small", "unsignalled", "unread_event"])
+                                  "cq_too_small", "unsignalled", "unread_event", "armed_unpolled",
+                                  "armed_unpolled_by_luck"])
 def test_check_finds_the_mistake_and_accepts_the_fix(ib, kind):
     source = (ROOT / "tests/programs/misuse.c").read_text().split("\n")
     places = [f"misuse.c:{n}" for n, line in enumerate(source, 1) if f"/* {kind} */" in line]
@@ -150,7 +151,7 @@ def test_check_finds_the_mistake_and_accepts_the_fix(ib, kind):
     assert errors.startswith("weft: check: ") and errors.count("\n") == 1
     assert (places[0] if places else "created at rig.c:") in errors
     assert ib.run("h1", "misuse", kind, "right", weft=["--check"]).errors == ""
-    assert [entry["cause"] for entry in ib.events(kind="check")] == [kind]
+    assert [entry["cause"] for entry in ib.events(kind="check")] == [kind.split("_by_")[0]]
 
 
 def test_an_event_that_comes_after_a_process_has_ended_is_no_finding(ib):

@@ -33,7 +33,7 @@ def control_sessions():
         return struct.pack("<BHHHi", connection, 8 + len(body), kind, 0, 0) + body
 
     def device(operation, length, data):
-        return record(0x82, 6, struct.pack("<IiQQQ", operation, -1, 0, length, 0) + data)
+        return record(0x82, 6, struct.pack("<IiQQQ40x", operation, -1, 0, length, 0) + data)
 
     for request in ["status", "events", "topology", "leave"]:
         yield record(1, 2, b'{"request":"%s","follow":true}' % request.encode())

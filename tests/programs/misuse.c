@@ -2,6 +2,7 @@
  * `misuse KIND [right]` makes one mistake that hardware lets pass, or with `right` avoids it. The
  * lines that --check should name end in a comment with the kind.
  */
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -112,6 +113,51 @@ static void unread_event(void)
 		expect_event(pair.b.context, IBV_EVENT_QP_ACCESS_ERR);
 }
 
+static void send_one(void)
+{
+	post_receive(&pair.b, 1, 0, 64);
+	post_simple(&pair, IBV_WR_SEND, 64, 1);
+	expect_completion(pair.a.send_cq, 1, IBV_WC_SUCCESS);
+}
+
+static void get_cq_event(void)
+{
+	struct ibv_cq *cq;
+	void *unused;
+
+	assert_false(ibv_get_cq_event(pair.b.channel, &cq, &unused));
+}
+
+/* The race is lost: a message comes before the arming. */
+static void armed_unpolled(void)
+{
+	send_one();
+	assert_false(ibv_req_notify_cq(pair.b.recv_cq, 0)); /* armed_unpolled */
+	if (right) {
+		expect_completion(pair.b.recv_cq, 1, IBV_WC_SUCCESS);
+		send_one();
+	}
+	get_cq_event();
+}
+
+/* The race is won: the completion comes only after the arming. The wait is in poll(). */
+static void armed_unpolled_by_luck(void)
+{
+	struct ibv_wc wc;
+
+	send_one();
+	expect_completion(pair.b.recv_cq, 1, IBV_WC_SUCCESS);
+	post_receive(&pair.b, 2, 0, 64);
+	assert_false(fcntl(pair.b.channel->fd, F_SETFL, O_NONBLOCK));
+	expect_no_completion(pair.b.recv_cq);
+	assert_false(ibv_req_notify_cq(pair.b.recv_cq, 0)); /* armed_unpolled_by_luck */
+	assert_false(right && ibv_poll_cq(pair.b.recv_cq, 1, &wc));
+	assert_false(is_readable(pair.b.channel->fd, 1));
+	assert_false(move_to(pair.b.qp, IBV_QPS_ERR));
+	assert_true(is_readable(pair.b.channel->fd, -1));
+	get_cq_event();
+}
+
 int main(int count, char **arguments)
 {
 	static const struct {
@@ -124,6 +170,8 @@ int main(int count, char **arguments)
 		{ "cq_too_small", cq_too_small },
 		{ "unsignalled", unsignalled },
 		{ "unread_event", unread_event },
+		{ "armed_unpolled", armed_unpolled },
+		{ "armed_unpolled_by_luck", armed_unpolled_by_luck },
 		{ "advised", advised },
 	};
 

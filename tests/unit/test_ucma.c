@@ -12,6 +12,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "daemon/adapter/module.h"
 #include "daemon/fault/module.h"
 #include "daemon/link/link.h"
 #include "daemon/ucma/commands.h"
@@ -134,8 +135,8 @@ static void connect_ends(struct end *server, struct end *peer)
 
 static int set_up(void **state)
 {
-	static const struct module *const modules[] = { &link_module, &umad_module, &ucma_module,
-							&fault_module, NULL };
+	static const struct module *const modules[] = { &link_module, &adapter_module, &umad_module,
+							&ucma_module, &fault_module,   NULL };
 	static const struct clock clock = { read_clock };
 
 	rig = (struct rig){ .client.memory = open("/proc/self/mem", O_RDWR),

@@ -13,6 +13,7 @@
 #include "transport/transport.h"
 
 struct adapters;
+struct client;
 struct cq;
 struct object;
 struct port;
@@ -24,7 +25,7 @@ struct subnet_port;
 struct verb;
 
 struct trace_hooks {
-	/* Processes and their calls. A subscriber may set `checked` when a process joins. */
+	/* Processes and their calls. A subscriber may set `explained` and `checked` at a join. */
 	void (*process_joined)(struct process *process);
 	void (*process_freed)(struct process *process);
 	/* Before what the process has posted is given its turn. */
@@ -35,6 +36,10 @@ struct trace_hooks {
 	/* These two come only from a process that is `checked`. */
 	void (*posted)(struct object *queue, bool sends, uint64_t site);
 	void (*about_to_register)(struct process *process);
+
+	/* rdma_cm. `address` is that of the id in librdmacm, which has read `events` of it. */
+	void (*cm_id_destroyed)(struct client *client, uint64_t address, uint32_t number,
+				uint32_t events, uint64_t site);
 
 	/* Objects. */
 	void (*region_registered)(struct region *region, bool marked);

@@ -116,13 +116,37 @@ void client_refuse(struct client *client, int status, const char *format, ...)
 	client_free(client);
 }
 
+/* Linux keeps 15 bytes of a program's name. The whole is among its first arguments, as a rule. */
+static void complete_command(struct client *client)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%d/cmdline", client->pid);
+	g_autofree char *words = NULL;
+	size_t length;
+
+	if (!g_file_get_contents(path, &words, &length, NULL))
+		return;
+	for (const char *word = words; word < words + length; word += strlen(word) + 1) {
+		g_autofree char *name = g_path_get_basename(word);
+
+		if (g_str_has_prefix(name, client->command)) {
+			g_strlcpy(client->command, name, sizeof(client->command));
+			return;
+		}
+	}
+}
+
 static void read_command(struct client *client)
 {
+	enum {
+		LONGEST_COMM = 15
+	};
 	g_autofree char *path = g_strdup_printf("/proc/%d/comm", client->pid);
 	g_autofree char *text = NULL;
 	bool known = g_file_get_contents(path, &text, NULL, NULL);
 
-	g_strlcpy(client->command, known ? g_strchomp(text) : "?", sizeof(client->command));
+	if (g_strlcpy(client->command, known ? g_strchomp(text) : "?", sizeof(client->command)) ==
+	    LONGEST_COMM)
+		complete_command(client);
 }
 
 struct client *client_new(struct loop *loop, struct event_log *log, const struct client_ops *ops,

@@ -22,7 +22,7 @@ struct client {
 	uint32_t own_pid; /* as it says that it sees it */
 	int memory;	  /* its /proc/thread-self/mem, for pread and pwrite only */
 	struct signal_target signals;
-	char command[16];
+	char command[NAME_MAX + 1];
 	uint32_t observers[MAX_OBSERVERS]; /* as in ENV_OBSERVERS; the rest are 0 */
 	bool guest; /* it is another user's than the fabric's; see core/server.h */
 	bool gone;
@@ -32,7 +32,8 @@ struct client {
 	const char *host_name; /* for the log */
 	struct task clean_up;
 	GList link;
-	struct process *process; /* the adapter's */
+	struct process *process;    /* the adapter's */
+	struct client_notes *notes; /* diagnose/'s */
 
 	/* client.c's. */
 	struct loop *loop;

@@ -15,25 +15,34 @@ uint64_t scheduling_cpu_time(pid_t pid)
 	return time.tv_sec * SECOND + time.tv_nsec;
 }
 
-static bool thread_is_runnable(const char *directory, const char *thread)
-{
-	g_autofree char *path = g_build_filename(directory, thread, "status", NULL);
-	g_autofree char *status = NULL;
-
-	return g_file_get_contents(path, &status, NULL, NULL) && strstr(status, "\nState:\tR");
-}
-
-/* Whether some thread of it is running, or waiting for a CPU. */
-static bool is_runnable(pid_t pid)
+/* Whether this file of some thread of the process holds the text. */
+static bool some_thread_shows(pid_t pid, const char *file, const char *text)
 {
 	g_autofree char *directory = g_strdup_printf("/proc/%d/task", pid);
 	g_autoptr(GDir) threads = g_dir_open(directory, 0, NULL);
 	const char *thread;
 
-	while (threads && (thread = g_dir_read_name(threads)))
-		if (thread_is_runnable(directory, thread))
+	while (threads && (thread = g_dir_read_name(threads))) {
+		g_autofree char *path = g_build_filename(directory, thread, file, NULL);
+		g_autofree char *contents = NULL;
+
+		if (g_file_get_contents(path, &contents, NULL, NULL) && strstr(contents, text))
 			return true;
+	}
 	return false;
+}
+
+/* Whether some thread of it is running, or waiting for a CPU. */
+static bool is_runnable(pid_t pid)
+{
+	return some_thread_shows(pid, "status", "\nState:\tR");
+}
+
+/* wchan names the kernel's function, such as do_epoll_wait or poll_schedule_timeout. */
+bool scheduling_sleeps_in_poll(pid_t pid)
+{
+	return !is_runnable(pid) && (some_thread_shows(pid, "wchan", "poll") ||
+				     some_thread_shows(pid, "wchan", "select"));
 }
 
 bool scheduling_is_starved(pid_t pid, uint64_t then)

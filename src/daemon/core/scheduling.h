@@ -12,3 +12,5 @@ uint64_t scheduling_cpu_time(pid_t pid);
  * `then`. On a busy machine that says nothing about the program.
  */
 bool scheduling_is_starved(pid_t pid, uint64_t then);
+/* Whether all its threads sleep, and one of them in poll(), select() or epoll_wait(). */
+bool scheduling_sleeps_in_poll(pid_t pid);

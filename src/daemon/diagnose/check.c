@@ -18,12 +18,11 @@ static void process_joined(struct process *process)
 	checks = g_new(struct process_checks, 1);
 	*checks = (struct process_checks){
 		.process = process,
-		.reported = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
 		.held = g_ptr_array_new(),
 	};
 	timer_init(&checks->release, process->adapters->loop, on_release);
 	process_notes(process)->checks = checks;
-	process->checked = true;
+	process->checked = process->explained = true;
 }
 
 static void process_freed(struct process *process)
@@ -33,7 +32,6 @@ static void process_freed(struct process *process)
 	if (!checks)
 		return;
 	timer_stop(&checks->release);
-	g_hash_table_unref(checks->reported);
 	g_ptr_array_unref(checks->held);
 	g_free(checks);
 }
@@ -44,9 +42,12 @@ static void verb_begins(struct verb *verb)
 
 	if (!checks_of_process(verb->owner) || op == VERBS_POSTED)
 		return;
-	site_describe(verb->owner, verb->request.site);
+	site_describe(verb->client, verb->request.site);
 	if ((op == VERBS_DESTROY || op == VERBS_REREG_MR) && verb->object->kind == OBJECT_MR)
 		check_region_is_unused((struct region *)verb->object, verb->request.site);
+	if (op == VERBS_UNPOLLED)
+		check_unpolled((struct cq *)verb->object, verb->request.over_entries,
+			       verb->request.site);
 	check_release(verb->owner);
 }
 
@@ -71,11 +72,11 @@ static void check_events_were_read(struct object *object)
 
 		if (client->host->state == HOST_OFF ||
 		    !event_socket_holds(object->context->events, record) ||
-		    !finding_begin(&story, object->owner, "unread_event", record.type, qpn))
+		    !finding_begin(&story, object->owner->client, "unread_event", record.type, qpn))
 			continue;
 		story_set(&story, "event", json_string(async_event_name(record.type)));
-		story_add(&story, "%s (pid %d) on %s never read %s for its %s", client->command,
-			  client->pid, client->host->name, async_event_name(record.type),
+		story_add_client(&story, client);
+		story_add(&story, " never read %s for its %s", async_event_name(record.type),
 			  object_kinds[object->kind].name);
 		if (qpn)
 			story_add(&story, " 0x%x", qpn);

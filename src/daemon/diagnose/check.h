@@ -9,8 +9,7 @@
 
 struct process_checks {
 	struct process *process;
-	GHashTable *reported; /* each kind of finding, once for each place in the code */
-	GPtrArray *held;      /* QPs whose new requests wait */
+	GPtrArray *held; /* QPs whose new requests wait */
 	struct timer release;
 
 	int64_t scan_credit;
@@ -30,8 +29,8 @@ extern const struct trace_hooks check_hooks;
 void check_ended_processes(const struct fabric *fabric);
 
 /* finding.c. Begins the story of a finding; false if it has been reported before. */
-bool finding_begin(struct story *story, struct process *process, const char *cause, uint64_t site,
-		   uint32_t qpn);
+bool finding_begin(struct story *story, const struct client *client, const char *cause,
+		   uint64_t site, uint32_t qpn);
 
 /* check_queues.c: what is posted. */
 
@@ -39,6 +38,8 @@ extern const struct trace_hooks check_queues_hooks;
 /* Lets the engine have the requests that were being held. */
 void check_release(struct process *process);
 void check_region_is_unused(struct region *region, uint64_t site);
+/* The program sleeps with no poll since it armed the CQ at `site`. */
+void check_unpolled(struct cq *cq, bool over_entries, uint64_t site);
 
 /* check_mappings.c: regions whose memory has been unmapped. */
 

@@ -123,7 +123,7 @@ static void memory_used(struct qp *qp, uint32_t key, uint64_t address, uint64_t 
 	if (address >= object_notes(&region->object)->hole_end ||
 	    address + length <= object_notes(&region->object)->hole_start ||
 	    memory_is_gone(process->client->memory) ||
-	    !finding_begin(&story, process, "region_unmapped", region->record->made_site,
+	    !finding_begin(&story, process->client, "region_unmapped", region->record->made_site,
 			   qp_number(qp)))
 		return;
 	story_add(&story, "the region with key 0x%x", region->grant.key);

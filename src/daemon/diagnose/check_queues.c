@@ -69,7 +69,8 @@ static void compare_buffers(struct qp *qp, const struct send_wqe *wqe, uint32_t 
 	struct story story;
 
 	if (!now || now == then ||
-	    !finding_begin(&story, qp->object.owner, "buffer_changed", wqe->site, qp_number(qp)))
+	    !finding_begin(&story, qp->object.owner->client, "buffer_changed", wqe->site,
+			   qp_number(qp)))
 		return;
 	story_add(&story, "the buffer of ");
 	story_add_request(&story, qp, wqe);
@@ -91,7 +92,8 @@ static void request_fetched(struct qp *qp, const struct send_wqe *wqe, uint32_t 
 	*digest_of(qp, index) = digest(qp, wqe);
 	checks->unsignalled = wqe->flags & IBV_SEND_SIGNALED ? 0 : checks->unsignalled + 1;
 	if (checks->unsignalled != qp->rings.shape.send_depth || qp_state(qp) != IBV_QPS_RTS ||
-	    !finding_begin(&story, qp->object.owner, "unsignalled", wqe->site, qp_number(qp)))
+	    !finding_begin(&story, qp->object.owner->client, "unsignalled", wqe->site,
+			   qp_number(qp)))
 		return;
 	story_add_request(&story, qp, wqe);
 	story_add(&story, " has filled the send queue of ");
@@ -171,30 +173,62 @@ static uint32_t count_signalled(struct qp *qp)
 	return count;
 }
 
-static void check_cq_size(struct cq *cq, uint64_t site)
+/* What a CQ must have room for. */
+struct debt {
+	uint32_t unpolled;
+	uint32_t receives;
+	uint32_t sends;
+};
+
+static struct debt debt_of(struct cq *cq)
 {
 	const GQueue *objects = cq->object.context->objects;
-	uint32_t unpolled = cq_distance(cq->ring.shared->head, cq_fix_tail(cq->ring.shared));
-	uint32_t receives = 0, sends = 0;
-	struct story story;
+	struct debt debt = { cq_distance(cq->ring.shared->head, cq_fix_tail(cq->ring.shared)) };
 
 	for (GList *link = objects[OBJECT_QP].head; link; link = link->next) {
 		struct qp *qp = link->data;
 
 		if (qp->recv_cq == cq)
-			receives += count_receives(&qp->rings.rq, &checks_of(qp)->receives);
+			debt.receives += count_receives(&qp->rings.rq, &checks_of(qp)->receives);
 		if (qp->send_cq == cq)
-			sends += count_signalled(qp);
+			debt.sends += count_signalled(qp);
 	}
 	for (GList *link = objects[OBJECT_SRQ].head; link; link = link->next) {
 		struct srq *srq = link->data;
 
 		if (srq->cq == cq && !srq->many_cqs && (srq->object.users || srq->domain))
-			receives +=
+			debt.receives +=
 				count_receives(&srq->ring, &object_notes(&srq->object)->receives);
 	}
-	if (cq->ignore_overrun || unpolled + receives + sends <= cq->ring.capacity ||
-	    !finding_begin(&story, cq->object.owner, "cq_too_small", cq->object.site, 0))
+	return debt;
+}
+
+void check_unpolled(struct cq *cq, bool over_entries, uint64_t site)
+{
+	const struct client *client = cq->object.owner->client;
+	struct debt debt = debt_of(cq);
+	struct story story;
+
+	if (!(debt.unpolled + debt.receives + debt.sends) ||
+	    !finding_begin(&story, client, "armed_unpolled", site, 0))
+		return;
+	story_add_client(&story, client);
+	story_add(&story, " armed CQ %u", cq->number);
+	story_add_site(&story, " at ", cq->object.owner, site);
+	story_add(
+		&story,
+		" and waited for its event without polling again: a completion that comes before the arming%s need raise no event",
+		over_entries ? ", as one did," : "");
+	story_end(&story);
+}
+
+static void check_cq_size(struct cq *cq, uint64_t site)
+{
+	struct debt debt = debt_of(cq);
+	struct story story;
+
+	if (cq->ignore_overrun || debt.unpolled + debt.receives + debt.sends <= cq->ring.capacity ||
+	    !finding_begin(&story, cq->object.owner->client, "cq_too_small", cq->object.site, 0))
 		return;
 	story_add(&story, "CQ %u of %s", cq->number, cq->object.owner->client->command);
 	story_add_site(&story, ", created at ", cq->object.owner, cq->object.site);
@@ -203,7 +237,7 @@ static void check_cq_size(struct cq *cq, uint64_t site)
 	story_add(
 		&story,
 		" it owes room to %u receives, %u signalled sends and %u unpolled completions: it overruns if they come before a poll",
-		receives, sends, unpolled);
+		debt.receives, debt.sends, debt.unpolled);
 	story_end(&story);
 }
 
@@ -249,7 +283,8 @@ static bool names_key(const struct ibv_sge *sge, unsigned int count, uint32_t ke
 static bool begin_in_use(struct story *story, const struct region *region, const struct qp *qp,
 			 uint64_t site)
 {
-	if (!finding_begin(story, region->object.owner, "region_in_use", site, qp_number(qp)))
+	if (!finding_begin(story, region->object.owner->client, "region_in_use", site,
+			   qp_number(qp)))
 		return false;
 	story_add(story, "the region with lkey 0x%x", region->grant.key);
 	story_add_site(story, ", registered at ", region->object.owner, region->record->made_site);

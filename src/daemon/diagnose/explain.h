@@ -13,6 +13,12 @@ void explain_request_failed(struct qp *qp, const struct send_wqe *wqe, enum ibv_
 void explain_receive_failed(struct qp *qp, const struct recv_wqe *wqe,
 			    const struct receive_completion *completion, struct qp *sender);
 
+/* " to QP 0x101 of ...", for a connected QP. `peer` may be NULL. */
+void explain_add_destination(struct story *story, const struct qp *qp, const struct qp *peer);
+/* Each adds the QP's attributes in parentheses, with the times that they stand for. */
+void explain_add_timeout(struct story *story, const struct qp *qp);
+void explain_add_rnr_timer(struct story *story, const struct qp *qp);
+
 /* explain_events.c */
 
 void explain_qp_event(struct qp *qp, enum ibv_event_type event, enum transport_cause cause,

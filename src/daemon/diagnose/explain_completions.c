@@ -43,7 +43,7 @@ static void add_flush(struct story *story, const struct qp *qp)
 			  transport_cause_text(qp_notes(qp)->error_cause));
 }
 
-static void add_destination(struct story *story, const struct qp *qp, const struct qp *peer)
+void explain_add_destination(struct story *story, const struct qp *qp, const struct qp *peer)
 {
 	const struct ibv_qp_attr *attr = &qp->transport.attr;
 
@@ -61,20 +61,45 @@ static void add_destination(struct story *story, const struct qp *qp, const stru
 		story_set(story, "peer_host", json_string(adapter_host(peer->adapter)->name));
 }
 
-static void add_retries(struct story *story, const struct qp *qp, const struct qp *peer,
-			enum ibv_wc_status status, enum transport_cause cause)
+void explain_add_timeout(struct story *story, const struct qp *qp)
 {
 	const struct ibv_qp_attr *attr = &qp->transport.attr;
 
-	story_add(story, "%s", transport_cause_text(cause));
-	if (status == IBV_WC_RNR_RETRY_EXC_ERR) {
-		story_add(
-			story,
-			" (rnr_retry is %u): post receives before the peer can send, or set rnr_retry to 7",
-			attr->rnr_retry);
+	story_add(story, " (retry_cnt is %u, timeout is %u: ", attr->retry_cnt, attr->timeout);
+	if (!attr->timeout) {
+		story_add(story, "it waits for ever)");
 		return;
 	}
-	story_add(story, " (retry_cnt is %u, timeout is %u)", attr->retry_cnt, attr->timeout);
+	story_add_time(story, transport_ack_timeout(&qp->transport));
+	story_add(story, " for each try, ");
+	story_add_time(story,
+		       transport_ack_timeout(&qp->transport) * transport_tries(&qp->transport));
+	story_add(story, " in all)");
+}
+
+void explain_add_rnr_timer(struct story *story, const struct qp *qp)
+{
+	unsigned int retries = qp->transport.attr.rnr_retry;
+
+	story_add(story, " (rnr_retry is %u%s, and the peer's min_rnr_timer is %u: ", retries,
+		  retries == 7 ? ", which means for ever" : "", qp_notes(qp)->rnr_timer);
+	story_add_time(story, transport_rnr_delay(qp_notes(qp)->rnr_timer));
+	story_add(story, " between tries)");
+}
+
+static void add_retries(struct story *story, const struct qp *qp, const struct qp *peer,
+			enum ibv_wc_status status, enum transport_cause cause)
+{
+	story_add(story, "%s", transport_cause_text(cause));
+	if (status == IBV_WC_RNR_RETRY_EXC_ERR) {
+		if (qp->transport.attr.rnr_retry)
+			explain_add_rnr_timer(story, qp);
+		else
+			story_add(story, " (rnr_retry is 0)");
+		story_add(story, ": post receives before the peer can send, or set rnr_retry to 7");
+		return;
+	}
+	explain_add_timeout(story, qp);
 	if (peer && qp_state(peer) >= IBV_QPS_RTR && peer->transport.type == qp->transport.type &&
 	    qp_notes(qp)->first_send_psn != qp_notes(peer)->first_receive_psn)
 		story_add(story, "; its sq_psn was set to 0x%x, but the peer's rq_psn to 0x%x",
@@ -135,7 +160,7 @@ void explain_request_failed(struct qp *qp, const struct send_wqe *wqe, enum ibv_
 	story_add_request(&story, qp, wqe);
 	story_add(&story, " from ");
 	story_add_qp(&story, qp);
-	add_destination(&story, qp, peer);
+	explain_add_destination(&story, qp, peer);
 	story_add(&story, " failed: ");
 	add_reason(&story, qp, peer, status, cause);
 	story_end(&story);

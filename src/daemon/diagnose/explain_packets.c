@@ -183,15 +183,15 @@ static void note_drop(struct qp *qp, enum transport_cause cause, const struct pa
 		      struct qp *sender)
 {
 	struct port *port = qp_port(qp) ? qp_port(qp) : adapter_first_port(qp->adapter);
-	struct story why = { { .fields = json_object() }, g_string_new(NULL) };
+	struct story why;
 
+	story_draft(&why, (struct event){ 0 });
 	story_add_cause(&why, qp, cause);
 	if (cause == CAUSE_OUT_OF_SEQUENCE)
 		story_add(&why, " (it expects 0x%x)", transport_expected_psn(&qp->transport));
 	explain_packet_dropped(qp_adapters(qp), port->subnet, qp, packet, sender,
 			       cause_word(qp, cause), why.text->str);
-	json_decref(why.event.fields);
-	g_string_free(why.text, true);
+	story_discard(&why);
 }
 
 void explain_engine_noted(struct qp *qp, enum transport_note note, enum transport_cause cause,

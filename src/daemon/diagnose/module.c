@@ -44,6 +44,13 @@ static void on_unroutable(struct link_listener *listener, const struct frame *fr
 			   route);
 }
 
+/* The notes of one that uses verbs are needed until its objects have gone. */
+static void client_gone(struct client *client)
+{
+	if (!client->process)
+		notes_forget_client(client);
+}
+
 static bool start(struct fabric *fabric, GString *error)
 {
 	for (size_t i = 0; i < G_N_ELEMENTS(subscribers); i++)
@@ -64,5 +71,6 @@ static void stop(struct fabric *fabric)
 const struct module diagnose_module = {
 	.start = start,
 	.stop = stop,
+	.client_gone = client_gone,
 	.client_status = status_add_queues,
 };

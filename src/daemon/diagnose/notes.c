@@ -1,12 +1,32 @@
 #include "daemon/diagnose/notes.h"
 
+struct client_notes *client_notes(const struct client *client)
+{
+	if (!client->notes) {
+		((struct client *)client)->notes = g_new0(struct client_notes, 1);
+		client->notes->sites =
+			g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)json_decref);
+		client->notes->told = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	}
+	return client->notes;
+}
+
+void notes_forget_client(struct client *client)
+{
+	g_autofree struct client_notes *notes = g_steal_pointer(&client->notes);
+
+	if (!notes)
+		return;
+	g_hash_table_unref(notes->sites);
+	g_hash_table_unref(notes->told);
+	g_clear_pointer(&notes->stalls, g_hash_table_unref);
+	g_clear_pointer(&notes->ended_cm_ids, g_array_unref);
+}
+
 struct process_notes *process_notes(const struct process *process)
 {
-	if (!process->notes) {
+	if (!process->notes)
 		((struct process *)process)->notes = g_new0(struct process_notes, 1);
-		process->notes->sites =
-			g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)json_decref);
-	}
 	return process->notes;
 }
 
@@ -26,9 +46,8 @@ struct qp_notes *qp_notes(const struct qp *qp)
 
 static void process_freed(struct process *process)
 {
-	if (process->notes)
-		g_hash_table_unref(process->notes->sites);
 	g_free(process->notes);
+	notes_forget_client(process->client);
 }
 
 static void object_freed(struct object *object)
@@ -52,7 +71,9 @@ static void qp_modified(struct qp *qp, enum ibv_qp_state state, const struct ibv
 		notes->told_of_error = false;
 	if (state == IBV_QPS_RESET) {
 		g_clear_pointer(&notes->loss, g_free);
-		notes->migrated = false;
+		notes->migrated = notes->awaits_receive = false;
+		if (qp->block)
+			qp->rings.shared->full.site = 0;
 	}
 	if (mask & IBV_QP_SQ_PSN)
 		notes->first_send_psn = attr->sq_psn & PSN_MASK;
@@ -78,10 +99,22 @@ static void request_succeeded(struct qp *qp, const struct send_wqe *wqe, uint32_
 {
 	struct qp_notes *notes = qp_notes(qp);
 
+	notes->awaits_receive = false;
 	notes->engine_messages++;
 	notes->bytes += send_wqe_length(wqe);
 	qp_port(qp)->counters[HW_ENGINE_MESSAGES]++;
 	g_clear_pointer(&notes->loss, g_free);
+}
+
+static void engine_noted(struct qp *qp, enum transport_note note, enum transport_cause cause,
+			 const struct packet *packet, struct qp *sender)
+{
+	if (note == NOTE_NAK_RECEIVED && cause == CAUSE_NO_RECEIVE) {
+		qp_notes(qp)->awaits_receive = true;
+		qp_notes(qp)->rnr_timer = packet->syndrome & AETH_VALUE_MASK;
+	} else if (note == NOTE_RETRANSMIT && cause == CAUSE_ACK_TIMEOUT) {
+		qp_notes(qp)->awaits_receive = false;
+	}
 }
 
 static void shortcut_carried(struct qp *qp, uint64_t messages, uint64_t bytes)
@@ -99,5 +132,6 @@ const struct trace_hooks notes_hooks = {
 	.qp_state_changed = qp_state_changed,
 	.qp_event = qp_event,
 	.request_succeeded = request_succeeded,
+	.engine_noted = engine_noted,
 	.shortcut_carried = shortcut_carried,
 };

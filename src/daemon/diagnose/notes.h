@@ -1,4 +1,5 @@
-/* What diagnose/ remembers about a process, an object and a QP. Each is made on first need. */
+/* What diagnose/ remembers about a client, a process, an object and a QP. Each is made on first
+ * need. */
 #pragma once
 
 #include "daemon/adapter/objects/qp.h"
@@ -6,8 +7,14 @@
 /* Keeps them up to date, and frees them. It subscribes last, since the others use them. */
 extern const struct trace_hooks notes_hooks;
 
+struct client_notes {
+	GHashTable *sites;    /* see site_describe() */
+	GHashTable *told;     /* see story_is_news() */
+	GHashTable *stalls;   /* stalls.c's, or NULL */
+	GArray *ended_cm_ids; /* stall_sleeps.c's, or NULL */
+};
+
 struct process_notes {
-	GHashTable *sites;	       /* see site_describe() */
 	struct process_checks *checks; /* NULL without --check */
 };
 
@@ -28,7 +35,9 @@ struct qp_notes {
 	bool migrated;		 /* since it was last in RESET */
 	uint32_t first_send_psn; /* as the program set them */
 	uint32_t first_receive_psn;
-	char *loss; /* where its packets, or their answers, last died */
+	char *loss;	     /* where its packets, or their answers, last died */
+	bool awaits_receive; /* the last answer was an RNR NAK */
+	uint8_t rnr_timer;   /* that it carried */
 	struct qp_checks *checks;
 
 	uint64_t engine_messages;
@@ -38,6 +47,8 @@ struct qp_notes {
 };
 
 /* These take const objects, since making the notes changes nothing that the adapter sees. */
+struct client_notes *client_notes(const struct client *client);
 struct process_notes *process_notes(const struct process *process);
 struct object_notes *object_notes(const struct object *object);
 struct qp_notes *qp_notes(const struct qp *qp);
+void notes_forget_client(struct client *client);

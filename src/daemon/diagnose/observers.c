@@ -32,16 +32,26 @@ static struct observer *observer_by_id(const struct observers *all, uint32_t id)
 	return NULL;
 }
 
-bool observers_check(const struct client *client)
+static bool is_observed(const struct client *client, bool to_check)
 {
-	for (int i = 0; i < MAX_OBSERVERS; i++) {
+	for (int i = 0; i < MAX_OBSERVERS && client->observers[i]; i++) {
 		const struct observer *observer =
 			observer_by_id(client->host->fabric->observers, client->observers[i]);
 
-		if (observer && observer->check)
+		if (observer && (to_check ? observer->check : observer->explain))
 			return true;
 	}
 	return false;
+}
+
+bool observers_explain(const struct client *client)
+{
+	return is_observed(client, false);
+}
+
+bool observers_check(const struct client *client)
+{
+	return is_observed(client, true);
 }
 
 bool observers_require_faults(const struct fabric *fabric, const uint32_t ids[MAX_OBSERVERS])

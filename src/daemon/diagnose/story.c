@@ -11,9 +11,21 @@ bool story_begin(struct story *story, const struct adapters *adapters, struct ev
 {
 	if (event_absorbed(adapters->fabric->log, &event))
 		return false;
-	*story = (struct story){ event, g_string_new(NULL), adapters->fabric->log };
-	story->event.fields = json_object();
+	story_draft(story, event);
+	story->log = adapters->fabric->log;
 	return true;
+}
+
+void story_draft(struct story *story, struct event event)
+{
+	*story = (struct story){ event, g_string_new(NULL) };
+	story->event.fields = json_object();
+}
+
+void story_discard(struct story *story)
+{
+	json_decref(story->event.fields);
+	g_string_free(story->text, true);
 }
 
 void story_end(struct story *story)
@@ -36,12 +48,12 @@ void story_set(struct story *story, const char *key, json_t *value)
 	json_object_set_new(story->event.fields, key, value);
 }
 
-json_t *site_describe(const struct process *process, uint64_t site)
+json_t *site_describe(const struct client *client, uint64_t site)
 {
 	enum {
 		MAX_SITES = 4096
 	};
-	GHashTable *sites = process_notes(process)->sites;
+	GHashTable *sites = client_notes(client)->sites;
 	json_t *known = g_hash_table_lookup(sites, GSIZE_TO_POINTER(site));
 	g_autofree char *maps = NULL;
 	g_autofree char *name = NULL;
@@ -51,7 +63,7 @@ json_t *site_describe(const struct process *process, uint64_t site)
 
 	if (known || !site)
 		return known;
-	maps = g_strdup_printf("/proc/%d/maps", process->client->pid);
+	maps = g_strdup_printf("/proc/%d/maps", client->pid);
 	if (!maps_locate(maps, site, path, &offset))
 		return NULL;
 	name = g_path_get_basename(path);
@@ -64,10 +76,10 @@ json_t *site_describe(const struct process *process, uint64_t site)
 	return known;
 }
 
-void story_add_site(struct story *story, const char *lead, const struct process *process,
-		    uint64_t site)
+void story_add_client_site(struct story *story, const char *lead, const struct client *client,
+			   uint64_t site)
 {
-	json_t *place = process ? site_describe(process, site) : NULL;
+	json_t *place = site_describe(client, site);
 
 	if (!place)
 		return;
@@ -75,6 +87,39 @@ void story_add_site(struct story *story, const char *lead, const struct process 
 	if (!json_object_get(story->event.fields, "sites"))
 		story_set(story, "sites", json_array());
 	json_array_append(json_object_get(story->event.fields, "sites"), place);
+}
+
+void story_add_site(struct story *story, const char *lead, const struct process *process,
+		    uint64_t site)
+{
+	if (process)
+		story_add_client_site(story, lead, process->client, site);
+}
+
+void story_add_client(struct story *story, const struct client *client)
+{
+	story_add(story, "%s (pid %d) on %s", client->command, client->pid, client->host->name);
+}
+
+void story_add_time(struct story *story, uint64_t time)
+{
+	if (time < MILLISECOND)
+		story_add(story, "%.0f us", (double)time / MICROSECOND);
+	else if (time < SECOND - MILLISECOND)
+		story_add(story, "%.3g ms", (double)time / MILLISECOND);
+	else
+		story_add(story, time < 100 * SECOND ? "%.3g s" : "%.0f s", (double)time / SECOND);
+}
+
+bool story_is_news(const struct client *client, const char *cause, uint64_t site)
+{
+	enum {
+		MOST_TOLD = 1000
+	};
+	GHashTable *told = client_notes(client)->told;
+
+	return g_hash_table_size(told) < MOST_TOLD &&
+	       g_hash_table_add(told, g_strdup_printf("%s %" PRIu64, cause, site));
 }
 
 static const struct process *process_of(const struct qp *qp)

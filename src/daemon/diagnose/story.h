@@ -14,16 +14,28 @@ struct story {
 /* False if the event is part of a storm, and has only been counted. */
 bool story_begin(struct story *story, const struct adapters *adapters, struct event event);
 void story_end(struct story *story);
+/* For words that are not to be logged by themselves. */
+void story_draft(struct story *story, struct event event);
+void story_discard(struct story *story);
+/* True only the first time that it is asked about this cause at this place in a process's code. */
+bool story_is_news(const struct client *client, const char *cause, uint64_t site);
+
 void story_add(struct story *story, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void story_set(struct story *story, const char *key, json_t *value);
 /* A place in a process's code, or NULL. Once asked for, it is known after the process has ended. */
-json_t *site_describe(const struct process *process, uint64_t site);
+json_t *site_describe(const struct client *client, uint64_t site);
 /*
  * Adds `lead` and a place in a process's code, as FILE+0xOFFSET, unless that is unknown. The entry
  * lists these under "sites", and the command line turns them into source lines.
  */
 void story_add_site(struct story *story, const char *lead, const struct process *process,
 		    uint64_t site);
+void story_add_client_site(struct story *story, const char *lead, const struct client *client,
+			   uint64_t site);
+/* "server (pid 12) on h1" */
+void story_add_client(struct story *story, const struct client *client);
+/* "67.1 ms" */
+void story_add_time(struct story *story, uint64_t time);
 /* "QP 0x101 of server (pid 12) on h1" */
 void story_add_qp(struct story *story, const struct qp *qp);
 /* "LID 3", or on RoCE the GID. */

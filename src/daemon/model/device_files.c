@@ -83,9 +83,12 @@ void device_files_serve(struct client *client, struct message *message)
 {
 	const struct device_request *request = (const void *)message->body;
 
-	if (message->length < sizeof(*request))
+	if (message->length < sizeof(*request)) {
 		client_fail(client, "its call on a device is too short");
-	else if (request->operation == DEVICE_OPEN)
+		return;
+	}
+	memcpy(client->observers, request->observers, sizeof(client->observers));
+	if (request->operation == DEVICE_OPEN)
 		serve_open(client, request, message->length - sizeof(*request));
 	else if (request->operation == DEVICE_LIST)
 		serve_list(client);

@@ -1,5 +1,7 @@
 #include "daemon/ucma/commands.h"
 
+#include "daemon/adapter/objects/adapter.h"
+#include "daemon/adapter/trace.h"
 #include "daemon/ucma/bind.h"
 #include "daemon/ucma/connect.h"
 #include "daemon/ucma/disconnect.h"
@@ -45,9 +47,12 @@ static int destroy_id(const struct ucma_call *call)
 	struct ucma_abi_destroy_id_resp response = { call->id->events_reported };
 	int error = ucma_respond(call, command->response, &response, sizeof(response));
 
-	if (!error)
-		ucma_id_destroy(call->id);
-	return error;
+	if (error)
+		return error;
+	TRACE(call->id->fabric->adapters, cm_id_destroyed, call->device_call->client, call->id->uid,
+	      call->id->number, call->id->events_reported, call->device_call->site);
+	ucma_id_destroy(call->id);
+	return 0;
 }
 
 static int get_event(const struct ucma_call *call)

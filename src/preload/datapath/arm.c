@@ -1,5 +1,6 @@
 #include "preload/datapath/arm.h"
 
+#include "preload/datapath/arm_check.h"
 #include "preload/datapath/orphan.h"
 
 /*
@@ -58,6 +59,8 @@ static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 	if (process_alert(process) == ALERT_ASK &&
 	    ask_daemon(&cq->object, "ibv_req_notify_cq", CALL_SITE))
 		return errno;
+	if (process->checked)
+		arm_check_arming(cq, CALL_SITE);
 	if (arm(cq, solicited_only))
 		ring_doorbell(&cq->object);
 	if (process_alert(process) & ALERT_DEAD)

@@ -2,6 +2,7 @@
 
 #include <sys/param.h>
 
+#include "preload/datapath/arm_check.h"
 #include "preload/datapath/completion_fields.h"
 #include "preload/datapath/deferred.h"
 #include "preload/datapath/orphan.h"
@@ -111,10 +112,14 @@ int cq_take(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp)
 	return taken;
 }
 
-COLD static void tell_of_waiting(struct process *process)
+COLD static void check_empty_poll(struct cq *cq)
 {
+	struct process *process = cq->object.process;
 	struct call call;
 
+	arm_check_found_empty(cq);
+	if (!atomic_exchange(&process->holding, false))
+		return;
 	call_init(&call, VERBS_IDLE, NO_OBJECT, 0);
 	call_daemon(process, &call);
 }
@@ -149,14 +154,15 @@ ALWAYS_INLINE int poll_any(struct cq *cq, int count, struct ibv_wc *wc, uint64_t
 		taken = look(cq, alert, count, wc, timestamp);
 	if (taken)
 		empty_polls = 0;
-	else if (process->checked && atomic_exchange(&process->holding, false))
-		tell_of_waiting(process);
+	else if (process->checked)
+		check_empty_poll(cq);
 	return taken;
 }
 
-static bool fills_every_field(const struct profile *profile)
+static int poll_every_field(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp,
+			    uintptr_t site)
 {
-	return profile->behaviour.undefined_fields == UNDEFINED_FILLED;
+	return poll_any(cq, count, wc, timestamp, site);
 }
 
 /* One poll, in which the program gets each completion as the profile's adapter would give it. */
@@ -183,13 +189,6 @@ static int poll_defined_fields(struct cq *cq, int count, struct ibv_wc *wc, uint
 	}
 }
 
-int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp, uintptr_t site)
-{
-	return fills_every_field(process_profile(cq->object.process))
-		       ? poll_any(cq, count, wc, timestamp, site)
-		       : poll_defined_fields(cq, count, wc, timestamp, site);
-}
-
 static int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 {
 	uint64_t timestamp;
@@ -204,7 +203,9 @@ static int poll_cq_defined_fields(struct ibv_cq *cq, int count, struct ibv_wc *w
 	return poll_defined_fields(cq_of(cq), count, wc, &timestamp, CALL_SITE);
 }
 
-void set_poll_ops(struct verbs_context *verbs, const struct profile *profile)
+struct poller poller_for(const struct profile *profile)
 {
-	verbs->context.ops.poll_cq = fills_every_field(profile) ? poll_cq : poll_cq_defined_fields;
+	if (profile->behaviour.undefined_fields == UNDEFINED_FILLED)
+		return (struct poller){ poll_cq, poll_every_field };
+	return (struct poller){ poll_cq_defined_fields, poll_defined_fields };
 }

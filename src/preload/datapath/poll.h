@@ -3,13 +3,17 @@
 
 #include "preload/objects/queues.h"
 
-/* Returns how many it took, or a negative errno. `timestamp` is for the last of them. */
-int cq_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp, uintptr_t site);
-void set_poll_ops(struct verbs_context *verbs, const struct profile *profile);
+/* The kind of poll that a profile calls for, as each of the two interfaces needs it. */
+struct poller {
+	int (*plain)(struct ibv_cq *cq, int count, struct ibv_wc *wc);
+	poll_function *extended;
+};
+
+struct poller poller_for(const struct profile *profile);
 
 /* The rest are called with the CQ's lock held. */
 
-/* As cq_poll(), from the ring alone. */
+/* As a poll_function, from the ring alone. */
 int cq_take(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp);
 /* Tells the producers how far the consumer has come. */
 void cq_publish(struct cq *cq);

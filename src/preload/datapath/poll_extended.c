@@ -9,7 +9,7 @@ static struct cq *cq_of_ex(struct ibv_cq_ex *ex)
 
 static int advance(struct cq *cq, uintptr_t site)
 {
-	int taken = cq_poll(cq, 1, &cq->current.wc, &cq->current.timestamp, site);
+	int taken = cq->poll(cq, 1, &cq->current.wc, &cq->current.timestamp, site);
 
 	if (taken <= 0)
 		return taken ? -taken : ENOENT;
@@ -71,8 +71,9 @@ static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *ex)
 	return read_completion_ts(ex) + nanoseconds(CLOCK_REALTIME) - adapter_clock();
 }
 
-void cq_set_extended_ops(struct cq *cq)
+void cq_set_extended_ops(struct cq *cq, const struct profile *profile)
 {
+	cq->poll = poller_for(profile).extended;
 	cq->ex.start_poll = start_poll;
 	cq->ex.next_poll = next_poll;
 	cq->ex.end_poll = end_poll;

@@ -3,4 +3,4 @@
 
 #include "preload/objects/cq.h"
 
-void cq_set_extended_ops(struct cq *cq);
+void cq_set_extended_ops(struct cq *cq, const struct profile *profile);

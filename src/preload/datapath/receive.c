@@ -101,19 +101,36 @@ ALWAYS_INLINE int post_one(struct queues *queues, const struct ibv_recv_wr *wr, 
 	return 0;
 }
 
-ALWAYS_INLINE int post_list(struct queues *queues, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad,
+ALWAYS_INLINE int post_each(struct queues *queues, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad,
 			    uintptr_t site)
 {
 	bool locked = lock_if_threaded(&queues->rq.lock);
 	int error = 0;
+
 	while (wr && !(error = post_one(queues, wr, site)))
 		wr = wr->next;
 	unlock_if(locked, &queues->rq.lock);
-	if (queues->object.process->checked)
-		tell_of_post(&queues->object, false, site);
 	if (error)
 		*bad = wr;
 	return verb_result(error);
+}
+
+__attribute__((noinline)) static int post_explained(struct queues *queues, struct ibv_recv_wr *wr,
+						    struct ibv_recv_wr **bad, uintptr_t site)
+{
+	int error = post_each(queues, wr, bad, site_of_user(site));
+
+	if (queues->object.process->checked)
+		tell_of_post(&queues->object, false, site);
+	return verb_result(error);
+}
+
+ALWAYS_INLINE int post_list(struct queues *queues, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad,
+			    uintptr_t site)
+{
+	return __builtin_expect(queues->object.process->explained, false)
+		       ? post_explained(queues, wr, bad, site)
+		       : post_each(queues, wr, bad, site);
 }
 
 static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)

@@ -43,6 +43,20 @@ int send_check_qp(struct qp *qp, const char *verb, uintptr_t site, int too_early
 	return error ? error : check_state(qp, verb, site, too_early);
 }
 
+int send_refuse_full(const struct qp *qp, uintptr_t site)
+{
+	struct process *process = qp->queues.object.process;
+	struct full_note *note = &qp->rings.shared->full;
+	uint32_t retired = qp->posted + send_room(qp) - qp->rings.shape.send_depth;
+
+	if (note->site && note->retired == retired)
+		return ENOMEM;
+	note->counter = (uintptr_t)&qp->queues.retired;
+	note->retired = retired;
+	note->site = process_site(process, site);
+	return ENOMEM;
+}
+
 static int check_sge_count(const struct qp *qp, const struct send_wqe *wqe, size_t count)
 {
 	if (count <= qp->rings.shape.max_send_sge)
@@ -155,7 +169,7 @@ static inline int build(const struct qp *qp, struct send_wqe *wqe, const struct 
 	if (!info->name)
 		return refuse_send(qp, wqe, EINVAL, "the adapter has no such opcode");
 	if (!send_room(qp))
-		return ENOMEM;
+		return send_refuse_full(qp, site);
 	error = set_target(qp, wqe, wr);
 	if (error || (info->traits & WR_LOCAL))
 		return error;
@@ -179,6 +193,7 @@ enum post_result send_submit(struct qp *qp, struct send_wqe *wqe, enum post_resu
 		return result;
 	if (result == POST_DELIVERED)
 		wqe->flags |= WQE_COMPLETION_ONLY;
+	wqe->site = process_site(qp->queues.object.process, wqe->site);
 	memcpy(sq_wqe(&qp->rings, qp->produced), wqe, SEND_WQE_HEADER + data);
 	/* Orders the WQE and the tallies before the count. Pairs with the daemon's load of it. */
 	atomic_store_explicit(&qp->rings.shared->produced, ++qp->produced, memory_order_release);
@@ -272,7 +287,7 @@ static int bind_mw(struct ibv_qp *ibv, struct ibv_mw *mw, struct ibv_mw_bind *bi
 	pthread_mutex_lock(&qp->send_lock);
 	error = send_room(qp) ? send_set_bind(&wqe, mw, IBV_MW_TYPE_1, ibv_inc_rkey(mw->rkey),
 					      &bind->bind_info)
-			      : ENOMEM;
+			      : send_refuse_full(qp, CALL_SITE);
 	if (!error) {
 		send_submit(qp, &wqe, POST_NEEDS_ENGINE);
 		mw->rkey = wqe.bind.rkey;

@@ -17,6 +17,9 @@ int send_set_address(const struct qp *qp, struct send_wqe *wqe, const struct ibv
 int send_set_bind(struct send_wqe *wqe, const struct ibv_mw *mw, enum ibv_mw_type type,
 		  uint32_t rkey, const struct ibv_mw_bind_info *info);
 
+/* With the send lock held: notes for the daemon that a post found no room, and returns ENOMEM. */
+COLD int send_refuse_full(const struct qp *qp, uintptr_t site);
+
 /* Fills in the fields that every request has. */
 static inline void send_begin(const struct qp *qp, struct send_wqe *wqe, uint64_t wr_id,
 			      enum ibv_wr_opcode opcode, unsigned int flags, uintptr_t site)

@@ -48,7 +48,7 @@ static struct send_wqe *add(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uin
 	struct send_wqe *wqe;
 
 	if (qp->batch.count++ >= send_room(qp))
-		note(qp, ENOMEM);
+		note(qp, send_refuse_full(qp, site));
 	wqe = current(qp);
 	memset(wqe, 0, SEND_WQE_HEADER);
 	send_begin(qp, wqe, ex->wr_id, opcode, ex->wr_flags, site);

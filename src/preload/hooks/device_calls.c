@@ -9,6 +9,7 @@
 
 #include "base/user.h"
 #include "preload/libc.h"
+#include "preload/site.h"
 
 /*
  * Descriptors seen not to be devices, which then cost no system call. Only "no" is remembered: a
@@ -105,13 +106,14 @@ static int wait_until_ready(int fd)
 	return size > 0 ? 0 : size == 0 || errno == ECONNRESET ? -ENODEV : -errno;
 }
 
-static int ask(struct message *message, const struct device_request *request, const void *data,
+static int ask(struct message *message, struct device_request *request, const void *data,
 	       size_t length, int fd)
 {
 	struct session *session = session_get();
 
 	if (!session)
 		return -errno;
+	observer_ids_read(request->observers, session_placement()->observers);
 	message_init(message, MSG_DEVICE, request, sizeof(*request));
 	if (length)
 		memcpy(message->body + sizeof(*request), data, length);
@@ -130,6 +132,8 @@ static int call_until_done(int fd, enum device_operation operation, const void *
 	bool with_data = operation == DEVICE_WRITE && address && length <= DEVICE_MAX_INLINE;
 	struct message message;
 
+	if (*session_placement()->observers)
+		request.site = site_beyond_rdma_core();
 	for (;;) {
 		int result = ask(&message, &request, address, with_data ? length : 0, fd);
 

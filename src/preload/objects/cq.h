@@ -9,6 +9,26 @@ struct completion {
 	uint64_t timestamp;
 };
 
+struct cq;
+
+/* Returns how many it took, or a negative errno. `timestamp` is for the last of them. */
+typedef int poll_function(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp,
+			  uintptr_t site);
+
+/* datapath/arm_check.c's, under the CQ's lock. */
+struct arm_check {
+	uint32_t emptied_at; /* the position of the last poll that found nothing */
+	uintptr_t site;	     /* of the last arming, if that needs a poll after it; else 0 */
+
+	/* How things stood at that arming. */
+	uint32_t position;
+	bool over_entries;
+	pthread_t thread;
+	long sleeps;
+	uint32_t sends;
+	uint32_t posts;
+};
+
 struct cq {
 	union {
 		struct ibv_cq ibv;
@@ -25,7 +45,9 @@ struct cq {
 	bool sleeps_on_entries;	 /* the last time that happened, the program waited for an event */
 
 	pthread_mutex_t batch_lock; /* held from ibv_start_poll() to ibv_end_poll() */
+	poll_function *poll;
 	struct completion current;
+	struct arm_check arm_check;
 
 	unsigned int users; /* under the process's lock */
 	LIST_ENTRY(cq) link;

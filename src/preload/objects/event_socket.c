@@ -60,12 +60,44 @@ void events_acknowledge(pthread_mutex_t *mutex, pthread_cond_t *cond, uint32_t *
 	pthread_mutex_unlock(mutex);
 }
 
+void *sleep_begin(struct process *process, enum sleep_kind kind, uint32_t number, uintptr_t site)
+{
+	site = process_site(process, site);
+	for (struct sleep_note *note = process->page->sleeps;
+	     note < process->page->sleeps + SLEEP_NOTES; note++) {
+		uint32_t none = SLEEP_NONE;
+
+		if (note->kind || !atomic_compare_exchange_strong(&note->kind, &none, kind))
+			continue;
+		atomic_store_explicit(&note->number, number, memory_order_relaxed);
+		atomic_store_explicit(&note->site, site, memory_order_relaxed);
+		return note;
+	}
+	return NULL;
+}
+
+void sleep_end(void *note)
+{
+	if (note)
+		atomic_store_explicit(&((struct sleep_note *)note)->kind, SLEEP_NONE,
+				      memory_order_release);
+}
+
+static void await_one(pthread_mutex_t *mutex, pthread_cond_t *cond, void *note)
+{
+	pthread_cleanup_push(sleep_end, note);
+	pthread_cond_wait(cond, mutex);
+	pthread_cleanup_pop(true);
+}
+
 void events_await(pthread_mutex_t *mutex, pthread_cond_t *cond, const uint32_t *acknowledged,
-		  uint32_t count)
+		  uint32_t count, struct destroyer destroyer)
 {
 	pthread_mutex_lock(mutex);
 	while ((int32_t)(count - *acknowledged) > 0)
-		pthread_cond_wait(cond, mutex);
+		await_one(mutex, cond,
+			  sleep_begin(destroyer.process, destroyer.kind, count - *acknowledged,
+				      destroyer.site));
 	pthread_mutex_unlock(mutex);
 }
 

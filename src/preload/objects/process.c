@@ -36,6 +36,7 @@ int call_daemon(struct process *process, struct call *call)
 		return refuse_inherited("a verb", call->request.site);
 	if (process->page)
 		hold_alive_mutex(process->page);
+	call->request.site = process_site(process, call->request.site);
 	message_init(&message, MSG_VERBS, &call->request, sizeof(call->request));
 	if (call->give)
 		message_add_fd(&message, *call->give);
@@ -161,6 +162,8 @@ void tell_of_post(const struct object *queue, bool sends, uintptr_t site)
 	call_init(&call, VERBS_POSTED, queue->id, site);
 	call.request.sends = sends;
 	call_daemon(queue->process, &call);
+	queue->process->posts++;
+	queue->process->sends += sends;
 	if (sends)
 		queue->process->holding = true;
 }
@@ -197,6 +200,7 @@ static int join(struct process *process)
 	if (error)
 		return error;
 	process->id = call.reply.join.id;
+	process->explained = call.reply.join.explained;
 	process->checked = call.reply.join.checked;
 	private_fd_close(&process->doorbell);
 	private_fd_adopt(&process->doorbell, call.fd);

@@ -15,6 +15,7 @@
 #include "ipc/pages.h"
 #include "ipc/verbs.h"
 #include "preload/session.h"
+#include "preload/site.h"
 
 /* In a verb: where the program called it. */
 #define CALL_SITE ((uintptr_t)__builtin_return_address(0))
@@ -29,8 +30,11 @@ struct process {
 
 	pthread_mutex_t lock;
 	bool joined;
+	bool explained;	     /* by --explain or --check, which want the user's own lines */
 	bool checked;	     /* by --check */
 	atomic_bool holding; /* under --check, the daemon holds requests until we wait for them */
+	atomic_uint posts;   /* under --check, how many there have been */
+	atomic_uint sends;   /* of those */
 	LIST_HEAD(, qp) qps;
 	LIST_HEAD(, cq) cqs;
 	LIST_HEAD(, srq) srqs;
@@ -78,6 +82,12 @@ static inline bool process_inherited(const struct process *process)
 static inline const struct profile *process_profile(const struct process *process)
 {
 	return &process->profile;
+}
+
+/* The site to give the daemon for a call that is under way. */
+static inline uintptr_t process_site(const struct process *process, uintptr_t site)
+{
+	return process->explained ? site_of_user(site) : site;
 }
 
 /* A set of enum process_alert. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "preload/datapath/arm.h"
+#include "preload/datapath/arm_check.h"
 #include "preload/datapath/orphan.h"
 #include "preload/verbs/context.h"
 
@@ -82,21 +83,38 @@ static int read_orphaned(struct channel *channel, struct event_record *record)
 	return error;
 }
 
+static int await_event(struct channel *channel, struct event_record *record, void *note)
+{
+	int error;
+
+	pthread_cleanup_push(sleep_end, note);
+	error = event_socket_read(&channel->socket, record);
+	pthread_cleanup_pop(true);
+	return error;
+}
+
 EXPORT int ibv_get_cq_event(struct ibv_comp_channel *ibv, struct ibv_cq **cq, void **cq_context)
 {
 	struct channel *channel = channel_of(ibv);
+	struct process *process = channel_ready(channel);
 	struct event_record record = { 0 };
 
-	if (!channel_ready(channel))
+	if (!process)
 		return -1;
+	if (process->checked)
+		arm_check_reading(channel);
 	while (!record.cookie) {
-		int error = event_socket_read(&channel->socket, &record);
+		int error = await_event(
+			channel, &record,
+			sleep_begin(process, SLEEP_FOR_CQ_EVENT, channel->object.id, CALL_SITE));
 
 		if (verb_result(error == EPIPE ? read_orphaned(channel, &record) : error))
 			return -1;
 	}
 	*cq = (struct ibv_cq *)record.cookie;
 	cq_note_event(cq_of(*cq));
+	if (process->checked)
+		arm_check_woken(cq_of(*cq));
 	*cq_context = (*cq)->cq_context;
 	return 0;
 }

@@ -86,7 +86,7 @@ static struct ibv_cq_ex *create_cq(struct ibv_context *ibv, const struct ibv_cq_
 	pthread_cond_init(&cq->ibv.cond, NULL);
 	pthread_mutex_init(&cq->lock, NULL);
 	pthread_mutex_init(&cq->batch_lock, NULL);
-	cq_set_extended_ops(cq);
+	cq_set_extended_ops(cq, process_profile(process));
 	call_init(&call, VERBS_CREATE_CQ, context->object.id, site);
 	call.request.cookie = (uintptr_t)cq;
 	error = describe(&call, ibv, attr);
@@ -188,9 +188,11 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 	if (error)
 		return verb_result(error);
 	events_await(&ibv->mutex, &ibv->cond, &ibv->async_events_completed,
-		     call.reply.destroy.async_events);
+		     call.reply.destroy.async_events,
+		     (struct destroyer){ process, SLEEP_FOR_CQ_ASYNC_ACKS, CALL_SITE });
 	events_await(&ibv->mutex, &ibv->cond, &ibv->comp_events_completed,
-		     call.reply.destroy.completion_events);
+		     call.reply.destroy.completion_events,
+		     (struct destroyer){ process, SLEEP_FOR_CQ_ACKS, CALL_SITE });
 	mapping_put(process, cq->ring.shared);
 	mapping_put(process, cq->ring.bytes);
 	free(cq);

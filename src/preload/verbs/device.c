@@ -153,7 +153,7 @@ static void set_ops(struct verbs_context *verbs, const struct profile *profile)
 	set_device_memory_ops(verbs);
 	set_cq_ops(verbs);
 	set_arm_ops(verbs);
-	set_poll_ops(verbs, profile);
+	verbs->context.ops.poll_cq = poller_for(profile).plain;
 	set_srq_ops(verbs);
 	set_qp_ops(verbs);
 	set_send_ops(verbs);

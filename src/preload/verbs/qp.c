@@ -261,7 +261,8 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
 	if (error)
 		return verb_result(error);
 	events_await(&ibv->mutex, &ibv->cond, &ibv->events_completed,
-		     call.reply.destroy.async_events);
+		     call.reply.destroy.async_events,
+		     (struct destroyer){ process, SLEEP_FOR_QP_ACKS, CALL_SITE });
 	free_qp(qp);
 	return 0;
 }

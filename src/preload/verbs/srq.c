@@ -181,7 +181,8 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
 	if (error)
 		return verb_result(error);
 	events_await(&ibv->mutex, &ibv->cond, &ibv->events_completed,
-		     call.reply.destroy.async_events);
+		     call.reply.destroy.async_events,
+		     (struct destroyer){ process, SLEEP_FOR_SRQ_ACKS, CALL_SITE });
 	mapping_put(process, srq->queues.rq.ring.shared);
 	receive_queue_free(&srq->queues.rq);
 	free(srq);

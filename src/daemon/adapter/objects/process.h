@@ -17,6 +17,7 @@ struct process {
 	GQueue contexts;
 	uint64_t pinned; /* the sum over its objects */
 
+	bool explained;	      /* its sites are to be in the user's own code */
 	bool checked;	      /* it has no shortcut, and tells the daemon of each post */
 	bool dying;	      /* its memory has gone, and the news is on its way */
 	uint64_t marked_time; /* when its `alive` mutex was first seen marked, or 0 */

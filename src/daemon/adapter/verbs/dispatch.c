@@ -82,6 +82,7 @@ static const struct operation {
 	[VERBS_REPORT] = { NULL, verb_report },
 	[VERBS_POSTED] = { NULL, verb_posted, QP | SRQ },
 	[VERBS_IDLE] = { NULL, verb_pass },
+	[VERBS_UNPOLLED] = { NULL, verb_pass, CQ },
 	[VERBS_SCAN] = { NULL, verb_scan },
 };
 

@@ -145,6 +145,7 @@ int verb_join(struct verb *verb)
 				   g_strerror(errno));
 	memcpy(client->observers, verb->request.observers, sizeof(client->observers));
 	TRACE(adapters, process_joined, client->process);
+	verb->reply.join.explained = client->process->explained;
 	verb->reply.join.checked = client->process->checked;
 	verb->reply.join.page = client->process->page_block->ref;
 	verb->reply.join.fabric = adapters->fabric_page->id;
