@@ -15,6 +15,12 @@
 struct fabric_page {
 	pthread_mutex_t daemon; /* robust, and held for the daemon's whole life */
 	struct profile profile;
+	/*
+	 * The *epoch*, which is never 0. It grows whenever a port, a route or a device may have
+	 * changed, before any event tells of that. Until it does, the daemon would answer a query,
+	 * or judge an address, as it did last time. So the library need not ask again.
+	 */
+	_Alignas(128) _Atomic uint64_t epoch;
 };
 
 static inline int robust_word(const pthread_mutex_t *mutex)
@@ -133,6 +139,11 @@ struct sleep_note {
 	_Atomic uint64_t site;
 };
 
+enum {
+	ALLOWANCES = 256, /* of a process; see daemon/adapter/objects/allowance.h */
+	NO_ALLOWANCE = ALLOWANCES,
+};
+
 struct process_page {
 	_Alignas(128) _Atomic uint32_t alert; /* the daemon's */
 	_Atomic uint32_t deferral;	      /* the daemon's too; see ipc/landing.h */
@@ -163,6 +174,8 @@ struct process_page {
 	struct object_set deferring_cqs; /* those that may hold a deferred payload */
 
 	_Alignas(128) struct sleep_note sleeps[SLEEP_NOTES];
+
+	_Atomic uint32_t spare_handles[ALLOWANCES]; /* what is left of each allowance */
 };
 
 /*

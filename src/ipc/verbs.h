@@ -223,6 +223,7 @@ struct verbs_reply {
 		} port;
 		uint32_t pd;
 		uint32_t key;
+		uint32_t allowance; /* VERBS_CREATE_AH: for more handles like this one */
 		struct {
 			struct shm_ref memory;
 			uint32_t capacity;

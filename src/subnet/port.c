@@ -147,10 +147,18 @@ static unsigned int differences(const struct subnet_port *now, const struct subn
 	return changes;
 }
 
+static void report_violations(const struct subnet *subnet)
+{
+	if (subnet->started && subnet->config.callbacks.violations_changed)
+		subnet->config.callbacks.violations_changed(subnet->config.context);
+}
+
 void port_report(struct subnet_port *port, const struct subnet_port *before, unsigned int changes)
 {
 	const struct subnet *subnet = port->node->subnet;
 
+	if (memcmp(port->counters, before->counters, sizeof(port->counters)))
+		report_violations(subnet);
 	changes |= differences(port, before);
 	if (changes && subnet->started && !node_is_switch(port->node) &&
 	    subnet->config.callbacks.port_changed)
@@ -336,6 +344,8 @@ int subnet_port_match_pkey(const struct subnet_port *port, uint16_t pkey)
 void subnet_port_count(struct subnet_port *port, enum port_counter counter)
 {
 	port->counters[counter]++;
+	if (counter == COUNTER_PKEY_VIOLATIONS || counter == COUNTER_QKEY_VIOLATIONS)
+		report_violations(port->node->subnet);
 }
 
 void subnet_port_join(struct subnet_port *port, const struct gid *group)

@@ -140,6 +140,8 @@ struct mad_packet;
 struct subnet_callbacks {
 	/* After a host's port has changed; `changes` is a set of enum port_change. */
 	void (*port_changed)(void *context, struct subnet_port *port, unsigned int changes);
+	/* Some port's count of P_Key or Q_Key violations may be another. */
+	void (*violations_changed)(void *context);
 	/*
 	 * Just before a change that may alter an answer of subnet_route() or a P_Key table. The
 	 * old routes still hold during the call, so traffic can be counted on them; ask for the

@@ -38,6 +38,14 @@ def test_every_limit_is_true(ib):
     ib.run("h1", "verbs_limits", timeout=300)
 
 
+@pytest.mark.parametrize("link, profile, tests", [
+    ("ib", "connectx", "any_link_*"), ("roce", "connectx", "any_link_*"),
+    ("roce", "connectx", "roce_*"), ("ib", "strict", "limit_*")])
+def test_what_the_library_remembers_stays_true(sandbox, link, profile, tests):
+    fabric = sandbox.fabric("--link", link, "--profile", profile)
+    assert "[       OK ]" in fabric.run("h1", "verbs_remembered", fabric.pid, tests).output
+
+
 def test_the_engine_carries_the_longest_message(sandbox):
     sandbox.fabric("--no-shortcut").run("h1", "verbs_limits", "the_longest_message")
 

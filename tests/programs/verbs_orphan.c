@@ -29,6 +29,11 @@ static void everything_flushes_and_nothing_hangs(void **state)
 	for (int i = 1; i <= 3; i++)
 		post_simple(pair, IBV_WR_SEND, 1000, i);
 	assert_int_equal(ibv_req_notify_cq(pair->a.recv_cq, 0), 0);
+
+	struct ibv_ah_attr av = own_address(pair->a.context);
+	struct ibv_ah *handles[] = { ibv_create_ah(pair->a.pd, &av),
+				     ibv_create_ah(pair->a.pd, &av) };
+
 	await_adapter();
 	puts("ready");
 	fflush(stdout);
@@ -57,6 +62,9 @@ static void everything_flushes_and_nothing_hangs(void **state)
 	assert_int_equal(post(pair->a.qp, &(struct ibv_send_wr){ 4, .opcode = IBV_WR_SEND }), 0);
 	expect_completion(pair->a.send_cq, 4, IBV_WC_WR_FLUSH_ERR);
 	assert_true(!ibv_alloc_pd(pair->a.context) && errno == EIO);
+	assert_int_equal(ibv_query_port(pair->a.context, 1, &(struct ibv_port_attr){ 0 }), EIO);
+	assert_true(!ibv_create_ah(pair->a.pd, &av) && errno == EIO);
+	assert_false(ibv_destroy_ah(handles[0]) || ibv_destroy_ah(handles[1]));
 }
 
 int main(void)

@@ -3,6 +3,7 @@
 #include "daemon/adapter/engine/engine.h"
 #include "daemon/adapter/engine/failure.h"
 #include "daemon/adapter/objects/address.h"
+#include "daemon/adapter/objects/allowance.h"
 #include "daemon/adapter/objects/xrc.h"
 #include "daemon/adapter/shortcut/cq_lock.h"
 #include "daemon/adapter/verbs/verbs.h"
@@ -60,7 +61,7 @@ uint32_t adapter_held_gids(const struct port *port)
 	const struct adapter *adapter = port->device->adapter;
 	g_autoptr(GList) qps = adapter ? g_hash_table_get_values(adapter->qps) : NULL;
 	g_autoptr(GPtrArray) handles = adapter_objects(adapter, OBJECT_AH);
-	uint32_t held = 0;
+	uint32_t held = allowances_held_gids(port);
 
 	for (GList *link = qps; link; link = link->next) {
 		const struct ibv_qp_attr *attr = &((struct qp *)link->data)->transport.attr;
@@ -109,6 +110,7 @@ unsigned int adapter_fail_device(struct device *device)
 	g_autoptr(GPtrArray) contexts = adapter_objects(device->adapter, OBJECT_CONTEXT);
 	unsigned int count = 0;
 
+	adapters_new_epoch(device->host->fabric);
 	for (unsigned int i = 0; i < contexts->len; i++) {
 		struct context *context = contexts->pdata[i];
 

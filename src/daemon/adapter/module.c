@@ -54,9 +54,16 @@ static void follow_port_mtu(struct qp *qp)
 
 static void port_changed(struct port *port, unsigned int changes)
 {
+	adapters_new_epoch(port->device->host->fabric);
 	if (changes & PORT_CHANGED_OTHER)
 		qps_foreach(port->device->host->fabric->adapters, follow_port_mtu);
 	port_raise_events(port, changes);
+}
+
+/* A crashed host answers no call, not even from a process that the fault has spared. */
+static void host_changing(struct host *host, enum host_state next)
+{
+	adapters_new_epoch(host->fabric);
 }
 
 static bool release_descriptor(struct fabric *fabric)
@@ -69,7 +76,10 @@ const struct module adapter_module = {
 	.stop = stop,
 	.client_gone = process_leave,
 	.verbs = verbs_serve,
+	.host_changing = host_changing,
 	.port_changed = port_changed,
+	.violations_changed = adapters_new_epoch,
+	.routes_changing = adapters_new_epoch,
 	.harvest_counters = harvest_counters,
 	.release_descriptor = release_descriptor,
 };

@@ -8,7 +8,7 @@
 
 enum {
 	LONGEST_WORD = 64,
-	FAST_VERBS = 5, /* they come first in `verbs` */
+	FAST_VERBS = 9, /* they come first in `verbs` */
 };
 
 static const char *const verbs[] = {
@@ -17,9 +17,11 @@ static const char *const verbs[] = {
 	"ibv_post_srq_recv",
 	"ibv_poll_cq",
 	"ibv_req_notify_cq",
-	"ibv_open_device",
 	"ibv_query_device",
 	"ibv_query_port",
+	"ibv_create_ah",
+	"ibv_destroy_ah",
+	"ibv_open_device",
 	"ibv_alloc_pd",
 	"ibv_dealloc_pd",
 	"ibv_reg_mr",
@@ -31,8 +33,6 @@ static const char *const verbs[] = {
 	"ibv_free_dm",
 	"ibv_open_xrcd",
 	"ibv_close_xrcd",
-	"ibv_create_ah",
-	"ibv_destroy_ah",
 	"ibv_create_comp_channel",
 	"ibv_destroy_comp_channel",
 	"ibv_create_cq",

@@ -10,6 +10,11 @@ static void port_changed(void *context, struct subnet_port *port, unsigned int c
 		MODULES_CALL((struct fabric *)context, port_changed, port_of(port), changes);
 }
 
+static void violations_changed(void *context)
+{
+	MODULES_CALL((struct fabric *)context, violations_changed, context);
+}
+
 static void routes_changing(void *context)
 {
 	MODULES_CALL((struct fabric *)context, routes_changing, context);
@@ -116,6 +121,7 @@ static void create_subnet(struct fabric *fabric, struct topology *topology)
 		.routed = fabric->options.routed,
 		.callbacks = {
 			.port_changed = port_changed,
+			.violations_changed = violations_changed,
 			.routes_changing = routes_changing,
 			.harvest_counters = harvest_counters,
 			.intercept_mad = intercept_mad,

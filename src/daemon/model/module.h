@@ -61,6 +61,7 @@ struct module {
 
 	/* As in struct subnet_callbacks. Only one module may have take_mad. */
 	void (*port_changed)(struct port *port, unsigned int changes);
+	void (*violations_changed)(struct fabric *fabric);
 	void (*routes_changing)(struct fabric *fabric);
 	void (*harvest_counters)(struct fabric *fabric);
 	bool (*take_mad)(struct fabric *fabric, struct subnet_port *source,

@@ -1,5 +1,6 @@
 #include "daemon/netlink/resources.h"
 
+#include "daemon/adapter/objects/allowance.h"
 #include "daemon/adapter/objects/cq.h"
 #include "daemon/adapter/objects/qp.h"
 #include "daemon/adapter/objects/region.h"
@@ -41,6 +42,8 @@ static void describe_shared(struct nlmsghdr *answer, void *item)
 {
 	const struct object *object = item;
 
+	if (object->kind == OBJECT_PD)
+		allowances_withdraw(object->owner);
 	mnl_attr_put_u64(answer, RDMA_NLDEV_ATTR_RES_USECNT, object->users);
 	mnl_attr_put_u32(answer, RDMA_NLDEV_ATTR_RES_CTXN, object->context->object.serial);
 }

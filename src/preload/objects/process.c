@@ -223,6 +223,7 @@ static struct process *process_of(struct session *session)
 	process->session = session;
 	pthread_mutex_init(&process->lock, NULL);
 	pthread_mutex_init(&process->peers_lock, NULL);
+	pthread_mutex_init(&process->answers_lock, NULL);
 	TAILQ_INIT(&process->mappings);
 	if (__atomic_compare_exchange_n(&session->verbs, &known, process, false, __ATOMIC_ACQ_REL,
 					__ATOMIC_ACQUIRE))

@@ -48,6 +48,8 @@ struct process {
 	LIST_HEAD(, peer) peers;
 	unsigned int mem_fd_count;
 
+	pthread_mutex_t answers_lock; /* for what contexts and PDs remember; held over no call */
+
 	struct profile profile; /* a copy, since a forked child does not have the fabric's page */
 };
 
@@ -95,6 +97,15 @@ static inline uint32_t process_alert(const struct process *process)
 {
 	return atomic_load_explicit(&process->page->alert, memory_order_relaxed) |
 	       (holder_died(&process->fabric->daemon) ? ALERT_DEAD : 0);
+}
+
+/*
+ * The fabric's epoch (ipc/pages.h), to be read before a call whose answer will be remembered. It is
+ * 0 while the daemon must hear of every call, and then nothing that is remembered may be used.
+ */
+static inline uint64_t process_epoch(const struct process *process)
+{
+	return process->checked || process_alert(process) ? 0 : process->fabric->epoch;
 }
 
 /* For the data path's short sections, in which no thread can be started. */

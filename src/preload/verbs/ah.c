@@ -1,4 +1,9 @@
-/* Address handles. A request carries a copy of its handle's address, as on hardware. */
+/*
+ * Address handles. A request carries a copy of its handle's address, as on hardware.
+ *
+ * The daemon judges an address and makes the first handle for it. With that it gives an allowance
+ * (daemon/adapter/objects/allowance.h), from which the library makes more by itself.
+ */
 #include <endian.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,22 +29,120 @@ static void copy_address(struct ibv_ah_attr *to, const struct ibv_ah_attr *from)
 	to->grh.traffic_class = from->grh.traffic_class;
 }
 
+enum {
+	GOOD_ADDRESSES = 1024 /* that a PD remembers */
+};
+
+/* All that the daemon's address_check() looks at. It has no padding. */
+struct judged_part {
+	uint8_t port;
+	uint8_t is_global;
+	uint8_t sgid_index;
+	uint8_t sl;
+	uint8_t dgid[sizeof(union ibv_gid)];
+};
+
+struct good_address {
+	uint64_t epoch; /* in which the daemon accepted it; 0 if the place is free */
+	uint32_t allowance;
+	struct judged_part part;
+};
+
+static struct judged_part judged_part(const struct process *process, const struct ibv_ah_attr *av)
+{
+	struct judged_part part = { av->port_num, av->is_global, av->grh.sgid_index, av->sl };
+
+	if (process->session->host.link_layer == IBV_LINK_LAYER_ETHERNET &&
+	    process_profile(process)->behaviour.resolves_destinations)
+		memcpy(part.dgid, &av->grh.dgid, sizeof(part.dgid));
+	return part;
+}
+
+/* Hosts have consecutive addresses, and so do not compete for a place. */
+static struct good_address *place_of(const struct pd *pd, const struct judged_part *part)
+{
+	unsigned int source =
+		part->port + 17 * (part->is_global + part->sgid_index + 17 * part->sl);
+	unsigned int host = part->dgid[15] + (part->dgid[14] << 8) + 331 * part->dgid[13];
+
+	return &pd->good_addresses[(host + 67 * source) % GOOD_ADDRESSES];
+}
+
+/* The count of the allowance for such handles, if the address is known to be good; else NULL. */
+static _Atomic uint32_t *recall(const struct pd *pd, const struct judged_part *part, uint64_t epoch)
+{
+	struct process *process = pd->object.process;
+	bool locked = lock_if_threaded(&process->answers_lock);
+	const struct good_address *good = pd->good_addresses ? place_of(pd, part) : NULL;
+	_Atomic uint32_t *spare = NULL;
+
+	if (good && good->epoch == epoch && !memcmp(&good->part, part, sizeof(*part)))
+		spare = &process->page->spare_handles[good->allowance];
+	unlock_if(locked, &process->answers_lock);
+	return spare;
+}
+
+static void remember(struct pd *pd, const struct good_address *good)
+{
+	struct process *process = pd->object.process;
+
+	pthread_mutex_lock(&process->answers_lock);
+	if (!pd->good_addresses)
+		pd->good_addresses = calloc(GOOD_ADDRESSES, sizeof(*good));
+	if (pd->good_addresses)
+		*place_of(pd, &good->part) = *good;
+	pthread_mutex_unlock(&process->answers_lock);
+}
+
+static bool take_one(_Atomic uint32_t *spare)
+{
+	uint32_t left = *spare;
+
+	while (left && !atomic_compare_exchange_weak(spare, &left, left - 1))
+		;
+	return left;
+}
+
+/* Gives the handle its `object`. Returns 0 or an errno. */
+static int make_ah(struct pd *pd, struct ah *ah, uintptr_t site)
+{
+	static _Atomic uint32_t made;
+	struct process *process = pd->object.process;
+	struct judged_part part = judged_part(process, &ah->attr);
+	uint64_t epoch = process_epoch(process);
+	_Atomic uint32_t *spare = epoch ? recall(pd, &part, epoch) : NULL;
+	struct call call;
+	int error;
+
+	if (spare && take_one(spare)) {
+		ah->spare = spare;
+		ah->object = pd->object;
+		ah->object.given.handle = LIMIT_OBJECTS + made++ % INT32_MAX;
+		return 0;
+	}
+	call_init(&call, VERBS_CREATE_AH, pd->object.id, site);
+	copy_address(&call.request.ah, &ah->attr);
+	error = call_create(process, &call, &ah->object);
+	if (error)
+		return error;
+	object_publish(&ah->object, pd->ibv.context);
+	if (epoch && call.reply.allowance != NO_ALLOWANCE)
+		remember(pd, &(struct good_address){ epoch, call.reply.allowance, part });
+	return 0;
+}
+
 static struct ibv_ah *create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *attr, uintptr_t site)
 {
-	struct process *process = pd_ready(pd_of(pd), "ibv_create_ah", site);
-	struct ah *ah = process ? calloc(1, sizeof(*ah)) : NULL;
-	struct call call;
+	struct ah *ah = pd_ready(pd_of(pd), "ibv_create_ah", site) ? calloc(1, sizeof(*ah)) : NULL;
 	int error;
 
 	if (!ah)
 		return NULL;
 	copy_address(&ah->attr, attr);
-	call_init(&call, VERBS_CREATE_AH, pd_of(pd)->object.id, site);
-	copy_address(&call.request.ah, attr);
-	error = call_create(process, &call, &ah->object);
+	error = make_ah(pd_of(pd), ah, site);
 	if (error)
 		return fail_with(error, ah);
-	ah->ibv = (struct ibv_ah){ pd->context, pd, object_publish(&ah->object, pd->context) };
+	ah->ibv = (struct ibv_ah){ pd->context, pd, ah->object.given.handle };
 	return &ah->ibv;
 }
 
@@ -48,13 +151,25 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	return create_ah(pd, attr, CALL_SITE);
 }
 
-EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
+/* As with any object, that succeeds if the daemon has gone. */
+static int give_back(const struct ah *ah, uintptr_t site)
 {
-	const struct object *object = &((struct ah *)ah)->object;
-	int error = OBJECT_CHECK(object, ah, "ibv_destroy_ah", CALL_SITE);
+	int error = process_check(&ah->object, "ibv_destroy_ah", site);
+
+	if (error && !(process_alert(ah->object.process) & ALERT_DEAD))
+		return error;
+	++*ah->spare;
+	return 0;
+}
+
+EXPORT int ibv_destroy_ah(struct ibv_ah *ibv)
+{
+	struct ah *ah = (struct ah *)ibv;
+	int error = OBJECT_CHECK(&ah->object, ibv, "ibv_destroy_ah", CALL_SITE);
 
 	if (!error)
-		error = object_destroy(object, CALL_SITE);
+		error = ah->spare ? give_back(ah, CALL_SITE)
+				  : object_destroy(&ah->object, CALL_SITE);
 	if (!error)
 		free(ah);
 	return verb_result(error);

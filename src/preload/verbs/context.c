@@ -1,5 +1,6 @@
 #include "preload/verbs/context.h"
 
+#include <string.h>
 #include <unistd.h>
 
 #include "preload/verbs/own_memory.h"
@@ -21,6 +22,7 @@ int context_open(struct process *process, struct context *context, uintptr_t sit
 		close(call.fd);
 		return error;
 	}
+	memset(context->answers, 0, sizeof(context->answers));
 	context->object.id = made.id;
 	context->object.process = process;
 	*async_fd = call.fd;

@@ -21,11 +21,19 @@ static inline const struct device_listing *listing_of(struct ibv_device *device)
 	return &container_of(device, struct device, ibv)->listing;
 }
 
+/* What the daemon last said to a query. */
+struct answer {
+	uint64_t epoch; /* in which it holds; 0 if in none */
+	struct verbs_reply reply;
+};
+
 struct context {
 	struct object object;
 	struct keys keys;
 	struct event_socket async;
 	bool told_fatal;
+	struct answer answers[1 + HOST_MAX_PORTS];   /* about the device, and then each port */
+	_Atomic uint32_t interfaces[HOST_MAX_PORTS]; /* each port's interface index, once known */
 	void *stock; /* a context of the stock library, whose table of missing verbs we borrow */
 	struct verbs_context verbs;
 };

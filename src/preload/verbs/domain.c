@@ -16,6 +16,8 @@ static int make_pd(struct pd *pd, uintptr_t site)
 	call_init(&call, VERBS_ALLOC_PD, pd->base ? pd->base->object.id : context->object.id, site);
 	pthread_mutex_lock(&process->lock);
 	if (pd->object.process != process) {
+		free(pd->good_addresses);
+		pd->good_addresses = NULL;
 		pd->keys = pd->base ? pd->base->keys : context->keys;
 		error = call_create(process, &call, &pd->object);
 		pd->number = call.reply.pd;
@@ -88,6 +90,7 @@ EXPORT int ibv_dealloc_pd(struct ibv_pd *ibv)
 		return verb_result(error);
 	if (pd->td)
 		pd->td->users--;
+	free(pd->good_addresses);
 	free(pd);
 	return 0;
 }

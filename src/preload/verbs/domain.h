@@ -15,6 +15,7 @@ struct pd {
 	struct keys keys; /* of the context in which it was made; a parent domain has its base's */
 	struct pd *base;  /* of a parent domain */
 	struct td *td;
+	struct good_address *good_addresses; /* ah.c's; NULL until it has made a handle */
 };
 
 struct xrcd {

@@ -64,13 +64,48 @@ static void copy_sized(void *to, size_t to_size, const void *from, size_t from_s
 	memcpy(to, from, MIN(to_size, from_size));
 }
 
-static int query(struct ibv_context *ibv, struct call *call)
+static bool recall(struct process *process, const struct answer *answer, uint64_t epoch,
+		   struct verbs_reply *reply)
+{
+	bool locked = lock_if_threaded(&process->answers_lock);
+	bool known = answer->epoch == epoch;
+
+	if (known)
+		*reply = answer->reply;
+	unlock_if(locked, &process->answers_lock);
+	return known;
+}
+
+static void remember(struct process *process, struct answer *answer, uint64_t epoch,
+		     const struct verbs_reply *reply)
+{
+	pthread_mutex_lock(&process->answers_lock);
+	*answer = (struct answer){ epoch, *reply };
+	pthread_mutex_unlock(&process->answers_lock);
+}
+
+/* Asks the daemon once in an epoch. Errors are not remembered, so it explains each of them. */
+static int query(struct ibv_context *ibv, enum verbs_op op, unsigned int port, uintptr_t site,
+		 struct verbs_reply *reply)
 {
 	struct context *context = context_of(ibv);
 	struct process *process = context_ready(context);
+	bool has_place = op == VERBS_QUERY_DEVICE || (port >= 1 && port <= HOST_MAX_PORTS);
+	uint64_t epoch = process && has_place ? process_epoch(process) : 0;
+	struct call call;
+	int error;
 
-	call->request.object_id = context->object.id;
-	return process ? verb_result(call_daemon(process, call)) : errno;
+	if (!process)
+		return errno;
+	if (epoch && recall(process, &context->answers[port], epoch, reply))
+		return 0;
+	call_init(&call, op, context->object.id, site);
+	call.request.port = port;
+	error = call_daemon(process, &call);
+	*reply = call.reply;
+	if (epoch && !error)
+		remember(process, &context->answers[port], epoch, reply);
+	return verb_result(error);
 }
 
 static int query_device_ex(struct ibv_context *ibv, const struct ibv_query_device_ex_input *input,
@@ -78,21 +113,20 @@ static int query_device_ex(struct ibv_context *ibv, const struct ibv_query_devic
 {
 	struct ibv_device_attr_ex attr;
 	const struct device_listing *device = listing_of(ibv->device);
-	struct call call;
+	struct verbs_reply reply;
 	int error;
 
 	if (input && input->comp_mask)
 		return verb_result(EINVAL);
-	call_init(&call, VERBS_QUERY_DEVICE, NO_OBJECT, CALL_SITE);
-	error = query(ibv, &call);
+	error = query(ibv, VERBS_QUERY_DEVICE, 0, CALL_SITE, &reply);
 	if (error)
 		return error;
 	attr = attributes_of(process_profile(context_of(ibv)->object.process));
 	attr.orig_attr.node_guid = htobe64(device->guid);
-	attr.orig_attr.sys_image_guid = htobe64(call.reply.device.system_guid);
-	attr.orig_attr.vendor_id = call.reply.device.vendor_id;
-	attr.orig_attr.vendor_part_id = call.reply.device.device_id;
-	attr.device_cap_flags_ex = attr.orig_attr.device_cap_flags = call.reply.device.capabilities;
+	attr.orig_attr.sys_image_guid = htobe64(reply.device.system_guid);
+	attr.orig_attr.vendor_id = reply.device.vendor_id;
+	attr.orig_attr.vendor_part_id = reply.device.device_id;
+	attr.device_cap_flags_ex = attr.orig_attr.device_cap_flags = reply.device.capabilities;
 	attr.orig_attr.phys_port_cnt = device->port_count;
 	attr.phys_port_cnt_ex = device->port_count;
 	copy_sized(out, size, &attr, sizeof(attr));
@@ -114,14 +148,7 @@ EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, 
 
 int port_fetch(struct ibv_context *context, unsigned int port, struct verbs_reply *reply)
 {
-	struct call call;
-	int error;
-
-	call_init(&call, VERBS_QUERY_PORT, NO_OBJECT, 0);
-	call.request.port = port;
-	error = query(context, &call);
-	*reply = call.reply;
-	return error;
+	return query(context, VERBS_QUERY_PORT, port, 0, reply);
 }
 
 /* In units of 100 Mb/s. */
@@ -154,8 +181,17 @@ EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port,
 			  offsetof(struct ibv_port_attr, port_cap_flags2));
 }
 
-static struct ibv_gid_entry gid_entry(const struct verbs_reply *reply, uint32_t port,
-				      uint32_t index)
+static uint32_t interface_index(struct ibv_context *context, uint32_t port, const char *name)
+{
+	_Atomic uint32_t *known = &context_of(context)->interfaces[port - 1];
+
+	if (!*known)
+		*known = if_nametoindex(name);
+	return *known;
+}
+
+static struct ibv_gid_entry gid_entry(struct ibv_context *context, const struct verbs_reply *reply,
+				      uint32_t port, uint32_t index)
 {
 	struct ibv_gid_entry entry = { .gid_index = index, .port_num = port };
 
@@ -163,7 +199,7 @@ static struct ibv_gid_entry gid_entry(const struct verbs_reply *reply, uint32_t 
 	if (reply->port.attr.link_layer == IBV_LINK_LAYER_ETHERNET) {
 		entry.gid_type = reply->port.v1_gids >> index & 1 ? IBV_GID_TYPE_ROCE_V1
 								  : IBV_GID_TYPE_ROCE_V2;
-		entry.ndev_ifindex = if_nametoindex(reply->port.interface);
+		entry.ndev_ifindex = interface_index(context, port, reply->port.interface);
 	}
 	return entry;
 }
@@ -181,7 +217,7 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_
 		error = ENODATA;
 	if (error)
 		return verb_result(error);
-	found = gid_entry(&reply, port, index);
+	found = gid_entry(context, &reply, port, index);
 	copy_sized(entry, size, &found, sizeof(found));
 	return 0;
 }
@@ -203,7 +239,7 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 		if (error)
 			return -error;
 		for (int i = 0; i < reply.port.attr.gid_tbl_len; i++) {
-			struct ibv_gid_entry entry = gid_entry(&reply, port, i);
+			struct ibv_gid_entry entry = gid_entry(context, &reply, port, i);
 
 			if (gid_is_zero(&reply.port.gids[i]))
 				continue;

@@ -2,6 +2,14 @@
 
 #include "ipc/pages.h"
 
+void adapters_new_epoch(struct fabric *fabric)
+{
+	const struct segment *page = fabric->adapters->fabric_page;
+
+	if (page)
+		((struct fabric_page *)page->base)->epoch++;
+}
+
 void adapter_free(struct adapter *adapter)
 {
 	segment_free(adapter->keys);

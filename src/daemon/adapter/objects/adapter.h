@@ -73,6 +73,9 @@ static inline void adapters_subscribe(struct adapters *adapters, const struct tr
 	adapters->subscribers = g_slist_append(adapters->subscribers, (void *)hooks);
 }
 
+/* Ends the epoch (ipc/pages.h), so that the library forgets what it has been told. */
+void adapters_new_epoch(struct fabric *fabric);
+
 /* The device's adapter, which is made on first need. NULL if memory or descriptors have run out. */
 struct adapter *adapter_get(struct adapters *all, struct device *device);
 void adapter_free(struct adapter *adapter);

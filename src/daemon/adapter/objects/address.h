@@ -11,7 +11,10 @@ struct ah {
 
 unsigned int adapter_pkey_count(const struct adapter *adapter);
 uint16_t qp_pkey(const struct qp *qp);
-/* 0, or verb_refuse() if the address vector is wrong. `prefix` begins the reason. */
+/*
+ * 0, or verb_refuse() if the address vector is wrong. `prefix` begins the reason. The library
+ * remembers a verdict by the members that this reads: see `struct judged_part`.
+ */
 int address_check(struct verb *verb, const struct adapter *adapter, const struct ibv_ah_attr *av,
 		  const char *prefix);
 /* The addresses of a packet from the QP. An sgid_index out of range gives a zero GID. */

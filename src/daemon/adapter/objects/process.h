@@ -15,7 +15,8 @@ struct process {
 	GPtrArray *objects; /* by id */
 	GArray *spare_ids;
 	GQueue contexts;
-	uint64_t pinned; /* the sum over its objects */
+	uint64_t pinned;	      /* the sum over its objects */
+	struct allowance *allowances; /* ALLOWANCES of them, or NULL until it has one */
 
 	bool explained;	      /* its sites are to be in the user's own code */
 	bool checked;	      /* it has no shortcut, and tells the daemon of each post */

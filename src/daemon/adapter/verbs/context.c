@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "daemon/adapter/objects/address.h"
+#include "daemon/adapter/objects/allowance.h"
 #include "daemon/adapter/verbs/handlers.h"
 
 struct dm {
@@ -120,15 +121,19 @@ void dm_take_down(struct object *object)
 
 int verb_create_ah(struct verb *verb)
 {
-	int error = address_check(verb, verb->object->adapter, &verb->request.ah, "");
+	const struct adapter *adapter = verb->object->adapter;
+	int error = address_check(verb, adapter, &verb->request.ah, "");
 	struct ah *ah;
 
 	if (error)
 		return error;
+	if (adapter->counts[OBJECT_AH] == verb_profile(verb)->limits.ah)
+		allowances_withdraw_all(adapter);
 	ah = verb_new_object(verb, OBJECT_AH, sizeof(*ah));
 	if (!ah)
 		return -ENOMEM;
 	ah->attr = verb->request.ah;
 	object_hold(&ah->object, verb->object);
+	verb->reply.allowance = allowance_grant((struct pd *)verb->object, &ah->attr);
 	return 0;
 }

@@ -1,6 +1,7 @@
 /* Destroying objects. Each kind is first taken down by its own file. */
 #include <errno.h>
 
+#include "daemon/adapter/objects/allowance.h"
 #include "daemon/adapter/objects/cq.h"
 #include "daemon/adapter/verbs/handlers.h"
 
@@ -23,6 +24,7 @@ static void take_down(struct object *object)
 		[OBJECT_MR] = region_take_down, [OBJECT_DM] = dm_take_down,
 		[OBJECT_CQ] = cq_take_down,	[OBJECT_CHANNEL] = channel_take_down,
 		[OBJECT_XRCD] = xrcd_take_down, [OBJECT_CONTEXT] = context_take_down,
+		[OBJECT_PD] = allowances_end,
 	};
 
 	if (by_kind[object->kind])
@@ -56,6 +58,8 @@ int verb_destroy(struct verb *verb)
 {
 	struct object *object = verb->object;
 
+	if (object->kind == OBJECT_PD)
+		allowances_withdraw(object->owner);
 	if (object->users)
 		return verb_refuse(verb, EBUSY, "the %s is still in use (%u %s)",
 				   object_kinds[object->kind].name, object->users,

@@ -72,6 +72,7 @@ static bool make_pages(struct adapters *adapters, struct segment **cpu_page)
 		return false;
 	page = (struct fabric_page *)adapters->fabric_page->base;
 	page->profile = adapters->fabric->profile;
+	page->epoch = 1;
 	init_robust_mutex(&page->daemon);
 	pthread_mutex_lock(&page->daemon);
 	return true;
@@ -207,6 +208,7 @@ void process_leave(struct client *client)
 	close(process->doorbell.fd);
 	block_put(process->page_block);
 	g_hash_table_remove(process->adapters->processes, GUINT_TO_POINTER(client->id));
+	g_free(process->allowances);
 	g_array_unref(process->spare_ids);
 	g_ptr_array_unref(process->objects);
 	g_clear_pointer(&client->process, g_free);
