@@ -166,6 +166,7 @@ COMMAND(fault, .order = 70, .usage = "[OPTIONS] SPEC",
 	.details =
 		"SPEC is one of these. H is a host, S a switch, D is H or H/DEVICE, and T is D or D:PORT.\n"
 		"  crash H | resume H             stop the CPU while the adapter lives; go on\n"
+		"  kill H [program=NAME]          kill its RDMA programs while the host lives\n"
 		"  reboot H | power-off H|S | power-on H|S\n"
 		"  link-down T|S:PORT | link-up T|S:PORT\n"
 		"  partition T,T... T,T... [oneway]\n"
@@ -179,9 +180,14 @@ COMMAND(fault, .order = 70, .usage = "[OPTIONS] SPEC",
 		"  fail D call=ibv_reg_mr [nth=N] [errno=ENOMEM]\n"
 		"  memlock H [limit=8MiB]         count regions and queues against `ulimit -l`\n"
 		"  clear [SPEC]                   end all faults of links, packets, calls and devices, or one\n"
-		"Any may be followed by after=2s or after=1000msgs. `weft status` shows how often each\n"
-		"has fired.",
+		"Any may end in a trigger:\n"
+		"  after=2s | after=1000msgs | after=64KiB\n"
+		"  after=ibv_reg_mr:3 | after=WRITE:2 | after=REQ:2     the Nth call or message\n"
+		"  lost | cut | unacked           what becomes of the last message that is counted\n"
+		"  by=T | to=T                    count only what T does, or what is sent to T\n"
+		"`weft status` shows how often each fault has fired.",
 	.examples = "weft fault crash h2\n"
 		    "weft fault link-down s1:3 after=2s\n"
+		    "weft fault partition h1 h2 after=10msgs unacked by=h1\n"
 		    "weft fault lossy h1 drop=2% reorder=1%\n",
 	.takes_operands = true, .run = run);

@@ -39,7 +39,8 @@ struct device_request {
 	uint32_t operation;
 	int32_t other_fd; /* the caller's number for the second descriptor, if there is one */
 	uint64_t address; /* of the buffer, or the ioctl's argument */
-	uint64_t length;  /* of the buffer, or the ioctl's command */
+	uint64_t length;  /* of the buffer; the ioctl's command; or 1 in a program's first open of
+			     rdma_cm */
 	uint64_t user;	  /* the caller's effective one, for the profile's cm_checks_opener alone */
 	uint64_t site;	  /* of the call, if the process has observers; else 0 */
 	uint32_t observers[MAX_OBSERVERS];

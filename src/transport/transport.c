@@ -228,6 +228,11 @@ bool transport_responder_idle(const struct transport *transport)
 	return !responder->message && !responder->wqe && !responder->owed;
 }
 
+bool transport_owes_responses(const struct transport *transport)
+{
+	return transport->responder.owed;
+}
+
 bool transport_retrying(const struct transport *transport)
 {
 	return transport->requester.retrying;

@@ -221,6 +221,8 @@ uint32_t transport_expected_psn(const struct transport *transport);
 bool transport_requester_idle(const struct transport *transport);
 /* Between messages, with no receive WQE held and no response owed. */
 bool transport_responder_idle(const struct transport *transport);
+/* Some READ or atomic that has come is yet to be answered in full. */
+bool transport_owes_responses(const struct transport *transport);
 /* There has been a timeout or a NAK, and no progress since. */
 bool transport_retrying(const struct transport *transport);
 /* The next packet from `sender` would arm `receiver`, or ask it to migrate. */

@@ -325,8 +325,8 @@ static int do_query(struct slot *slot)
 	       attr.ah_attr.grh.traffic_class);
 	printf("\"sl\": %u, \"qpn\": %u, \"port\": %u, \"paths\": %d, ", attr.ah_attr.sl,
 	       id->qp->qp_num, attr.port_num, id->route.num_paths);
-	printf("\"migration\": %d, \"alt_port\": %u, \"alt_dlid\": %u, ", attr.path_mig_state,
-	       attr.alt_port_num, attr.alt_ah_attr.dlid);
+	printf("\"migration\": %d, \"alt_port\": %u, \"alt_dlid\": %u, \"psn\": %u, ",
+	       attr.path_mig_state, attr.alt_port_num, attr.alt_ah_attr.dlid, attr.rq_psn);
 	return 0;
 }
 

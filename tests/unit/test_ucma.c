@@ -150,6 +150,7 @@ static int set_up(void **state)
 					.modules = modules };
 
 	rig.fabric = fabric_new(&config, topology_default(2), NULL);
+	rig.client.host = rig.fabric->hosts;
 	open_end(&rig.server, &rig.fabric->hosts[0]);
 	open_end(&rig.peer, &rig.fabric->hosts[1]);
 	connect_ends(&rig.server, &rig.peer);

@@ -30,6 +30,13 @@ bool adapter_qp_has_unpolled_entries(const struct device *device, uint32_t qpn)
 	return qp && (holds_entry(qp->send_cq) || holds_entry(qp->recv_cq));
 }
 
+bool adapter_qp_owes_responses(const struct device *device, uint32_t qpn)
+{
+	const struct qp *qp = qp_find(device->adapter, qpn);
+
+	return qp && transport_owes_responses(&qp->transport);
+}
+
 GArray *adapter_list_qps(const struct device *device)
 {
 	g_autoptr(GList) qps =

@@ -8,6 +8,8 @@ void adapters_review_fast_calls(struct fabric *fabric);
 
 /* Whether a CQ of that QP holds an entry. False if the device has no such QP. */
 bool adapter_qp_has_unpolled_entries(const struct device *device, uint32_t qpn);
+/* Whether that QP has READs or atomics yet to answer. */
+bool adapter_qp_owes_responses(const struct device *device, uint32_t qpn);
 
 /* The numbers of the device's QPs or CQs, as uint32_t. */
 GArray *adapter_list_qps(const struct device *device);

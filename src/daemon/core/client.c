@@ -1,6 +1,7 @@
 #include "daemon/core/client.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/pidfd.h>
 #include <sys/uio.h>
@@ -19,8 +20,16 @@ static void stop_watching(struct client *client)
 	ev_io_stop(client->loop->ev, &client->exit);
 }
 
+static void discard_held_reply(struct client *client)
+{
+	if (client->held_reply)
+		message_close_fds(client->held_reply);
+	g_clear_pointer(&client->held_reply, g_free);
+}
+
 void client_free(struct client *client)
 {
+	discard_held_reply(client);
 	stop_watching(client);
 	task_cancel(&client->clean_up);
 	close(client->socket.fd);
@@ -52,6 +61,32 @@ void client_fail(struct client *client, const char *format, ...)
 	client_lose(client);
 }
 
+static void send_reply(struct client *client, struct message *reply)
+{
+	int err = message_send(client->socket.fd, reply);
+
+	client->unanswered = 0;
+	if (err == -ECONNRESET)
+		client_lose(client);
+	else if (err)
+		client_fail(client, "it cannot take a reply (%s)", g_strerror(-err));
+}
+
+/* Keeps a copy, with descriptors of its own. False if there are none to be had. */
+static bool keep_reply(struct client *client, const struct message *reply)
+{
+	struct message *copy = client->held_reply = g_memdup2(reply, sizeof(*reply));
+
+	for (copy->fd_count = 0; copy->fd_count < reply->fd_count; copy->fd_count++) {
+		copy->fds[copy->fd_count] = fcntl(reply->fds[copy->fd_count], F_DUPFD_CLOEXEC, 0);
+		if (copy->fds[copy->fd_count] < 0) {
+			discard_held_reply(client);
+			return false;
+		}
+	}
+	return true;
+}
+
 void client_reply(struct client *client, int status, const void *body, size_t length,
 		  const int *fds, unsigned int fd_count)
 {
@@ -63,14 +98,18 @@ void client_reply(struct client *client, int status, const void *body, size_t le
 	reply.header.status = status;
 	for (unsigned int i = 0; i < fd_count; i++)
 		message_add_fd(&reply, fds[i]);
-	client->unanswered = 0;
+	if (!client->holds_reply || !keep_reply(client, &reply))
+		send_reply(client, &reply);
+}
 
-	int err = message_send(client->socket.fd, &reply);
-
-	if (err == -ECONNRESET)
-		client_lose(client);
-	else if (err)
-		client_fail(client, "it cannot take a reply (%s)", g_strerror(-err));
+void client_set_holding(struct client *client, bool holding)
+{
+	client->holds_reply = holding;
+	if (holding || !client->held_reply)
+		return;
+	if (!client->gone)
+		send_reply(client, client->held_reply);
+	discard_held_reply(client);
 }
 
 static void readable(struct ev_loop *loop, ev_io *watcher, int events)

@@ -42,6 +42,8 @@ struct client {
 	ev_io socket;
 	ev_io exit;
 	enum message_type unanswered; /* 0 if it waits for nothing */
+	bool holds_reply;
+	struct message *held_reply;
 };
 
 /* Takes over the socket and the descriptors of the MSG_ATTACH, which is yet to be answered. */
@@ -67,6 +69,8 @@ struct event client_event(const struct client *client, const char *kind, const c
  */
 void client_reply(struct client *client, int status, const void *body, size_t length,
 		  const int *fds, unsigned int fd_count);
+/* While this is set, a reply is kept back, so that the process stays inside its call. */
+void client_set_holding(struct client *client, bool holding);
 
 /*
  * Ends a client for bad input, with the reason in the event log. No more of its requests are read.

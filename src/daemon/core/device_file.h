@@ -26,6 +26,7 @@ struct device_file {
 	pid_t pid;	   /* of the process that opened it */
 	void *state;	   /* the driver's own */
 	struct device_caller opener;
+	bool first_of_program; /* it is rdma_cm, which that program had never opened before */
 };
 
 /* User pointers go to client_read_memory() and client_write_memory() with `client`. */

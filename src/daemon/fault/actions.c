@@ -1,6 +1,7 @@
 #include "daemon/fault/actions.h"
 
 #include "daemon/adapter/inject.h"
+#include "daemon/model/clients.h"
 #include "daemon/model/module.h"
 #include "daemon/model/power.h"
 
@@ -8,6 +9,11 @@ bool fault_halts_host(const struct fault_spec *spec)
 {
 	return spec->target.host && (spec->kind == FAULT_CRASH || spec->kind == FAULT_POWER_OFF ||
 				     spec->kind == FAULT_REBOOT);
+}
+
+bool fault_signals_processes(const struct fault_spec *spec)
+{
+	return fault_halts_host(spec) || spec->kind == FAULT_KILL;
 }
 
 static char *check_signals(const struct host *host)
@@ -90,7 +96,7 @@ char *fault_check(const struct fault_spec *spec)
 		return g_strdup_printf(
 			"%s has power, but has crashed; use `resume %s` or `reboot %s`", host->name,
 			host->name, host->name);
-	if (fault_halts_host(spec))
+	if (fault_signals_processes(spec))
 		return check_signals(host);
 	if (kind == FAULT_LINK_DOWN || kind == FAULT_LINK_UP || kind == FAULT_MTU)
 		return check_links(&spec->target, name);
@@ -101,6 +107,7 @@ char *fault_check(const struct fault_spec *spec)
 static const char *const misses[FAULT_KINDS] = {
 	[FAULT_QP_ERROR] = "has no such QP that is out of RESET and not yet in ERR",
 	[FAULT_CQ_OVERRUN] = "has no such CQ that has not overrun already",
+	[FAULT_KILL] = "has no such program that uses RDMA",
 	[FAULT_GID_MOVE] = "has no device, or its GID table is full of entries that QPs hold",
 	[FAULT_ADDRESS_CHANGE] = "has no device, or its GID table is full of entries that QPs hold",
 	[FAULT_LID_CHANGE] = "has no Active port that the embedded SM manages",
@@ -291,6 +298,10 @@ unsigned int fault_strike(struct fabric *fabric, const struct fault_spec *spec)
 	case FAULT_DEVICE_FATAL:
 	case FAULT_DEVICE_REMOVE:
 		return strike_devices(spec);
+	case FAULT_KILL:
+		return clients_kill(host, spec->program, spec->spared);
+	case FAULT_DROP: /* with no opcode: its trigger has dropped a packet */
+		return 1;
 	default:
 		return 0;
 	}

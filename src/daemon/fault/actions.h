@@ -5,6 +5,8 @@
 
 /* Whether the fault stops or kills a host's processes. */
 bool fault_halts_host(const struct fault_spec *spec);
+/* The same, or kills some of them while the host lives. */
+bool fault_signals_processes(const struct fault_spec *spec);
 
 /* NULL, or why the fault cannot strike as things stand. To be freed. */
 char *fault_check(const struct fault_spec *spec);

@@ -10,8 +10,7 @@ static bool start(struct fabric *fabric, GString *error)
 {
 	struct faults *faults = fabric->faults = g_new0(struct faults, 1);
 
-	faults->fabric = fabric;
-	TAILQ_INIT(&faults->live);
+	faults_init(faults, fabric);
 	packets_start(faults);
 	return true;
 }

@@ -2,6 +2,8 @@
 
 #include <infiniband/umad_types.h>
 
+#include "daemon/fault/flows.h"
+#include "daemon/fault/messages.h"
 #include "daemon/fault/registry.h"
 #include "daemon/fault/words.h"
 #include "proto/frame.h"
@@ -10,18 +12,7 @@
 #define REORDER_DELAY (200 * MICROSECOND)
 
 enum {
-	MOST_FLOWS = 1 << 20,
-	RESEND_REACH = 1 << 16, /* a PSN up to so far behind is a retransmission */
-	DRAW_JITTER = CHANCES,	/* a purpose of draw(), besides each enum chance */
-};
-
-/* The packets of one QP to another, either its requests or its responses. */
-struct flow {
-	uint64_t key;
-	uint64_t packets;
-	uint64_t last_due;	   /* when its newest delayed packet is delivered; else 0 */
-	uint32_t last_counted_psn; /* of the last message that counted towards after= */
-	bool counted;
+	DRAW_JITTER = CHANCES, /* a purpose of draw(), besides each enum chance */
 };
 
 /* What all the faults together do to one packet. */
@@ -41,7 +32,7 @@ static bool is_parted(const struct fault_spec *spec, const struct port *from, co
 	return (*side_of(spec, from) | *side_of(spec, to)) == (SIDE_FIRST | SIDE_SECOND);
 }
 
-/* Whether the fault must see the packets from one port to another. NULL is another machine's. */
+/* Whether the fault acts on the packets from one port to another. NULL is another machine's. */
 static bool touches(const struct fault *fault, const struct subnet_port *from,
 		    const struct subnet_port *to)
 {
@@ -49,7 +40,7 @@ static bool touches(const struct fault *fault, const struct subnet_port *from,
 	bool involved = target_has_port(&spec->target, from) || target_has_port(&spec->target, to);
 
 	if (fault->state == FAULT_WAITING)
-		return spec->after_messages && (!spec->target.host || involved);
+		return false;
 	if (spec->kind == FAULT_PARTITION)
 		return is_parted(spec, port_of(from), port_of(to));
 	/* What a port sends to itself never reaches its link. */
@@ -59,10 +50,12 @@ static bool touches(const struct fault *fault, const struct subnet_port *from,
 static bool watches(struct link_filter *filter, const struct subnet_port *a,
 		    const struct subnet_port *b)
 {
-	LIVE_FAULTS_FOREACH(container_of(filter, struct faults, filter), fault)
+	const struct faults *faults = container_of(filter, struct faults, filter);
+
+	LIVE_FAULTS_FOREACH(faults, fault)
 		if (touches(fault, a, b) || touches(fault, b, a))
 			return true;
-	return false;
+	return messages_are_counted(faults, a, b);
 }
 
 /* The other faults name or count only RDMA's packets. */
@@ -97,50 +90,6 @@ static void claim_ip(struct link_filter *filter, bool *hosts)
 		else
 			claim_smaller_side(faults->fabric, fault->spec.sides, hosts);
 	}
-}
-
-/* SplitMix64's finaliser. */
-static uint64_t mix(uint64_t state, uint64_t value)
-{
-	uint64_t x = (state ^ value) + 0x9e3779b97f4a7c15ULL;
-
-	x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ULL;
-	x = (x ^ x >> 27) * 0x94d049bb133111ebULL;
-	return x ^ x >> 31;
-}
-
-/* 0 for a switch's port, and for NULL. */
-static uint64_t number_of(const struct subnet_port *end)
-{
-	const struct port *port = port_of(end);
-
-	return port ? port->index << 16 | port->device->host->number : 0;
-}
-
-static struct flow *flow_of(struct faults *faults, const struct frame *frame)
-{
-	const struct packet *packet = &frame->packet;
-	uint64_t response = !!(opcode_traits(packet->opcode) & IS_RESPONSE);
-	uint64_t key =
-		mix(mix(number_of(frame->source), number_of(frame->destination) << 32),
-		    response << 48 | (uint64_t)packet->source_qp << 24 | packet->destination_qp);
-
-	if (g_hash_table_size(faults->flows) >= MOST_FLOWS)
-		packets_forget_flows(faults);
-
-	struct flow *flow = g_hash_table_lookup(faults->flows, &key);
-
-	if (!flow) {
-		flow = g_new0(struct flow, 1);
-		flow->key = key;
-		g_hash_table_add(faults->flows, flow);
-	}
-	return flow;
-}
-
-void packets_forget_flows(struct faults *faults)
-{
-	g_hash_table_remove_all(faults->flows);
 }
 
 /*
@@ -211,36 +160,20 @@ static void apply_lossy(struct fault *fault, const struct frame *frame, const st
 	fault->fired += duplicated || reordered || delay;
 }
 
-/* False if the packet is no MAD. The header is copied, as a payload may have any alignment. */
-static bool read_mad_header(const struct packet *packet, struct umad_hdr *header)
-{
-	if (packet->destination_qp != 1 || packet->length != MAD_SIZE)
-		return false;
-	memcpy(header, packet->payload, sizeof(*header));
-	return true;
-}
-
 /* SEND stands for SEND_FIRST, SEND_ONLY and the rest. */
 static bool is_named(const struct packet *packet, const char *wanted)
 {
-	const char *name = opcode_name(packet->opcode);
-	struct umad_hdr header;
+	const char *name = mad_class_of(packet) ? cm_name_of(packet) : opcode_name(packet->opcode);
 
-	if (read_mad_header(packet, &header))
-		name = header.mgmt_class == UMAD_CLASS_CM ? cm_packet_name(be16toh(header.attr_id))
-							  : NULL;
 	return name && g_str_has_prefix(name, wanted) && strchr("_", name[strlen(wanted)]);
 }
 
 static void apply(struct fault *fault, const struct frame *frame, const struct flow *flow,
 		  struct outcome *outcome)
 {
-	struct umad_hdr header;
-
 	if (fault->spec.kind == FAULT_LOSSY) {
 		/* As with the embedded SM, which is on a switch, the SA is spared. */
-		if (!read_mad_header(&frame->packet, &header) ||
-		    header.mgmt_class != UMAD_CLASS_SUBN_ADM)
+		if (mad_class_of(&frame->packet) != UMAD_CLASS_SUBN_ADM)
 			apply_lossy(fault, frame, flow, outcome);
 		return;
 	}
@@ -298,67 +231,28 @@ static bool delay_or_duplicate(struct fabric *fabric, const struct frame *frame,
 	return queues || outcome->reordered;
 }
 
-static bool is_request(const struct packet *packet)
-{
-	return packet->destination_qp > 1 && !(opcode_traits(packet->opcode) & IS_RESPONSE);
-}
-
-static bool ends_new_message(const struct packet *packet, struct flow *flow)
-{
-	bool repeated = flow->counted && (packet->opcode & SERVICE_MASK) != SERVICE_UD &&
-			psn_distance(packet->psn, flow->last_counted_psn) < RESEND_REACH;
-
-	if (!is_request(packet) || !(opcode_traits(packet->opcode) & IS_LAST) || repeated)
-		return false;
-	flow->counted = true;
-	flow->last_counted_psn = packet->psn;
-	return true;
-}
-
-/*
- * A fault cannot strike from inside the transport, so it does from a task. Requests wait for that,
- * which makes the count exact.
- */
-static bool must_wait(const struct faults *faults, const struct frame *frame)
-{
-	LIVE_FAULTS_FOREACH(faults, fault)
-		if (fault->state == FAULT_WAITING && fault->seen == fault->spec.after_messages &&
-		    touches(fault, frame->source, frame->destination))
-			return is_request(&frame->packet);
-	return false;
-}
-
 static bool take(struct link_filter *filter, const struct frame *frame)
 {
 	struct faults *faults = container_of(filter, struct faults, filter);
-
-	if (TAILQ_EMPTY(&faults->live))
-		return false;
-
 	const struct subnet_port *from = frame->source;
 	const struct subnet_port *to = frame->destination;
 
-	if (!watches(filter, from, to))
+	if ((TAILQ_EMPTY(&faults->live) && !faults->watcher) ||
+	    !(mad_class_of(&frame->packet) || watches(filter, from, to)))
 		return false;
-	if (must_wait(faults, frame)) {
+	if (messages_must_wait(faults, frame)) {
 		g_queue_push_tail(&faults->held, frame_copy(frame));
 		return true;
 	}
 
+	struct outcome outcome = { .dropped_by = messages_count(faults, frame) };
 	struct flow *flow = flow_of(faults, frame);
-	bool new_message = ends_new_message(&frame->packet, flow);
-	struct outcome outcome = { 0 };
 
 	flow->packets++;
-	LIVE_FAULTS_FOREACH(faults, fault) {
-		if (!touches(fault, from, to) || (frame->ip && !acts_on_ip(fault)))
-			continue;
-		if (fault->state == FAULT_ACTIVE && !outcome.dropped_by)
+	LIVE_FAULTS_FOREACH(faults, fault)
+		if (!outcome.dropped_by && touches(fault, from, to) &&
+		    (!frame->ip || acts_on_ip(fault)))
 			apply(fault, frame, flow, &outcome);
-		else if (fault->state == FAULT_WAITING && new_message &&
-			 ++fault->seen == fault->spec.after_messages)
-			task_schedule(&fault->task);
-	}
 	if (!outcome.dropped_by)
 		return delay_or_duplicate(faults->fabric, frame, flow, &outcome);
 	/* `flow` is not used here: the last fault may have ended just now, and freed the flows. */
@@ -394,7 +288,7 @@ void packets_release_held(struct faults *faults)
 void packets_start(struct faults *faults)
 {
 	faults->filter = (struct link_filter){ take, watches, claim_ip };
-	faults->flows = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
+	flows_start(faults);
 	link_add_filter(faults->fabric->link, &faults->filter);
 }
 
@@ -402,5 +296,5 @@ void packets_stop(struct faults *faults)
 {
 	link_unplug(faults->fabric->link, &faults->filter);
 	g_queue_clear_full(&faults->held, g_free);
-	g_hash_table_unref(faults->flows);
+	flows_stop(faults);
 }

@@ -1,4 +1,4 @@
-/* The link's filter: the faults that act on packets, and the counting of messages for after=. */
+/* The link's filter: the faults that act on packets. */
 #pragma once
 
 #include "daemon/fault/state.h"
@@ -7,5 +7,3 @@ void packets_start(struct faults *faults);
 void packets_stop(struct faults *faults);
 /* Lets go of the frames that were held back until a fault had struck. */
 void packets_release_held(struct faults *faults);
-/* Forgets the flows, once no fault needs them. */
-void packets_forget_flows(struct faults *faults);

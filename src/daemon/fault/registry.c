@@ -5,11 +5,16 @@
 #include "daemon/adapter/inject.h"
 #include "daemon/diagnose/observers.h"
 #include "daemon/fault/actions.h"
+#include "daemon/fault/calls.h"
+#include "daemon/fault/flows.h"
+#include "daemon/fault/messages.h"
 #include "daemon/fault/packets.h"
 #include "daemon/model/power.h"
 
 /* Long enough for an SM to find the host gone. */
 #define REBOOT_TIME (250 * MILLISECOND)
+/* How often a fault that is due looks whether the READs before it have been answered. */
+#define DUE_REVIEW (50 * MICROSECOND)
 
 enum {
 	REMEMBERED = 100, /* faults; more only while they are live, owned or required */
@@ -22,11 +27,13 @@ static void announce_change(struct faults *faults)
 	adapters_review_fast_calls(faults->fabric);
 }
 
-/* Whether a fault of this kind stays in force until it is ended. */
-static bool lasts(enum fault_kind kind)
+/* Whether the fault stays in force until it is ended. */
+static bool lasts(const struct fault_spec *spec)
 {
-	return kind == FAULT_PARTITION || kind == FAULT_LOSSY || kind == FAULT_DROP ||
-	       kind == FAULT_FAIL || kind == FAULT_MEMLOCK;
+	enum fault_kind kind = spec->kind;
+
+	return kind == FAULT_PARTITION || kind == FAULT_LOSSY || kind == FAULT_FAIL ||
+	       kind == FAULT_MEMLOCK || (kind == FAULT_DROP && spec->opcode);
 }
 
 static void fault_free(void *data)
@@ -34,7 +41,6 @@ static void fault_free(void *data)
 	struct fault *fault = data;
 
 	timer_stop(&fault->timer);
-	task_cancel(&fault->task);
 	fault_spec_clear(&fault->spec);
 	g_free(fault->failure);
 	json_decref(fault->warnings);
@@ -72,14 +78,13 @@ bool faults_rebooting(const struct faults *faults)
 void fault_end(struct fault *fault)
 {
 	struct faults *faults = fault->faults;
-	bool watched = lasts(fault->spec.kind) || fault->spec.after_messages;
+	bool watched = lasts(&fault->spec) || fault->spec.trigger.kind > TRIGGER_TIME;
 
 	timer_stop(&fault->timer);
-	task_cancel(&fault->task);
 	fault->state = FAULT_OVER;
 	TAILQ_REMOVE(&faults->live, fault, live_link);
-	if (TAILQ_EMPTY(&faults->live))
-		packets_forget_flows(faults);
+	if (TAILQ_EMPTY(&faults->live) && !faults->watcher)
+		flows_forget(faults);
 	if (watched)
 		announce_change(faults);
 }
@@ -96,7 +101,7 @@ static bool supersedes(const struct fault *fault, const struct fault *other)
 	    !fault_spec_clears(fault->faults->fabric, spec, &other->spec))
 		return false;
 	if (spec->kind == FAULT_CLEAR)
-		return other->state == FAULT_ACTIVE || !(spec->after_time || spec->after_messages);
+		return other->state == FAULT_ACTIVE || !spec->trigger.kind;
 	return (spec->kind == FAULT_LOSSY || spec->kind == FAULT_MEMLOCK) &&
 	       other->spec.kind == spec->kind && same_target && other->state == FAULT_ACTIVE;
 }
@@ -141,7 +146,7 @@ static void take_effect(struct fault *fault)
 	}
 	fault->state = FAULT_ACTIVE;
 	fault->seen = 0;
-	if (lasts(fault->spec.kind)) {
+	if (lasts(&fault->spec)) {
 		announce_change(faults);
 	} else if (fault->spec.kind == FAULT_REBOOT) {
 		strike(fault);
@@ -187,9 +192,42 @@ static void time_has_come(struct timer *timer)
 	}
 }
 
-static void messages_have_passed(struct task *task)
+void fault_becomes_due(struct fault *fault)
 {
-	begin_on_trigger(container_of(task, struct fault, task));
+	fault->stage = STAGE_DUE;
+	timer_start(&fault->faults->strike, 0);
+}
+
+/* NULL if none is due. */
+static struct fault *first_due(const struct faults *faults)
+{
+	LIVE_FAULTS_FOREACH(faults, fault)
+		if (fault_is_due(fault))
+			return fault;
+	return NULL;
+}
+
+/* A strike may end other faults, or let frames go that make another due. */
+static void strike_those_due(struct timer *timer)
+{
+	struct faults *faults = container_of(timer, struct faults, strike);
+	struct fault *fault;
+
+	while ((fault = first_due(faults))) {
+		if (messages_are_under_way(fault)) {
+			timer_start_after(timer, DUE_REVIEW);
+			return;
+		}
+		begin_on_trigger(fault);
+	}
+	calls_let_return(faults);
+}
+
+void faults_init(struct faults *faults, struct fabric *fabric)
+{
+	faults->fabric = fabric;
+	TAILQ_INIT(&faults->live);
+	timer_init(&faults->strike, fabric->loop, strike_those_due);
 }
 
 struct fault *fault_add(struct faults *faults, struct fault_spec *spec, struct owner *owner,
@@ -199,13 +237,12 @@ struct fault *fault_add(struct faults *faults, struct fault_spec *spec, struct o
 
 	*fault = (struct fault){ faults, *spec, .id = ++faults->last_id, .owner = owner };
 	timer_init(&fault->timer, faults->fabric->loop, time_has_come);
-	task_init(&fault->task, faults->fabric->loop, messages_have_passed);
 	forget_old_faults(faults);
 	g_queue_push_tail(&faults->all, fault);
 	TAILQ_INSERT_TAIL(&faults->live, fault, live_link);
-	if (spec->after_time)
-		timer_start_after(&fault->timer, spec->after_time);
-	else if (spec->after_messages)
+	if (spec->trigger.kind == TRIGGER_TIME)
+		timer_start_after(&fault->timer, spec->trigger.count);
+	else if (spec->trigger.kind)
 		announce_change(faults);
 	else
 		begin(fault);
@@ -286,8 +323,7 @@ json_t *faults_expected_to_json(const struct faults *faults, uint32_t observer)
 		const struct fault *fault = link->data;
 		const struct fault_spec *spec = &fault->spec;
 
-		if (was_given_under(fault, observer) &&
-		    (!mends(spec->kind) || spec->after_time || spec->after_messages))
+		if (was_given_under(fault, observer) && (!mends(spec->kind) || spec->trigger.kind))
 			json_array_append_new(list, fault_to_json(link->data));
 	}
 	return list;
@@ -295,6 +331,7 @@ json_t *faults_expected_to_json(const struct faults *faults, uint32_t observer)
 
 void faults_forget_all(struct faults *faults)
 {
+	timer_stop(&faults->strike);
 	TAILQ_INIT(&faults->live);
 	g_queue_clear_full(&faults->all, fault_free);
 }

@@ -3,12 +3,25 @@
 
 #include "daemon/fault/state.h"
 
+/* For a zeroed struct. */
+void faults_init(struct faults *faults, struct fabric *fabric);
 /*
  * Takes over the spec, and acts on it now or when its after= has come. If it is to strike now and
  * cannot, the result is NULL and `error` says why.
  */
 struct fault *fault_add(struct faults *faults, struct fault_spec *spec, struct owner *owner,
 			GString *error);
+/*
+ * The fault's trigger has counted enough. A fault cannot strike from inside an engine or a verb, so
+ * it does at the end of the turn. What must not get ahead of it is held until then.
+ */
+void fault_becomes_due(struct fault *fault);
+
+static inline bool fault_is_due(const struct fault *fault)
+{
+	return fault->state == FAULT_WAITING && fault->stage == STAGE_DUE;
+}
+
 /* Ends a fault that waits or lasts. */
 void fault_end(struct fault *fault);
 /* Ends the faults of an owner, and lets them be forgotten. */

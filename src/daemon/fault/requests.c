@@ -103,7 +103,7 @@ static bool parse_all(const struct faults *faults, json_t *arguments, GArray *sp
 
 		if (!fault_spec_parse(faults->fabric, &spec, json_string_value(text) ?: "", error))
 			return false;
-		if (fault_halts_host(&spec))
+		if (fault_signals_processes(&spec))
 			spec.spared = read_spared(json_object_get(arguments, "spared"));
 		g_array_append_val(specs, spec);
 		if (count > MOST_LIVE_FAULTS && spec.kind != FAULT_CLEAR) {

@@ -29,11 +29,15 @@ enum {
 
 #define KEYS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
+static const char *const trigger_keys[] = { "after", "by", "to", NULL };
+/* In the order of enum fate, from FATE_LOST. */
+static const char *const fates[] = { "lost", "cut", "unacked", NULL };
+
 static const struct form {
 	const char *name;
 	const char *usage;
 	unsigned int aims;	 /* of enum aim */
-	const char *const *keys; /* besides "after" */
+	const char *const *keys; /* besides `trigger_keys` */
 	enum operands operands;
 } forms[FAULT_KINDS] = {
 	[FAULT_CRASH] = { "crash", " HOST" },
@@ -56,6 +60,7 @@ static const struct form {
 	[FAULT_CQ_OVERRUN] = { "cq-overrun", " HOST[/DEVICE] [cq=N]", AIM_DEVICE, KEYS("cq") },
 	[FAULT_DEVICE_FATAL] = { "device-fatal", " HOST[/DEVICE]", AIM_DEVICE },
 	[FAULT_DEVICE_REMOVE] = { "device-remove", " HOST[/DEVICE]", AIM_DEVICE },
+	[FAULT_KILL] = { "kill", " HOST [program=NAME]", .keys = KEYS("program") },
 	[FAULT_GID_MOVE] = { "gid-move", " TARGET", AIM_RAIL },
 	[FAULT_ADDRESS_CHANGE] = { "address-change", " TARGET", AIM_RAIL },
 	[FAULT_LID_CHANGE] = { "lid-change", " TARGET", AIM_RAIL },
@@ -229,12 +234,25 @@ static bool read_chance(struct parser *parser, const char *key, const char *valu
 }
 
 static const char *const time_units[] = { "s", "ms", "us", "min", NULL };
-static const char *const trigger_units[] = { "s", "ms", "us", "min", "msgs", NULL };
+static const char *const trigger_units[] = { "s",   "ms",  "us",  "min", "msgs",
+					     "KiB", "MiB", "GiB", "B",	 NULL };
+static const char *const size_units[] = { "MiB", "KiB", "GiB", "B", NULL };
+
+/* The bytes in one of `size_units`, or 0. */
+static double size_of_unit(const char *unit)
+{
+	static const double scales[] = { 1 << 20, 1 << 10, 1 << 30, 1 };
+
+	for (size_t i = 0; size_units[i]; i++)
+		if (!g_ascii_strcasecmp(unit, size_units[i]))
+			return scales[i];
+	return 0;
+}
 
 static bool read_time(struct parser *parser, const char *key, const char *value, uint64_t *time)
 {
 	static const uint64_t scales[] = { SECOND, MILLISECOND, MICROSECOND, 60 * SECOND };
-	bool trigger = time == &parser->spec->after_time;
+	bool trigger = time == &parser->spec->trigger.count;
 	uint64_t limit = trigger ? LONGEST_WAIT : LONGEST_DELAY;
 	const char *unit;
 	double number = split_number(value, &unit);
@@ -250,28 +268,14 @@ static bool read_time(struct parser *parser, const char *key, const char *value,
 		return suggest(parser, "%s=%" G_GUINT64_FORMAT "s", key, limit / SECOND);
 	}
 	g_string_printf(parser->error, "%s takes a time such as %s, not '%s'", key,
-			trigger ? "2s or a count such as 1000msgs" : "5ms", value);
+			trigger ? "2s, or a count such as 1000msgs, 64KiB or ibv_reg_mr:3" : "5ms",
+			value);
 	if (isnan(number))
 		return suggest(parser, "%s=%s", key, trigger ? "2s" : "5ms");
 	if (!*unit)
 		unit = trigger ? "s" : "ms";
 	return suggest(parser, "%s=%.15g%s", key, number,
 		       nearest_name(trigger ? trigger_units : time_units, unit));
-}
-
-static bool read_trigger(struct parser *parser, const char *value)
-{
-	const char *unit;
-	double number = split_number(value, &unit);
-
-	if (g_ascii_strcasecmp(unit, "msgs") && g_ascii_strcasecmp(unit, "msg"))
-		return read_time(parser, "after", value, &parser->spec->after_time);
-	if (number >= 0 && number < 1e18 && number == floor(number)) {
-		parser->spec->after_messages = number;
-		return true;
-	}
-	g_string_printf(parser->error, "'%s' is no whole number of messages", value);
-	return suggest(parser, "after=%.0fmsgs", number < 1e18 ? ceil(number) : 1000);
 }
 
 /* Letter case counts, since a GB is not a Gb. */
@@ -294,21 +298,18 @@ static bool read_rate(struct parser *parser, const char *value)
 
 static bool read_limit(struct parser *parser, const char *value)
 {
-	static const char *const units[] = { "MiB", "KiB", "GiB", "B", NULL };
-	static const double scales[] = { 1 << 20, 1 << 10, 1 << 30, 1 };
 	const char *unit;
 	double number = split_number(value, &unit);
+	double bytes = number * size_of_unit(unit);
 
-	for (size_t i = 0; units[i]; i++) {
-		if ((number && g_ascii_strcasecmp(unit, units[i])) || !(number * scales[i] < 1e18))
-			continue;
+	if ((bytes || !number) && bytes < 1e18) {
 		parser->spec->has_limit = true;
-		parser->spec->limit = number * scales[i];
+		parser->spec->limit = bytes;
 		return true;
 	}
 	g_string_printf(parser->error, "limit takes a size such as 64KiB or 8MiB, not '%s'", value);
 	return suggest(parser, "limit=%.15g%s", number < 1e8 ? number : 8,
-		       nearest_name(units, *unit ? unit : "KiB"));
+		       nearest_name(size_units, *unit ? unit : "KiB"));
 }
 
 static bool read_mtu(struct parser *parser, const char *value)
@@ -381,6 +382,94 @@ static bool read_errno(struct parser *parser, const char *value)
 	return true;
 }
 
+/* Such as ibv_reg_mr:3 or REQ:2. */
+static bool read_nth_of_name(struct parser *parser, const char *value)
+{
+	struct trigger *trigger = &parser->spec->trigger;
+	const char *colon = strchrnul(value, ':');
+	g_autofree char *typed = g_strndup(value, colon - value);
+	g_autofree const char **names = trigger_names();
+	guint64 count = 1;
+	bool counted =
+		!*colon || g_ascii_string_to_unsigned(colon + 1, 10, 1, UINT32_MAX, &count, NULL);
+
+	trigger->name = find_name(names, typed);
+	if (!trigger->name || !counted) {
+		if (trigger->name)
+			g_string_printf(parser->error, "after counts from 1 to %u, not '%s'",
+					UINT32_MAX, colon + 1);
+		else
+			g_string_printf(parser->error, "there is no call or message '%s'", typed);
+		return suggest(parser, "after=%s%s", nearest_name(names, typed),
+			       counted ? colon : ":1");
+	}
+	trigger->count = count;
+	if (find_name(verb_names(), typed))
+		trigger->kind = TRIGGER_CALLS;
+	else
+		trigger->kind =
+			find_name(request_names(), typed) ? TRIGGER_REQUESTS : TRIGGER_CM_MESSAGES;
+	return true;
+}
+
+static bool read_trigger(struct parser *parser, const char *value)
+{
+	struct trigger *trigger = &parser->spec->trigger;
+	const char *unit;
+	double number = split_number(value, &unit);
+	bool messages = !g_ascii_strcasecmp(unit, "msgs") || !g_ascii_strcasecmp(unit, "msg");
+	double count = messages ? number : number * size_of_unit(unit);
+
+	if (g_ascii_isalpha(*value))
+		return read_nth_of_name(parser, value);
+	if (!messages && !size_of_unit(unit)) {
+		trigger->kind = TRIGGER_TIME;
+		return read_time(parser, "after", value, &trigger->count);
+	}
+	if (count >= 0 && count < 1e18 && (!messages || count == floor(count))) {
+		trigger->kind = messages ? TRIGGER_REQUESTS : TRIGGER_BYTES;
+		trigger->count = ceil(count);
+		return true;
+	}
+	g_string_printf(parser->error, "'%s' is no %s", value,
+			messages ? "whole number of messages" : "size that can be counted");
+	return messages ? suggest(parser, "after=%.0fmsgs", count < 1e18 ? ceil(count) : 1000)
+			: suggest(parser, "after=64KiB");
+}
+
+/* For by= and to=. */
+static bool read_end(struct parser *parser, const char *key, const char *value, struct target *end)
+{
+	g_autofree char *mended = NULL;
+
+	return target_parse(parser->fabric, end, value, AIM_RAIL, parser->error, &mended) ||
+	       (mended && suggest(parser, "%s=%s", key, mended));
+}
+
+static bool read_fate(struct parser *parser, const char *word)
+{
+	struct trigger *trigger = &parser->spec->trigger;
+
+	for (size_t i = 0; fates[i]; i++) {
+		if (g_ascii_strcasecmp(word, fates[i]))
+			continue;
+		if (trigger->fate)
+			return refuse(parser, "give only one of lost, cut and unacked");
+		trigger->fate = FATE_LOST + i;
+		return true;
+	}
+	if (trigger->kind == TRIGGER_REQUESTS || trigger->kind == TRIGGER_CM_MESSAGES)
+		return refuse(parser, "'%s' is not KEY=VALUE, nor lost, cut or unacked", word);
+	return refuse(parser, "'%s' is not KEY=VALUE", word);
+}
+
+static bool read_program(struct parser *parser, const char *value)
+{
+	g_strlcpy(parser->spec->program, value, sizeof(parser->spec->program));
+	return (*value && !strchr(value, '/')) ||
+	       refuse(parser, "program takes a name with no directory, not '%s'", value);
+}
+
 static bool read_value(struct parser *parser, const char *key, const char *value)
 {
 	struct fault_spec *spec = parser->spec;
@@ -390,6 +479,11 @@ static bool read_value(struct parser *parser, const char *key, const char *value
 			return read_chance(parser, key, value, &spec->chances[chance]);
 	if (g_str_equal(key, "after"))
 		return read_trigger(parser, value);
+	if (g_str_equal(key, "by") || g_str_equal(key, "to"))
+		return read_end(parser, key, value,
+				*key == 'b' ? &spec->trigger.by : &spec->trigger.to);
+	if (g_str_equal(key, "program"))
+		return read_program(parser, value);
 	if (g_str_equal(key, "delay"))
 		return read_time(parser, key, value, &spec->delay);
 	if (g_str_equal(key, "jitter"))
@@ -414,17 +508,23 @@ static bool read_value(struct parser *parser, const char *key, const char *value
 
 static bool read_settings(struct parser *parser)
 {
-	const char *keys[MOST_WORDS] = { "after" };
+	const char *keys[MOST_WORDS] = { NULL };
 	const char *seen[MOST_WORDS] = { NULL };
+	size_t count = 0;
 
-	for (size_t i = 0; parser->form->keys && parser->form->keys[i]; i++)
-		keys[i + 1] = parser->form->keys[i];
-	for (size_t count = 0; parser->words[parser->at]; parser->at++, count++) {
+	for (const char *const *key = trigger_keys; *key; key++)
+		keys[count++] = *key;
+	for (const char *const *key = parser->form->keys; key && *key; key++)
+		keys[count++] = *key;
+	for (count = 0; parser->words[parser->at]; parser->at++) {
 		const char *word = parser->words[parser->at];
 		const char *equals = strchr(word, '=');
 
-		if (!equals)
-			return refuse(parser, "'%s' is not KEY=VALUE", word);
+		if (!equals) {
+			if (!read_fate(parser, word))
+				return false;
+			continue;
+		}
 
 		g_autofree char *typed = g_strndup(word, equals - word);
 		const char *key = find_name(keys, typed);
@@ -436,23 +536,58 @@ static bool read_settings(struct parser *parser)
 		}
 		if (find_name(seen, key))
 			return refuse(parser, "%s is given twice", key);
-		seen[count] = key;
+		seen[count++] = key;
 		if (!read_value(parser, key, equals + 1))
 			return false;
 	}
 	return true;
 }
 
+/* A KEY=VALUE that is no part of the trigger. */
+static bool is_setting(const char *word)
+{
+	g_autofree char *key = g_strndup(word, strcspn(word, "="));
+
+	return strchr(word, '=') && !find_name(trigger_keys, key);
+}
+
+/* A count of 0 has passed already, and is as no trigger. */
+static bool finish_trigger(const struct parser *parser)
+{
+	struct trigger *trigger = &parser->spec->trigger;
+	const char *mistake = NULL;
+
+	if (!trigger->count)
+		trigger->kind = TRIGGER_NONE;
+	if (trigger->fate == FATE_LOST && trigger->kind != TRIGGER_REQUESTS &&
+	    trigger->kind != TRIGGER_CM_MESSAGES)
+		mistake =
+			"lost needs an after= that counts messages, such as after=10msgs or after=REQ:2";
+	else if (trigger->fate > FATE_LOST && trigger->kind != TRIGGER_REQUESTS)
+		mistake =
+			"cut and unacked need an after= that counts requests, such as after=10msgs or after=WRITE:2";
+	else if (trigger->by.host && trigger->kind <= TRIGGER_TIME)
+		mistake = "by= needs an after= that counts calls, messages or bytes";
+	else if (trigger->to.host && trigger->kind <= TRIGGER_CALLS)
+		mistake = "to= needs an after= that counts messages or bytes";
+	else if (trigger->by.port && trigger->kind == TRIGGER_CALLS)
+		mistake = "calls are counted by host or by device, not by port";
+	if (mistake)
+		g_string_assign(parser->error, mistake);
+	return !mistake;
+}
+
 static bool is_complete(const struct parser *parser)
 {
 	const struct fault_spec *spec = parser->spec;
+	bool trigger_drops = spec->trigger.fate == FATE_LOST || spec->trigger.fate == FATE_UNACKED;
 	bool lossy = false;
 
 	for (char **word = parser->words + 2; spec->kind == FAULT_LOSSY && *word; word++)
-		lossy |= g_ascii_strncasecmp(*word, "after=", strlen("after=")) != 0;
+		lossy |= is_setting(*word);
 	if (spec->kind == FAULT_LOSSY && !lossy)
 		return refuse(parser, "say what is to happen to the packets");
-	if (spec->kind == FAULT_DROP && !spec->opcode)
+	if (spec->kind == FAULT_DROP && !spec->opcode && (spec->nth || !trigger_drops))
 		return refuse(parser, "opcode= is missing");
 	if (spec->kind == FAULT_FAIL && !spec->call)
 		return refuse(parser, "call= is missing");
@@ -514,7 +649,7 @@ bool fault_spec_parse(const struct fabric *fabric, struct fault_spec *spec, cons
 	*spec = (struct fault_spec){ .cleared = FAULT_KINDS, .error = ENOMEM };
 	g_string_truncate(error, 0);
 	if (read_kinds(&parser) && read_operands(&parser) && read_settings(&parser) &&
-	    is_complete(&parser)) {
+	    finish_trigger(&parser) && is_complete(&parser)) {
 		spec->text = g_strjoinv(" ", parser.words);
 		return true;
 	}
@@ -529,15 +664,14 @@ void fault_spec_clear(struct fault_spec *spec)
 	g_clear_pointer(&spec->sides, g_free);
 }
 
-/* The after= of a `clear` is its own. */
+/* The trigger of a `clear` is its own. */
 static bool has_settings_of(const struct fault_spec *other, const struct fault_spec *spec)
 {
 	g_auto(GStrv) wanted = g_strsplit(spec->text, " ", -1);
 	g_auto(GStrv) words = g_strsplit(other->text, " ", -1);
 
 	for (char **word = wanted; *word; word++)
-		if (strchr(*word, '=') && g_ascii_strncasecmp(*word, "after=", strlen("after=")) &&
-		    !find_name((const char *const *)words, *word))
+		if (is_setting(*word) && !find_name((const char *const *)words, *word))
 			return false;
 	return true;
 }

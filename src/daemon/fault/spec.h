@@ -19,6 +19,7 @@ enum fault_kind {
 	FAULT_CQ_OVERRUN,
 	FAULT_DEVICE_FATAL,
 	FAULT_DEVICE_REMOVE,
+	FAULT_KILL,
 	FAULT_GID_MOVE,
 	FAULT_ADDRESS_CHANGE,
 	FAULT_LID_CHANGE,
@@ -43,6 +44,34 @@ enum side {
 	SIDE_SECOND = 2,
 };
 
+/* What an after= waits for. */
+enum trigger_kind {
+	TRIGGER_NONE,
+	TRIGGER_TIME,
+	TRIGGER_CALLS,
+	TRIGGER_REQUESTS,
+	TRIGGER_CM_MESSAGES,
+	TRIGGER_BYTES,
+};
+
+/* What becomes of the last message that a trigger counts. */
+enum fate {
+	FATE_DELIVERED,
+	FATE_LOST,
+	FATE_CUT,     /* only its first packet arrives */
+	FATE_UNACKED, /* it arrives, and its answer is lost */
+};
+
+struct trigger {
+	enum trigger_kind kind;
+	uint64_t count;	  /* nanoseconds, for a time */
+	const char *name; /* of the call or message; NULL for any request */
+	enum fate fate;
+	/* Whose calls and messages count. With neither, those of the fault's target. */
+	struct target by;
+	struct target to;
+};
+
 struct fault_spec {
 	struct spared *spared; /* owned; NULL as parsed, and if the fault stops no process */
 	enum fault_kind kind;
@@ -60,14 +89,14 @@ struct fault_spec {
 	enum ibv_mtu mtu;
 	bool has_limit; /* memlock: else each process has its own */
 	uint64_t limit;
-	const char *opcode; /* one of packet_names() */
+	const char *opcode; /* one of packet_names(); NULL if only the trigger drops */
 	const char *call;
 	int error;
-	uint64_t nth;	 /* 0 for every one */
-	uint64_t object; /* the QP or CQ; 0 for every one */
+	uint64_t nth;	  /* 0 for every one */
+	uint64_t object;  /* the QP or CQ; 0 for every one */
+	char program[16]; /* kill: as the kernel shortens a name; empty for every one */
 
-	uint64_t after_time;
-	uint64_t after_messages;
+	struct trigger trigger;
 };
 
 /* On a mistake, `error` names it and gives the nearest valid form; there is nothing to clear. */

@@ -12,6 +12,22 @@ enum fault_state {
 	FAULT_OVER,
 };
 
+/* How far a waiting fault's trigger has come, unless it is a time. */
+enum trigger_stage {
+	STAGE_COUNTING,
+	STAGE_AWAITING_ANSWER, /* to the last request that it counted */
+	STAGE_DUE,	       /* the fault strikes at the end of this turn */
+};
+
+/* The last packet that a trigger has counted. */
+struct last_counted {
+	const struct subnet_port *source;
+	const struct subnet_port *destination;
+	uint32_t source_qp;
+	uint32_t destination_qp;
+	uint32_t psn;
+};
+
 struct fault {
 	struct faults *faults;
 	struct fault_spec spec;
@@ -25,10 +41,11 @@ struct fault {
 			   [2]; /* rate=: by port index, for what it gets and sends */
 	char *failure;		/* why it could not strike, or NULL */
 	json_t *warnings;	/* its host's, if it has halted that; they come in later turns */
-	uint64_t seen;		/* messages towards after=, and then matches towards nth= */
+	uint64_t seen;		/* what counts towards after=, and then towards nth= */
+	enum trigger_stage stage;
+	struct last_counted last;
 	TAILQ_ENTRY(fault) live_link;
 	struct timer timer;		   /* for after=TIME, and for the end of a reboot */
-	struct task task;		   /* for after=Nmsgs */
 	uint32_t observers[MAX_OBSERVERS]; /* of the command that gave it; the rest are 0 */
 	struct owner *owner;		   /* the `weft run` that gave it and still runs, or NULL */
 };
@@ -40,11 +57,14 @@ struct faults {
 	GQueue all;
 	TAILQ_HEAD(, fault) live; /* those that are not over */
 	uint64_t last_id;
+	struct timer strike; /* runs while some fault is due */
 
 	/* packets.c's. */
 	struct link_filter filter;
-	GHashTable *flows;
-	GQueue held; /* of struct frame: they wait for a fault whose after=Nmsgs has come */
+	GQueue held; /* of struct frame: they wait for a fault that is due */
+
+	GHashTable *flows;		 /* flows.c's */
+	struct message_watcher *watcher; /* messages.c's; may be NULL */
 
 	/* requests.c's. */
 	GList *owners;

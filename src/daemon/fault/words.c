@@ -49,6 +49,25 @@ static const char *const verbs[] = {
 	"ibv_destroy_qp",
 	"ibv_attach_mcast",
 	"ibv_detach_mcast",
+	"rdma_create_event_channel",
+	"rdma_create_id",
+	"rdma_destroy_id",
+	"rdma_bind_addr",
+	"rdma_resolve_addr",
+	"rdma_resolve_route",
+	"rdma_listen",
+	"rdma_connect",
+	"rdma_accept",
+	"rdma_establish",
+	"rdma_reject",
+	"rdma_disconnect",
+	"rdma_get_cm_event",
+	"rdma_init_qp_attr",
+	"rdma_set_option",
+	"rdma_notify",
+	"rdma_join_multicast",
+	"rdma_leave_multicast",
+	"rdma_migrate_id",
 	NULL,
 };
 
@@ -88,6 +107,36 @@ const char **packet_names(void)
 	for (uint16_t attribute = UMAD_CM_ATTR_REQ; cm_packet_name(attribute); attribute++)
 		names[count++] = cm_packet_name(attribute);
 	return names;
+}
+
+static const char *const requests[] = { "SEND", "WRITE", "READ", "ATOMIC", NULL };
+
+const char *const *request_names(void)
+{
+	return requests;
+}
+
+const char *request_name(uint8_t opcode)
+{
+	static const unsigned int traits[] = { IS_SEND, IS_WRITE, IS_READ, IS_ATOMIC };
+
+	for (size_t i = 0; requests[i]; i++)
+		if ((opcode_traits(opcode) & (traits[i] | IS_RESPONSE)) == traits[i])
+			return requests[i];
+	return NULL;
+}
+
+const char **trigger_names(void)
+{
+	GPtrArray *names = g_ptr_array_new();
+
+	for (const char *const *name = requests; *name; name++)
+		g_ptr_array_add(names, (void *)*name);
+	for (uint16_t attribute = UMAD_CM_ATTR_REQ; cm_packet_name(attribute); attribute++)
+		g_ptr_array_add(names, (void *)cm_packet_name(attribute));
+	for (size_t i = 0; i < G_N_ELEMENTS(verbs); i++)
+		g_ptr_array_add(names, (void *)verbs[i]);
+	return (const char **)g_ptr_array_free(names, false);
 }
 
 const char **errno_names(void)

@@ -7,13 +7,17 @@
 
 /* Lists of names end with NULL. The names last for ever. */
 const char *const *verb_names(void);
-/* The caller frees these two lists with g_free(). */
+const char *const *request_names(void);
+/* The caller frees these three lists with g_free(). */
+const char **trigger_names(void); /* what after=NAME:N can count */
 const char **packet_names(void);
 const char **errno_names(void);
 
 /* Whether the verb runs in the program, without a request to the daemon. */
 bool verb_is_fast(const char *verb);
 
+/* One of request_names(); NULL for a response. */
+const char *request_name(uint8_t opcode);
 /* "REQ" and so on; NULL for an attribute that the CM lacks. */
 const char *cm_packet_name(uint16_t attribute);
 

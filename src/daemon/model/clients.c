@@ -56,6 +56,16 @@ bool fabric_release_descriptor(void *fabric)
 	return false;
 }
 
+int client_injected_failure(const struct client *client, const struct device *device,
+			    const char *call)
+{
+	int error = 0;
+
+	MODULES_WITH(client->host->fabric, module, fail_call)
+		error = error ?: module->fail_call(client, device, call);
+	return error;
+}
+
 static void serve_verbs(struct client *client, struct message *request)
 {
 	MODULES_WITH(client->host->fabric, module, verbs) {
@@ -151,9 +161,8 @@ void clients_accept(struct fabric *fabric, int socket, pid_t pid, struct message
 }
 
 /* Of a process that the daemon cannot see it knows only the number. Its warden is exact. */
-static bool is_spared(const struct client *client)
+static bool is_spared(const struct client *client, const struct spared *spared)
 {
-	const struct spared *spared = client->host->spared;
 	struct resident process;
 
 	for (unsigned int i = 0; spared && i < spared->count; i++)
@@ -168,11 +177,39 @@ void clients_stop(struct host *host)
 	for (GList *link = host->clients.head; link; link = link->next) {
 		const struct client *client = link->data;
 
-		if (is_spared(client))
+		if (is_spared(client, host->spared))
 			signal_target_continue(&client->signals);
 		else if (!client->gone)
 			signal_target_stop(&client->signals);
 	}
+}
+
+/* The signal takes a while, and no request may reach the process meanwhile. */
+static void kill_client(struct client *client)
+{
+	log_process(client, "killed", "is killed by a fault");
+	signal_target_kill(&client->signals);
+	if (client->host->state == HOST_CRASHED)
+		client_lose(client);
+	else
+		end_now(client);
+}
+
+unsigned int clients_kill(struct host *host, const char *command, const struct spared *spared)
+{
+	unsigned int count = 0;
+
+	for (GList *link = host->clients.head, *next; link; link = next) {
+		struct client *client = link->data;
+
+		next = link->next;
+		if (client->gone || (*command && !g_str_equal(command, client->command)) ||
+		    is_spared(client, spared))
+			continue;
+		kill_client(client);
+		count++;
+	}
+	return count;
 }
 
 void clients_kill_stopped(struct host *host)
@@ -189,7 +226,7 @@ static void follow_host(struct client *client)
 {
 	switch (client->host->state) {
 	case HOST_OFF:
-		if (!is_spared(client))
+		if (!is_spared(client, client->host->spared))
 			g_queue_push_tail(&client->host->stopped,
 					  signal_target_move(&client->signals));
 		end_now(client);

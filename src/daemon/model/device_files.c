@@ -26,11 +26,12 @@ char *device_file_name(const struct device_driver *driver, const struct port *po
 }
 
 /* False if the driver has no file of that name. */
-static bool open_with(struct client *client, uint32_t user, const struct device_driver *driver,
-		      const char *wanted)
+static bool open_with(struct client *client, const struct device_request *request,
+		      const struct device_driver *driver, const char *wanted)
 {
 	struct device_file file = { driver, client->host, .pid = client->pid,
-				    .opener = { client->id, user } };
+				    .opener = { client->id, request->user },
+				    .first_of_program = request->length };
 
 	HOST_PORTS_FOREACH(client->host, port) {
 		g_autofree char *name = device_file_name(driver, port);
@@ -56,7 +57,7 @@ static void serve_open(struct client *client, const struct device_request *reque
 
 	MODULES_WITH(client->host->fabric, module, drivers)
 		for (const struct device_driver *const *driver = module->drivers; *driver; driver++)
-			if (open_with(client, request->user, *driver, name))
+			if (open_with(client, request, *driver, name))
 				return;
 	client_reply(client, -ENOENT, NULL, 0, NULL, 0);
 }

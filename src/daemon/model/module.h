@@ -35,8 +35,8 @@ struct module {
 	 */
 	void (*verbs)(struct client *client, struct message *request);
 	/*
-	 * 0, or the negative errno that this call of a verb, such as "ibv_reg_mr", must give.
-	 * `device` is NULL if the call names none that exists.
+	 * 0, or the negative errno that this call, such as "ibv_reg_mr" or "rdma_listen", must
+	 * give. `device` is NULL if the call names none that exists.
 	 */
 	int (*fail_call)(const struct client *client, const struct device *device,
 			 const char *verb);

@@ -99,7 +99,7 @@ static int choose_port(const struct ucma_id *id, uint32_t prefix)
 	if (port)
 		return check_conflicts(id, prefix | port, id->reuse_address) ?: port;
 
-	uint32_t start = g_random_int_range(0, EPHEMERAL_COUNT);
+	uint32_t start = cm_random(ucma_default_port(id->host)->ucma->cm) % EPHEMERAL_COUNT;
 
 	/* A stride that is prime to the count visits every port, and builds no clusters. */
 	for (uint32_t i = 0; i < EPHEMERAL_COUNT; i++) {

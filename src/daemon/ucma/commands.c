@@ -2,6 +2,7 @@
 
 #include "daemon/adapter/objects/adapter.h"
 #include "daemon/adapter/trace.h"
+#include "daemon/model/clients.h"
 #include "daemon/ucma/bind.h"
 #include "daemon/ucma/connect.h"
 #include "daemon/ucma/disconnect.h"
@@ -12,6 +13,19 @@
 #include "daemon/ucma/resolve.h"
 #include "daemon/ucma/route.h"
 #include "daemon/ucma/service.h"
+
+/*
+ * 0, or the error that a fault gives the call; `name` may be NULL. librdmacm opens its first file
+ * only to see whether AF_IB works, and those calls are not the program's.
+ */
+static int injected_failure(const struct device_call *call, const struct ucma_id *id,
+			    const char *name)
+{
+	if (!name || call->file->first_of_program)
+		return 0;
+	return client_injected_failure(call->client, id && id->port ? id->port->device : NULL,
+				       name);
+}
 
 static int create_id(const struct ucma_call *call)
 {
@@ -63,8 +77,9 @@ static int get_event(const struct ucma_call *call)
 	if (!event)
 		return DEVICE_WAIT;
 
-	int error =
-		ucma_respond(call, command->response, &event->response, sizeof(event->response));
+	int error = injected_failure(call->device_call, event->id, "rdma_get_cm_event")
+			    ?: ucma_respond(call, command->response, &event->response,
+					    sizeof(event->response));
 
 	if (error)
 		return error;
@@ -121,7 +136,8 @@ static int migrate_id(const struct ucma_call *call)
 
 	struct ucma_abi_migrate_resp response = { id->events_reported };
 
-	error = ucma_respond(call, command->response, &response, sizeof(response));
+	error = injected_failure(call->device_call, id, "rdma_migrate_id")
+			?: ucma_respond(call, command->response, &response, sizeof(response));
 	if (!error)
 		ucma_id_migrate(id, call->file);
 	return error;
@@ -176,6 +192,39 @@ static const struct command {
 	[UCMA_COMMAND_WRITE_EVENT] = ON_ID(write_event, write_event, NEEDS_ID),
 };
 
+/*
+ * The call of librdmacm's that a command is for, or NULL. Handlers that may have the caller try
+ * again name their calls themselves, so that each counts once.
+ */
+static const char *name_of(const struct ucma_abi_cmd_hdr *header)
+{
+	static const char *const names[G_N_ELEMENTS(commands)] = {
+		[UCMA_CMD_CREATE_ID] = "rdma_create_id",
+		[UCMA_CMD_DESTROY_ID] = "rdma_destroy_id",
+		[UCMA_CMD_BIND_IP] = "rdma_bind_addr",
+		[UCMA_CMD_BIND] = "rdma_bind_addr",
+		[UCMA_CMD_RESOLVE_IP] = "rdma_resolve_addr",
+		[UCMA_CMD_RESOLVE_ADDR] = "rdma_resolve_addr",
+		[UCMA_CMD_RESOLVE_ROUTE] = "rdma_resolve_route",
+		[UCMA_CMD_CONNECT] = "rdma_connect",
+		[UCMA_CMD_LISTEN] = "rdma_listen",
+		[UCMA_CMD_ACCEPT] = "rdma_accept",
+		[UCMA_CMD_REJECT] = "rdma_reject",
+		[UCMA_CMD_DISCONNECT] = "rdma_disconnect",
+		[UCMA_CMD_INIT_QP_ATTR] = "rdma_init_qp_attr",
+		[UCMA_CMD_SET_OPTION] = "rdma_set_option",
+		[UCMA_CMD_NOTIFY] = "rdma_notify",
+		[UCMA_CMD_JOIN_IP_MCAST] = "rdma_join_multicast",
+		[UCMA_CMD_JOIN_MCAST] = "rdma_join_multicast",
+		[UCMA_CMD_LEAVE_MCAST] = "rdma_leave_multicast",
+	};
+
+	if (header->cmd == UCMA_CMD_ACCEPT &&
+	    !((const struct ucma_abi_accept *)header)->conn_param.valid)
+		return "rdma_establish";
+	return names[header->cmd];
+}
+
 static int find_subject(struct ucma_call *call, const struct command *command)
 {
 	uint32_t number;
@@ -213,11 +262,21 @@ static int write_command(struct device_call *device_call, const void *data, size
 		return -ENOSYS;
 	if (length < command->size)
 		return -EINVAL;
-	return find_subject(&call, command) ?: command->handler(&call) ?: (int)length;
+
+	int error = find_subject(&call, command);
+
+	if (!error)
+		error = injected_failure(device_call, call.id, name_of(header));
+	return error ?: command->handler(&call) ?: (int)length;
 }
 
 static int open_file(struct device_call *call)
 {
+	int error = injected_failure(call, NULL, "rdma_create_event_channel");
+
+	if (error)
+		return error;
+
 	struct ucma_file *file = g_new0(struct ucma_file, 1);
 
 	file->device_file = call->file;

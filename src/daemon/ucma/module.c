@@ -101,9 +101,12 @@ static int start_port(struct port *owner)
 					  .methods = { 1 << UMAD_METHOD_SEND },
 					  .receive = receive_mad,
 					  .context = port };
+	const uint64_t seed[] = { fabric->options.seed, owner->device->host->number, owner->index };
 
-	/* Not from --seed, which the log shows and which users choose to be short. */
-	if (getentropy(config.seed, sizeof(config.seed)))
+	/* Other machines must not guess ids, and --seed is short and shows in the log. */
+	if (!fabric->options.wire)
+		memcpy(config.seed, seed, sizeof(seed));
+	else if (getentropy(config.seed, sizeof(config.seed)))
 		return -errno;
 	port->host = owner->device->host;
 	port->device = owner->device;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <rdma/rdma_user_cm.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
@@ -196,7 +197,9 @@ static int finish_opening(int fd)
 
 int device_open(const char *name, int flags)
 {
-	struct device_request request = { DEVICE_OPEN, -1, .user = true_user() };
+	static atomic_bool has_opened_cm; /* a child inherits it, as it does librdmacm's state */
+	bool first = !strcmp(name, "rdma_cm") && !atomic_exchange(&has_opened_cm, true);
+	struct device_request request = { DEVICE_OPEN, -1, .length = first, .user = true_user() };
 	struct message message;
 	int result = ask(&message, &request, name, strnlen(name, DEVICE_MAX_INLINE), -1);
 

@@ -4,6 +4,7 @@
 #include "daemon/adapter/engine/engine.h"
 #include "daemon/adapter/verbs/handlers.h"
 #include "daemon/adapter/verbs/verbs.h"
+#include "daemon/model/clients.h"
 
 enum {
 	CONTEXT = 1 << OBJECT_CONTEXT,
@@ -126,17 +127,6 @@ static const struct device *device_named(const struct verb *verb)
 	return object ? object->adapter->device : NULL;
 }
 
-/* 0, or the negative errno with which some module fails the call. */
-static int injected_failure(const struct verb *verb)
-{
-	int error = 0;
-
-	MODULES_WITH(verb->adapters->fabric, module, fail_call)
-		error = error ? error
-			      : module->fail_call(verb->client, device_named(verb), verb->name);
-	return error;
-}
-
 static int perform(struct verb *verb)
 {
 	enum verbs_op op = verb->request.op;
@@ -153,7 +143,9 @@ static int perform(struct verb *verb)
 	TRACE(verb->adapters, verb_begins, verb);
 	catch_up(verb);
 	verb->name = name_of(verb);
-	error = verb->name && op != VERBS_REPORT ? injected_failure(verb) : 0;
+	error = verb->name && op != VERBS_REPORT
+			? client_injected_failure(verb->client, device_named(verb), verb->name)
+			: 0;
 	return error ? error : operation->handler(verb);
 }
 
