@@ -3,7 +3,6 @@
 import os
 import random
 import socket
-import statistics
 import subprocess
 import tempfile
 import time
@@ -25,13 +24,6 @@ class Probe:
 
     name: str
     measure: Callable[[], float]
-    # A latency through shared memory triples in rounds whose cores share no cache. If those are
-    # about half, a row's median and its peer's may be of different kinds.
-    two_kinds: bool = False
-
-    def figure(self, values: list[float]) -> float:
-        """The median of the rounds, or with two kinds of round the lower quartile."""
-        return sorted(values)[len(values) // 4] if self.two_kinds else statistics.median(values)
 
 
 @dataclass(frozen=True)

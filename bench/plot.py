@@ -2,7 +2,6 @@
 
 import argparse
 import subprocess
-from dataclasses import replace
 
 from framework import Probe
 from probes import perftest, size_name, tcp, ucx
@@ -14,11 +13,10 @@ PANELS = {"latency": "One-way latency (us)", "bandwidth": "Bandwidth (MiB/s)"}
 
 
 def probes(size: int, output: str) -> list[Probe]:
-    """One for each of the series. They share an axis, so every point is a median."""
+    """One for each of the series."""
     kind = "lat" if output == "latency" else "bw"
-    return [replace(probe, two_kinds=False) for probe in [
-        perftest(f"ib_send_{kind}", size, output), perftest(f"ib_write_{kind}", size, output),
-        ucx(f"tag_{kind}", size, output), tcp(size, output)]]
+    return [perftest(f"ib_send_{kind}", size, output), perftest(f"ib_write_{kind}", size, output),
+            ucx(f"tag_{kind}", size, output), tcp(size, output)]
 
 
 def script(results: dict[Probe, float]) -> str:

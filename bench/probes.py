@@ -1,10 +1,14 @@
 """The stock benchmarks, and the floor. Latencies are means in us, and bandwidths in MiB/s."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 from framework import BUILD, Command, Probe, fabric, free_port, pinned, program, run, serving
 
 MIB = 1 << 20
+LATENCY, BANDWIDTH, RATE = "latency", "bandwidth", "message_rate"
 
 
 def size_name(size: int) -> str:
@@ -19,12 +23,23 @@ def iterations(size: int, small: int) -> int:
     return min(small, 1024 * MIB // size)
 
 
+@contextmanager
+def buffer_flags(shared: bool) -> Iterator[list[str]]:
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
+        file.truncate(16 * MIB)
+        yield [f"--mmap={file.name}"] if shared else []
+
+
 @cache
 def perftest(tool: str, size: int, output: str, flags: str = "", options: str = "",
-             idle_qps: int = 0) -> Probe:
-    """`output` is latency, bandwidth or message_rate; `options` are the fabric's."""
-    count = iterations(size, 100_000 if "send" not in tool else 400_000)
-    count *= 8 if output == "message_rate" and "send" in tool else 1
+             idle_qps: int = 0, shared: bool = False) -> Probe:
+    """`output` is latency, bandwidth or message_rate; `options` are the fabric's.
+
+    With `shared`, each side's buffer is a file in /dev/shm.
+    """
+    fast = shared or "send" in tool
+    count = iterations(size, 400_000 if fast else 100_000)
+    count *= 8 if output == "message_rate" and fast else 1
     command: Command = [tool, "-F", "-s", size, "-n", count // 32 * 32, f"--output={output}",
                         *(["-N"] if tool.endswith("bw") else []), *flags.split()]
     if idle_qps:
@@ -33,12 +48,15 @@ def perftest(tool: str, size: int, output: str, flags: str = "", options: str = 
 
     def measure() -> float:
         port = free_port()
-        with fabric(*options.split()) as net, serving(net.on("h1", [*command, "-p", port]), port):
-            return float(run(pinned(1, net.on("h2", [*command, "-p", port, "h1"]))).split()[-1])
+        with (fabric(*options.split()) as net, buffer_flags(shared) as ours,
+              buffer_flags(shared) as theirs,
+              serving(net.on("h1", [*command, *theirs, "-p", port]), port)):
+            client = net.on("h2", [*command, *ours, "-p", port, "h1"])
+            return float(run(pinned(1, client)).split()[-1])
 
-    notes = [size_name(size), options, f"{idle_qps:,} idle QPs" if idle_qps else ""]
-    return Probe(", ".join(filter(None, [f"{tool} {flags}".strip(), *notes])), measure,
-                 two_kinds=tool == "ib_send_lat")
+    notes = [size_name(size), options, f"{idle_qps:,} idle QPs" if idle_qps else "",
+             "shared memory" if shared else ""]
+    return Probe(", ".join(filter(None, [f"{tool} {flags}".strip(), *notes])), measure)
 
 
 @cache
@@ -55,7 +73,7 @@ def ucx(test: str, size: int, output: str) -> Probe:
                                   "-w", min(count // 10, 10000), "-f"]))
         return float(text.splitlines()[-1].split()[column]) * scale
 
-    return Probe(f"UCX sm {test}", measure, two_kinds=output == "latency")
+    return Probe(f"UCX sm {test}", measure)
 
 
 @cache
@@ -73,11 +91,12 @@ def tcp(size: int, output: str) -> Probe:
 
 
 @cache
-def mem_fd(operation: str, size: int, output: str) -> Probe:
+def by_pid(operation: str, size: int, output: str, parts: int = 1) -> Probe:
     def measure() -> float:
-        micros = float(run(pinned(1, [program("mem_fd"), operation, size,
-                                      iterations(size, 100_000)])))
+        micros = float(run(pinned(1, [program("by_pid"), operation, size, parts,
+                                      iterations(size, 100_000) // parts])))
         return {"latency": micros, "bandwidth": size / MIB / micros * 1e6,
                 "message_rate": 1 / micros}[output]
 
-    return Probe(f"bare seek and {operation}", measure)
+    return Probe(f"bare process_vm_{operation}v" + (f", {parts} parts" if parts > 1 else ""),
+                 measure)

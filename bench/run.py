@@ -4,6 +4,7 @@ import argparse
 import importlib
 import math
 import re
+import statistics
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -30,7 +31,7 @@ def figures(probes: Iterable[Probe], rounds: int) -> dict[Probe, float]:
         print(f"round {number + 1} of {rounds}", file=sys.stderr)
         for probe, values in samples.items():
             values.append(attempt(probe))
-    return {probe: math.nan if any(map(math.isnan, values)) else probe.figure(values)
+    return {probe: math.nan if any(map(math.isnan, values)) else statistics.median(values)
             for probe, values in samples.items()}
 
 

@@ -24,6 +24,7 @@ enum {
 	 * outlast the process. It is also set where that is not known, as for on-demand regions.
 	 */
 	KEY_SHARED = 1 << 18,
+	KEY_MAPPABLE = 1 << 19, /* a peer may be able to have an alias of it */
 };
 
 struct key_grant {
@@ -34,6 +35,7 @@ struct key_grant {
 	uint64_t iova;
 	uint64_t length;
 	uint64_t address; /* of `iova` in the owner's memory */
+	uint32_t version; /* its slot's, if key_load() gave it */
 };
 
 struct key_slot {
@@ -78,15 +80,12 @@ static inline uint32_t key_index(uint32_t key)
  * False if the slot was changing. Each acquire orders its field before the second load of
  * `version`, and pairs with a release in key_store(): whoever sees a new field sees a changed
  * version.
- *
- * The first load also orders the check after a poster's lseek(). The daemon clears a key and then
- * poisons the mem_fd, so either the poster sees the key gone or its write fails.
  */
 ALWAYS_INLINE bool key_load(const struct key_table *table, uint32_t key, struct key_grant *grant)
 {
 	const struct key_slot *slot = &table->slots[key_index(key)];
-	uint32_t version = atomic_load(&slot->version);
 
+	grant->version = atomic_load(&slot->version);
 	grant->key = atomic_load_explicit(&slot->key, memory_order_acquire);
 	grant->pd = atomic_load_explicit(&slot->pd, memory_order_acquire);
 	grant->flags = atomic_load_explicit(&slot->flags, memory_order_acquire);
@@ -94,7 +93,17 @@ ALWAYS_INLINE bool key_load(const struct key_table *table, uint32_t key, struct 
 	grant->iova = atomic_load_explicit(&slot->iova, memory_order_acquire);
 	grant->length = atomic_load_explicit(&slot->length, memory_order_acquire);
 	grant->address = atomic_load_explicit(&slot->address, memory_order_acquire);
-	return !(version & 1) && version == atomic_load(&slot->version);
+	return !(grant->version & 1) && grant->version == atomic_load(&slot->version);
+}
+
+/*
+ * Whether a grant that key_load() gave is still there. A poster asks after its lseek(), or with its
+ * permit taken. The daemon clears a key and then poisons the mem_fds and voids the permits, so
+ * either the poster sees the key gone or its copy fails.
+ */
+ALWAYS_INLINE bool key_stands(const struct key_table *table, const struct key_grant *grant)
+{
+	return atomic_load(&table->slots[key_index(grant->key)].version) == grant->version;
 }
 
 /*

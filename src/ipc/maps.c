@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 /* Linux's struct procmap_query and its ioctl, which are newer than the headers we build with. */
@@ -211,20 +212,49 @@ bool maps_shares_disk_file(uint64_t address, uint64_t end)
 	return found;
 }
 
-bool maps_locate(const char *path, uint64_t address, char file[PATH_MAX], uint64_t *offset)
+/* Reads a line up to the file's name. `file->offset` is that of `*start`. */
+static bool read_mapping(FILE *maps, uint64_t *start, uint64_t *end, struct mapped_file *file)
 {
-	FILE *maps = fopen(path, "re");
-	uint64_t start, end;
+	unsigned int major, minor;
+	char rights[5];
+
+	if (fscanf(maps, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %x:%x %" SCNu64, start, end,
+		   rights, &file->offset, &major, &minor, &file->inode) != 7)
+		return false;
+	file->device = makedev(major, minor);
+	file->shared = rights[3] == 's';
+	return true;
+}
+
+/* Advice and protections split a mapping, so a run may go on in the next lines. */
+static bool runs_on(FILE *maps, const struct mapped_file *file, uint64_t address, uint64_t reached,
+		    uint64_t end)
+{
+	struct mapped_file next;
+	uint64_t start, next_end;
+
+	for (; reached < end; reached = next_end)
+		if (!read_mapping(maps, &start, &next_end, &next) || start != reached ||
+		    next.device != file->device || next.inode != file->inode ||
+		    next.shared != file->shared || next.offset != file->offset + start - address ||
+		    fscanf(maps, "%*[^\n]") == EOF)
+			return false;
+	return true;
+}
+
+bool maps_find_file(const char *path, uint64_t address, uint64_t end, struct mapped_file *file)
+{
+	FILE *maps = fopen(path, "rce");
+	uint64_t start, reached;
 	bool found = false;
 
 	if (!maps)
 		return false;
-	while (fscanf(maps, "%" SCNx64 "-%" SCNx64 " %*s %" SCNx64 " %*s %*s", &start, &end,
-		      offset) == 3 &&
-	       start <= address) {
-		if (address < end) {
-			*offset += address - start;
-			found = fscanf(maps, "%*[ ]%4095[^\n]", file) == 1 && file[0] == '/';
+	while (read_mapping(maps, &start, &reached, file) && start <= address) {
+		if (address < reached) {
+			file->offset += address - start;
+			found = fscanf(maps, "%*[ ]%4095[^\n]", file->name) == 1 &&
+				file->name[0] == '/' && runs_on(maps, file, address, reached, end);
 			break;
 		}
 		if (fscanf(maps, "%*[^\n]") == EOF)

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 struct reach {
 	uint64_t end;
@@ -36,5 +37,14 @@ bool pages_are_private(int pagemap, uint64_t address, uint64_t end);
 /* Whether some of this process's range is a shared mapping of a file that is not kept in memory. */
 bool maps_shares_disk_file(uint64_t address, uint64_t end);
 
-/* The file that is mapped at an address, and the offset in it. False if there is none. */
-bool maps_locate(const char *path, uint64_t address, char file[PATH_MAX], uint64_t *offset);
+struct mapped_file {
+	char name[PATH_MAX];
+	dev_t device;
+	ino_t inode;
+	uint64_t offset; /* of the address that was asked for */
+	bool shared;
+};
+
+/* The file of which the whole range is one run, by the maps file at `path`. False if there is none.
+ */
+bool maps_find_file(const char *path, uint64_t address, uint64_t end, struct mapped_file *file);

@@ -9,6 +9,7 @@
 
 #include "base/barriers.h"
 #include "ipc/limits.h"
+#include "ipc/permit.h"
 #include "ipc/profile.h"
 
 /* Read-only to programs. */
@@ -153,6 +154,12 @@ struct process_page {
 	 * ended alone, the mark only sends the peer to ask the daemon.
 	 */
 	pthread_mutex_t alive;
+	_Atomic uint32_t closed_ways; /* the owner's: a set of enum way */
+	/* The daemon sets it when a peer's key has gone, and the owner clears it. */
+	_Atomic uint32_t has_stale_aliases;
+
+	_Alignas(128) _Atomic uint32_t visitors; /* see visit_begin() */
+	struct permits permits;
 
 	/*
 	 * A hint, in no order with anything: what senders have spent on placing payloads that they
@@ -177,6 +184,21 @@ struct process_page {
 
 	_Atomic uint32_t spare_handles[ALLOWANCES]; /* what is left of each allowance */
 };
+
+/*
+ * A peer counts itself as a *visitor* before the checks of a write by pid, and until that is over.
+ * The owner closes the way and then reads the count. Each has a full fence between its two steps,
+ * so an owner that finds no visitor need not ask the daemon to stop any. One that was killed stays.
+ */
+static inline void visit_begin(struct process_page *page)
+{
+	atomic_fetch_add(&page->visitors, 1);
+}
+
+static inline void visit_end(struct process_page *page)
+{
+	atomic_fetch_sub(&page->visitors, 1);
+}
 
 /*
  * Returns whether the daemon must be woken. The bell is set before `rung`. The daemon clears `rung`

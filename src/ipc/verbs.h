@@ -37,6 +37,7 @@ enum verbs_op {
 	VERBS_DESTINATION_NEEDS, /* see enum destination_need */
 	VERBS_GIVE_MEM_FD,	 /* the request brings a mem_fd for `peer` to use */
 	VERBS_GET_MEM_FD,	 /* the reply brings the one that `peer` gave */
+	VERBS_STOP_COPIES,	 /* those of peers into or out of this process */
 	VERBS_GIVE_MAPS,	 /* the request brings the process's /proc/PID/maps */
 	VERBS_ASK,		 /* with ALERT_ASK: may this call go ahead? */
 	VERBS_REPORT,		 /* a line for the event log */
@@ -99,9 +100,9 @@ struct verbs_request {
 			uint64_t length;
 			uint32_t access;
 			uint32_t dm;
-			uint32_t pd; /* VERBS_REREG_MR's new one */
-			bool marked; /* under --check: see check_mappings.c */
-			bool shared; /* for KEY_SHARED */
+			uint32_t pd;   /* VERBS_REREG_MR's new one */
+			bool marked;   /* under --check: see check_mappings.c */
+			uint32_t kind; /* KEY_SHARED and KEY_MAPPABLE */
 		} mr;
 		struct {
 			uint32_t entries;
@@ -242,6 +243,7 @@ struct verbs_reply {
 			uint32_t state;
 		} qp;
 		uint32_t wants_mem_fd; /* VERBS_MODIFY_QP: a peer that has none yet, or 0 */
+		int32_t pid; /* VERBS_GET_MEM_FD: the peer's, or 0 if only the mem_fd may be used */
 		struct ibv_qp_attr attr;
 		struct destination_info destination;
 		struct shm_ref byte_ring;

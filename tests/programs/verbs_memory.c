@@ -99,7 +99,7 @@ static void reregistration_changes_range_rights_and_pd(void **state)
 	assert_int_equal(ibv_dealloc_pd(other), 0);
 }
 
-/* The shortcut copies a run of these with one call. */
+/* The shortcut performs a run of these with one call. */
 static void adjacent_writes_each_complete_or_fail(void **state)
 {
 	enum {

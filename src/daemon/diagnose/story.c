@@ -58,18 +58,17 @@ json_t *site_describe(const struct client *client, uint64_t site)
 	g_autofree char *maps = NULL;
 	g_autofree char *name = NULL;
 	g_autofree char *text = NULL;
-	char path[PATH_MAX];
-	uint64_t offset;
+	struct mapped_file file;
 
 	if (known || !site)
 		return known;
 	maps = g_strdup_printf("/proc/%d/maps", client->pid);
-	if (!maps_locate(maps, site, path, &offset))
+	if (!maps_find_file(maps, site, site + 1, &file))
 		return NULL;
-	name = g_path_get_basename(path);
-	text = g_strdup_printf("%s+0x%" PRIx64, name, offset);
-	known = json_pack("{so so sI}", "text", json_text(text), "file", json_text(path), "offset",
-			  (json_int_t)offset);
+	name = g_path_get_basename(file.name);
+	text = g_strdup_printf("%s+0x%" PRIx64, name, file.offset);
+	known = json_pack("{so so sI}", "text", json_text(text), "file", json_text(file.name),
+			  "offset", (json_int_t)file.offset);
 	if (g_hash_table_size(sites) == MAX_SITES)
 		g_hash_table_remove_all(sites);
 	g_hash_table_insert(sites, GSIZE_TO_POINTER(site), known);

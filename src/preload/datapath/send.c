@@ -4,7 +4,9 @@
 #include <string.h>
 
 #include "preload/datapath/orphan.h"
+#include "preload/datapath/run.h"
 #include "preload/datapath/shortcut.h"
+#include "preload/datapath/shortcut_direct.h"
 #include "preload/datapath/shortcut_quick.h"
 #include "preload/datapath/wait.h"
 
@@ -213,11 +215,18 @@ void send_conclude(struct qp *qp, bool queued, uintptr_t site)
 		orphan_wake(cq_of(qp->ibv.send_cq));
 }
 
-static inline bool continues(const struct ibv_send_wr *wr, const struct ibv_send_wr *next)
+/* Performs the run that begins with this request. Returns how many are now POST_DELIVERED. */
+static uint32_t post_run(struct qp *qp, const struct ibv_send_wr *wr)
 {
-	return wr->opcode == IBV_WR_RDMA_WRITE && next->opcode == IBV_WR_RDMA_WRITE &&
-	       wr->num_sge == 1 &&
-	       next->wr.rdma.remote_addr == wr->wr.rdma.remote_addr + wr->sg_list->length;
+	struct run run;
+
+	if (!run_begin(&run, qp, wr->opcode))
+		return 0;
+	while (wr && wr->opcode == run.opcode && wr->num_sge == 1 &&
+	       run_add(&run, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr, wr->sg_list,
+		       wr->send_flags & IBV_SEND_INLINE))
+		wr = wr->next;
+	return run_perform(&run);
 }
 
 /*
@@ -229,21 +238,29 @@ __attribute__((noinline)) static int post_list(struct qp *qp, struct ibv_send_wr
 {
 	struct ibv_send_wr *wr = *list;
 	struct send_wqe wqe;
-	uint32_t placed = 0; /* of the requests from `wr` on */
+	uint32_t delivered = 0; /* of the requests from `wr` on */
 	int error = 0;
 
 	for (; wr && !(error = build(qp, &wqe, wr, site)); wr = wr->next) {
-		if (wr->next && start == POST_READY && !placed && continues(wr, wr->next))
-			placed = shortcut_merge(qp, &wqe, wr, send_room(qp));
-		if (placed && start == POST_READY) {
-			start = POST_PLACED;
-			placed--;
+		if (!delivered && start == POST_READY && wr->next &&
+		    makes_a_run(wr->opcode, wr->next->opcode))
+			delivered = post_run(qp, wr);
+		if (delivered) {
+			start = POST_DELIVERED;
+			delivered--;
 		}
-		*queued = send_submit(qp, &wqe, start) != POST_COMPLETED;
+		*queued |= send_submit(qp, &wqe, start) != POST_COMPLETED;
 		start = *queued ? POST_NEEDS_ENGINE : POST_READY;
 	}
 	*list = wr;
 	return error;
+}
+
+ALWAYS_INLINE enum post_result post_quickly(struct qp *qp, const struct ibv_send_wr *wr)
+{
+	if (wr->opcode == IBV_WR_RDMA_WRITE)
+		return quick_write(qp, wr);
+	return wr->opcode == IBV_WR_RDMA_READ ? quick_read(qp, wr) : quick_send(qp, wr);
 }
 
 static int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
@@ -262,7 +279,7 @@ static int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send
 		return error;
 	}
 	locked = lock_if_threaded(&qp->send_lock);
-	while (plain && wr && (result = quick_send(qp, wr)) == POST_COMPLETED)
+	while (plain && wr && (result = post_quickly(qp, wr)) == POST_COMPLETED)
 		wr = wr->next;
 	if (wr && plain && result == POST_READY)
 		error = check_state(qp, "ibv_post_send", CALL_SITE, refusal_of(qp));

@@ -33,17 +33,17 @@ static inline void send_begin(const struct qp *qp, struct send_wqe *wqe, uint64_
 	wqe->num_sge = 0;
 }
 
-/* The one buffer of a request, if it is allowed and may be read by its address. */
-ALWAYS_INLINE bool send_find_buffer(const struct qp *qp, const struct ibv_send_wr *wr,
-				    struct iovec *buffer)
+/* The one buffer of a request, if it is allowed and may be used by its address. */
+ALWAYS_INLINE bool send_find_buffer(const struct qp *qp, const struct ibv_sge *sge, bool is_inline,
+				    bool is_written, struct iovec *buffer)
 {
-	const struct ibv_sge *sge = wr->sg_list;
 	struct local_buffer local;
 
 	*buffer = (struct iovec){ (void *)sge->addr, sge->length };
-	if (wr->send_flags & IBV_SEND_INLINE)
+	if (is_inline && !is_written)
 		return sge->length <= qp->rings.shape.max_inline;
-	if (key_resolve_local(qp->queues.keys.table, qp->queues.pd, sge, 0, &local) != KEY_OK)
+	if (key_resolve_local(qp->queues.keys.table, qp->queues.pd, sge,
+			      is_written ? IBV_ACCESS_LOCAL_WRITE : 0, &local) != KEY_OK)
 		return false;
 	buffer->iov_base = (void *)local.address;
 	return !(local.flags & IBV_ACCESS_ON_DEMAND);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "preload/datapath/run.h"
 #include "preload/datapath/send.h"
 
 uint64_t send_ops_of(enum ibv_qp_type type)
@@ -205,6 +206,47 @@ static void wr_abort(struct ibv_qp_ex *ex)
 	pthread_mutex_unlock(&qp_of_ex(ex)->send_lock);
 }
 
+static bool add_to_run(struct run *run, const struct send_wqe *wqe)
+{
+	bool is_inline = wqe->flags & IBV_SEND_INLINE;
+	struct ibv_sge data = { (uintptr_t)wqe->data, wqe->inline_length };
+
+	return wqe->opcode == run->opcode && (is_inline || wqe->num_sge == 1) &&
+	       run_add(run, wqe->remote.rkey, wqe->remote.address, is_inline ? &data : wqe->sge,
+		       is_inline);
+}
+
+/* Performs the run that begins at `first`, if any. Returns how many are now POST_DELIVERED. */
+static uint32_t perform_run(struct qp *qp, uint32_t first)
+{
+	unsigned int opcode = batch_wqe(qp, first)->opcode;
+	struct run run;
+
+	if (first + 1 == qp->batch.count ||
+	    !makes_a_run(opcode, batch_wqe(qp, first + 1)->opcode) || !run_begin(&run, qp, opcode))
+		return 0;
+	while (first < qp->batch.count && add_to_run(&run, batch_wqe(qp, first)))
+		first++;
+	return run_perform(&run);
+}
+
+/* Returns whether it has queued any request. */
+static bool submit_batch(struct qp *qp)
+{
+	uint32_t delivered = 0; /* the requests before this one */
+	bool queued = false;
+
+	for (uint32_t i = 0; i < qp->batch.count; i++) {
+		enum post_result start = queued ? POST_NEEDS_ENGINE : POST_READY;
+
+		if (i >= delivered && !queued)
+			delivered = i + perform_run(qp, i);
+		queued |= send_submit(qp, batch_wqe(qp, i),
+				      i < delivered ? POST_DELIVERED : start) != POST_COMPLETED;
+	}
+	return queued;
+}
+
 static int wr_complete(struct ibv_qp_ex *ex)
 {
 	struct qp *qp = qp_of_ex(ex);
@@ -214,9 +256,8 @@ static int wr_complete(struct ibv_qp_ex *ex)
 
 	if (!error)
 		error = qp->batch.error;
-	for (uint32_t i = 0; i < qp->batch.count && !error; i++)
-		queued = send_submit(qp, batch_wqe(qp, i),
-				     queued ? POST_NEEDS_ENGINE : POST_READY) != POST_COMPLETED;
+	if (!error)
+		queued = submit_batch(qp);
 	pthread_mutex_unlock(&qp->send_lock);
 	send_conclude(qp, queued, CALL_SITE);
 	return verb_result(error);

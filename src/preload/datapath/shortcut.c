@@ -37,8 +37,8 @@ static enum post_result reach_memory(struct attempt *attempt, const struct wr_in
 {
 	const struct destination *destination = attempt->destination;
 	const struct send_wqe *wqe = attempt->wqe;
-	struct key_access remote = { wqe->remote.rkey,	    destination->info.pd, info->access,
-				     destination->info.qpn, wqe->remote.address,  attempt->length };
+	struct key_access remote = remote_access(destination, info->access, wqe->remote.rkey,
+						 wqe->remote.address, attempt->length);
 	bool immediate = info->traits & WR_IMMEDIATE;
 
 	if (!(destination->info.access & info->access) || (immediate && !destination->rq.shared))
@@ -172,55 +172,13 @@ static inline enum post_result complete(struct attempt *attempt)
 	struct wait wait = { 0 };
 	enum post_result result;
 
+	/* An earlier request of its run has left its completion to the daemon. */
+	if (qp->rings.shared->consumed != qp->produced)
+		return POST_DELIVERED;
 	do
 		result = complete_once(attempt);
 	while (result == POST_BUSY && wait_more(&wait, WAIT_FOR_OWN_PROCESS, &qp->backoff.until));
 	return result == POST_COMPLETED ? result : POST_DELIVERED;
-}
-
-/* Appends a request's bytes, if it is a WRITE that goes on where `joined` ends. */
-static bool append(const struct qp *qp, struct send_wqe *joined, const struct ibv_send_wr *wr)
-{
-	const struct ibv_sge *sge = wr->sg_list;
-	struct iovec buffer;
-
-	if (wr->opcode != IBV_WR_RDMA_WRITE || wr->num_sge != 1 ||
-	    wr->wr.rdma.rkey != joined->remote.rkey ||
-	    wr->wr.rdma.remote_addr != joined->remote.address + joined->inline_length ||
-	    sge->length > sizeof(joined->data) - joined->inline_length)
-		return false;
-	if (!send_find_buffer(qp, wr, &buffer))
-		return false;
-	memcpy(joined->data + joined->inline_length, buffer.iov_base, buffer.iov_len);
-	joined->inline_length += sge->length;
-	return true;
-}
-
-uint32_t shortcut_merge(struct qp *qp, const struct send_wqe *first, const struct ibv_send_wr *list,
-			uint32_t room)
-{
-	struct iovec buffer;
-	struct attempt attempt = { .qp = qp, .count = 1, .buffers = &buffer };
-	struct send_wqe joined;
-	uint32_t count = 0;
-
-	if (qp->ibv.qp_type == IBV_QPT_UD ||
-	    (process_alert(qp->queues.object.process) & ALERT_DEAD))
-		return 0;
-	attempt.destination = destination_find(qp, first);
-	if (!attempt.destination || !shortcut_may_merge(attempt.destination, first->remote.rkey) ||
-	    qp->rings.shared->consumed != qp->produced)
-		return 0;
-	memcpy(&joined, first, SEND_WQE_HEADER);
-	joined.inline_length = 0;
-	for (; list && count < room && append(qp, &joined, list); list = list->next)
-		count++;
-	attempt.wqe = &joined;
-	attempt.length = joined.inline_length;
-	buffer = (struct iovec){ joined.data, joined.inline_length };
-	if (count > 1 && try_once(&attempt, wr_info(IBV_WR_RDMA_WRITE)) == POST_DELIVERED)
-		return count;
-	return 0;
 }
 
 /* Returns POST_DELIVERED, or why the request must be queued. */

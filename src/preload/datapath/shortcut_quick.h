@@ -24,6 +24,23 @@ ALWAYS_INLINE bool quick_applies(const struct qp *qp, const struct ibv_send_wr *
 				     wr->wr.ud.remote_qpn));
 }
 
+/* For a request that has been delivered. Returns POST_COMPLETED or POST_DELIVERED. */
+ALWAYS_INLINE enum post_result conclude_quickly(struct attempt *attempt, unsigned int traits)
+{
+	enum post_result result = POST_DELIVERED;
+	struct qp *qp = attempt->qp;
+
+	count(attempt, traits);
+	if (!(attempt->wqe->flags & IBV_SEND_SIGNALED) ||
+	    complete_once(attempt) == POST_COMPLETED) {
+		result = POST_COMPLETED;
+		qp->posted++;
+	}
+	if (attempt->owed)
+		ring_doorbell(&qp->queues.object);
+	return result;
+}
+
 /* `tiny` is a constant. It promises a connected QP, and bytes that fit the slot. */
 ALWAYS_INLINE enum post_result quick_deliver(struct qp *qp, const struct ibv_send_wr *wr, bool tiny)
 {
@@ -32,7 +49,7 @@ ALWAYS_INLINE enum post_result quick_deliver(struct qp *qp, const struct ibv_sen
 	enum post_result result;
 	struct send_wqe wqe;
 
-	if (!send_find_buffer(qp, wr, &buffer))
+	if (!send_find_buffer(qp, wr->sg_list, wr->send_flags & IBV_SEND_INLINE, false, &buffer))
 		return POST_READY;
 	send_begin(qp, &wqe, wr->wr_id,
 		   wr->opcode == IBV_WR_SEND ? IBV_WR_SEND : IBV_WR_SEND_WITH_IMM, wr->send_flags,
@@ -55,14 +72,7 @@ ALWAYS_INLINE enum post_result quick_deliver(struct qp *qp, const struct ibv_sen
 	leave(qp);
 	if (result != POST_DELIVERED)
 		return POST_READY;
-	count(&attempt, WR_SENDS);
-	if (!(wqe.flags & IBV_SEND_SIGNALED) || complete_once(&attempt) == POST_COMPLETED) {
-		result = POST_COMPLETED;
-		qp->posted++;
-	}
-	if (attempt.owed)
-		ring_doorbell(&qp->queues.object);
-	return result;
+	return conclude_quickly(&attempt, WR_SENDS);
 }
 
 /*

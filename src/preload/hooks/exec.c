@@ -12,6 +12,7 @@
 
 #include "base/exec_list.h"
 #include "preload/hooks/dlsym.h"
+#include "preload/hooks/notices.h"
 #include "preload/libc.h"
 
 static struct placement adopted;
@@ -65,26 +66,26 @@ static size_t plan(struct settings *settings, char *const *environment)
 EXPORT int execve(const char *path, char *const arguments[], char *const *environment)
 {
 	MEND(environment);
-	return NEXT(execve)(path, arguments, environment);
+	return NOTICED_EXEC(NEXT(execve)(path, arguments, environment));
 }
 
 EXPORT int execveat(int directory, const char *path, char *const arguments[],
 		    char *const *environment, int flags)
 {
 	MEND(environment);
-	return NEXT(execveat)(directory, path, arguments, environment, flags);
+	return NOTICED_EXEC(NEXT(execveat)(directory, path, arguments, environment, flags));
 }
 
 EXPORT int fexecve(int fd, char *const arguments[], char *const *environment)
 {
 	MEND(environment);
-	return NEXT(fexecve)(fd, arguments, environment);
+	return NOTICED_EXEC(NEXT(fexecve)(fd, arguments, environment));
 }
 
 EXPORT int execvpe(const char *file, char *const arguments[], char *const *environment)
 {
 	MEND(environment);
-	return NEXT(execvpe)(file, arguments, environment);
+	return NOTICED_EXEC(NEXT(execvpe)(file, arguments, environment));
 }
 
 OTHER_FORMS_OF_EXEC()

@@ -96,6 +96,7 @@ void peer_fetch_mem_fd(struct process *process, struct peer *peer)
 	pthread_mutex_lock(&process->peers_lock);
 	if (process->mem_fd_count < limit.rlim_cur / 4 && !call_daemon(process, &call)) {
 		private_fd_adopt(&peer->mem_fd, call.fd);
+		peer->pid = call.reply.pid;
 		process->mem_fd_count++;
 	}
 	pthread_mutex_unlock(&process->peers_lock);

@@ -10,6 +10,9 @@ struct peer {
 	uint32_t id;
 	unsigned int references;
 	struct process_page *page;
+	/* It comes with the mem_fd, and is 0 if the daemon allows no other way. */
+	pid_t pid;
+	atomic_bool refuses_pid; /* the kernel does not let us copy by it */
 
 	pthread_mutex_t lock; /* held for one seek and one call on the mem_fd */
 	struct private_fd mem_fd;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "preload/hooks/unlocked.h"
+#include "preload/objects/alias.h"
 #include "preload/objects/mapping.h"
 #include "preload/objects/peer.h"
 
@@ -66,7 +67,10 @@ int call_destroy(const struct object *object, struct call *call)
 {
 	int error = call_daemon(object->process, call);
 
-	if (error != EIO || process_inherited(object->process))
+	if (process_inherited(object->process))
+		return error;
+	aliases_tidy(object->process);
+	if (error != EIO)
 		return error;
 	call->reply.destroy.async_events = call->request.destroy.async_events;
 	call->reply.destroy.completion_events = call->request.destroy.completion_events;

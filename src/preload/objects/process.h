@@ -2,7 +2,7 @@
  * This process as the adapter knows it, and the calls that go to the daemon.
  *
  * Locks are taken in this order: the process's, a CQ's, a QP's send and then its receive queue's,
- * then a peer's, then peers_lock.
+ * then a peer's or the aliases', then peers_lock.
  */
 #pragma once
 
@@ -47,6 +47,8 @@ struct process {
 	unsigned int idle_mappings;
 	LIST_HEAD(, peer) peers;
 	unsigned int mem_fd_count;
+	struct aliases *_Atomic aliases; /* NULL until a peer's shared memory is reached */
+	atomic_uint mappable_regions;	 /* our own that have KEY_MAPPABLE */
 
 	pthread_mutex_t answers_lock; /* for what contexts and PDs remember; held over no call */
 

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "preload/verbs/buffers.h"
 #include "preload/verbs/mr.h"
 
 struct dm {
@@ -56,9 +57,9 @@ static struct ibv_dm *alloc_dm(struct ibv_context *ibv, struct ibv_alloc_dm_attr
 
 	if (!process)
 		return NULL;
-	if (attr->comp_mask || !attr->length || attr->length > LIMIT_DEVICE_MEMORY)
+	if (attr->comp_mask || !attr->length)
 		return fail_with(EINVAL, NULL);
-	dm = calloc(1, sizeof(*dm) + attr->length);
+	dm = calloc(1, sizeof(*dm));
 	if (!dm)
 		return NULL;
 	call_init(&call, VERBS_ALLOC_DM, context->object.id, CALL_SITE);
@@ -66,23 +67,29 @@ static struct ibv_dm *alloc_dm(struct ibv_context *ibv, struct ibv_alloc_dm_attr
 	error = call_create(process, &call, &dm->object);
 	if (error)
 		return fail_with(error, dm);
+	dm->bytes = buffer_new(attr->length);
+	if (!dm->bytes) {
+		object_destroy(&dm->object, CALL_SITE);
+		return fail_with(ENOMEM, dm);
+	}
 	dm->ibv = (struct ibv_dm){ ibv, copy_to, copy_from, IBV_DM_MASK_HANDLE,
 				   object_publish(&dm->object, ibv) };
-	dm->bytes = (uint8_t *)(dm + 1);
 	dm->length = attr->length;
 	return &dm->ibv;
 }
 
-static int free_dm(struct ibv_dm *dm)
+static int free_dm(struct ibv_dm *ibv)
 {
-	const struct object *object = &((struct dm *)dm)->object;
-	int error = OBJECT_CHECK(object, dm, "ibv_free_dm", CALL_SITE);
+	struct dm *dm = (struct dm *)ibv;
+	int error = OBJECT_CHECK(&dm->object, ibv, "ibv_free_dm", CALL_SITE);
 
 	if (!error)
-		error = object_destroy(object, CALL_SITE);
-	if (!error)
-		free(dm);
-	return verb_result(error);
+		error = object_destroy(&dm->object, CALL_SITE);
+	if (error)
+		return verb_result(error);
+	buffer_free(dm->bytes, dm->length);
+	free(dm);
+	return 0;
 }
 
 static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *ibv, uint64_t offset,

@@ -8,6 +8,8 @@
 
 #include "ipc/maps.h"
 #include "preload/datapath/sweep.h"
+#include "preload/objects/ways.h"
+#include "preload/verbs/buffers.h"
 #include "preload/verbs/own_memory.h"
 
 #undef ibv_reg_mr
@@ -36,7 +38,7 @@ static int check_memory(struct process *process, struct call *call, const struct
 	enum range_kind kind;
 
 	/* An on-demand region follows whatever is mapped there later. */
-	call->request.mr.shared = true;
+	call->request.mr.kind = KEY_SHARED;
 	if ((grant->flags & IBV_ACCESS_ON_DEMAND) || grant->length > LIMIT_MR_SIZE ||
 	    grant->address + grant->length < grant->address)
 		return 0;
@@ -51,7 +53,9 @@ static int check_memory(struct process *process, struct call *call, const struct
 	    maps_shares_disk_file(grant->address, grant->address + grant->length))
 		return refuse(process, "ibv_reg_mr", call->request.site, EFAULT,
 			      "Linux does not pin a shared mapping of a file on disk for writing");
-	call->request.mr.shared = kind == RANGE_SHARED;
+	call->request.mr.kind = kind == RANGE_SHARED ? KEY_SHARED | KEY_MAPPABLE : 0;
+	if (kind == RANGE_SHARED && buffers_contain(grant->address, grant->length))
+		call->request.mr.kind = KEY_MAPPABLE;
 	/* valgrind cannot see what peers write. */
 	(void)VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(grant->address, grant->length);
 	return 0;
@@ -91,8 +95,20 @@ static void describe(struct process *process, struct call *call, const struct ke
 	call->request.mr.access = grant->flags;
 }
 
-static void fill(struct mr *mr, struct ibv_pd *pd, const struct key_grant *grant, uint32_t key)
+static void set_mappable(struct mr *mr, bool mappable)
 {
+	if (mr->mappable != mappable)
+		mr->object.process->mappable_regions += mappable ? 1 : -1;
+	mr->mappable = mappable;
+}
+
+static void fill(struct mr *mr, struct ibv_pd *pd, const struct key_grant *grant,
+		 const struct call *call)
+{
+	uint32_t key = call->reply.key;
+
+	ways_watch(mr->object.process);
+	set_mappable(mr, call->request.mr.kind & KEY_MAPPABLE);
 	mr->grant = *grant;
 	mr->grant.key = key;
 	mr->keys = pd_of(pd)->keys;
@@ -125,7 +141,7 @@ struct ibv_mr *mr_register(struct pd *pd, struct key_grant grant, uint32_t dm, u
 	if (error)
 		return fail_with(error, mr);
 	mr->on_device = dm != NO_OBJECT;
-	fill(mr, &pd->ibv, &grant, call.reply.key);
+	fill(mr, &pd->ibv, &grant, &call);
 	return &mr->ibv;
 }
 
@@ -200,7 +216,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 	if (verb_result(error ? error : call_daemon(process, &call)))
 		return IBV_REREG_MR_ERR_CMD;
 	revoke_receives(process, &mr->keys, grant.key);
-	fill(mr, pd, &grant, call.reply.key);
+	fill(mr, pd, &grant, &call);
 	return 0;
 }
 
@@ -214,6 +230,7 @@ EXPORT int ibv_dereg_mr(struct ibv_mr *ibv)
 	if (error)
 		return verb_result(error);
 	revoke_receives(mr->object.process, &mr->keys, mr->grant.key);
+	set_mappable(mr, false);
 	free(mr);
 	return 0;
 }

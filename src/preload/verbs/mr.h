@@ -9,6 +9,7 @@ struct mr {
 	struct key_grant grant; /* the range and the rights, for re-registration */
 	struct keys keys;	/* the PD's */
 	bool on_device;
+	bool mappable; /* it has KEY_MAPPABLE */
 };
 
 /*

@@ -1,7 +1,7 @@
 /* Verbs up to rdma-core 65 that the oldest headers we build with do not have. */
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "preload/verbs/buffers.h"
 #include "preload/verbs/mr.h"
 
 /* Newer headers declare these with types of their own, so only the linker sees the real name. */
@@ -40,21 +40,19 @@ enum {
 NEWER_VERB(void *, ibv_alloc_buf, struct ibv_pd *pd, size_t size, struct buffer **result)
 {
 	struct buffer *buffer = malloc(sizeof(*buffer));
-	int error;
 
 	if (!buffer)
 		return NULL;
-	*buffer = (struct buffer){ .size = size, .pd = pd };
-	error = posix_memalign(&buffer->address, getpagesize(), size);
-	if (error)
-		return fail_with(error, buffer);
+	*buffer = (struct buffer){ buffer_new(size), size, pd };
+	if (!buffer->address)
+		return fail_with(errno, buffer);
 	*result = buffer;
 	return buffer->address;
 }
 
 NEWER_VERB(void, ibv_free_buf, struct buffer *buffer)
 {
-	free(buffer->address);
+	buffer_free(buffer->address, buffer->size);
 	free(buffer);
 }
 

@@ -100,8 +100,8 @@ void work_refresh(struct qp *qp)
 		return;
 	}
 	qp->engine->visible = produced;
-	first = was_empty ? work_send_wqe(&qp->transport, 0) : NULL;
-	if (first && (first->flags & WQE_COMPLETION_ONLY))
+	while (was_empty && (first = work_send_wqe(&qp->transport, 0)) &&
+	       (first->flags & WQE_COMPLETION_ONLY))
 		retire(qp, first, IBV_WC_SUCCESS, CAUSE_NONE);
 }
 

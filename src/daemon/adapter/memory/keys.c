@@ -12,8 +12,9 @@ void memory_grant(struct region *region, uint64_t site)
 
 /*
  * A poster seeks on its mem_fd, checks the key, and then writes. We clear the key and then poison
- * the mem_fds, and key_store() is the fence between the two. So either the poster's key_load()
- * finds the key gone, or its seek came before ours, and its write is over or will fail.
+ * the mem_fds, and key_store() is the fence between the two. So either the poster's key_stands()
+ * finds the key gone, or its seek came before ours, and its write is over or will fail. The same
+ * holds with a permit in place of the seek.
  */
 void memory_revoke(struct region *region, const char *how, uint64_t site)
 {
@@ -27,6 +28,8 @@ void memory_revoke(struct region *region, const char *how, uint64_t site)
 	region->grant.flags &= ~KEY_VALID;
 	key_store(adapter_keys(region->object.adapter), &region->grant);
 	mem_fd_poison(region->object.owner, NULL);
+	if (region->grant.flags & KEY_MAPPABLE)
+		mem_fds_tell_of_stale_alias(region->object.owner);
 	object_release(&region->object, region->bound);
 	region->bound = NULL;
 	record->ended = how;

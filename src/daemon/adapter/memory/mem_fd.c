@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "daemon/adapter/memory/permits.h"
 #include "daemon/adapter/memory/private.h"
 
 struct mem_fd {
@@ -34,8 +35,21 @@ static void poison(void *poster, void *value, void *context)
 {
 	const struct mem_fd *mem_fd = value;
 
-	if (mem_fd && mem_fd->fetched && mem_fd->fd >= 0)
-		lseek(mem_fd->fd, MEM_FD_POISON, SEEK_SET);
+	if (!mem_fd || !mem_fd->fetched || mem_fd->fd < 0)
+		return;
+	lseek(mem_fd->fd, MEM_FD_POISON, SEEK_SET);
+	permits_void(mem_fd->target, mem_fd->poster);
+}
+
+static void tell_of_stale_alias(void *poster, void *mem_fd, void *context)
+{
+	if (((struct mem_fd *)mem_fd)->fetched)
+		((struct process *)poster)->page->has_stale_aliases = true;
+}
+
+void mem_fds_tell_of_stale_alias(struct process *target)
+{
+	g_hash_table_foreach(target->memory->mem_fds, tell_of_stale_alias, NULL);
 }
 
 void mem_fd_poison(struct process *target, struct process *poster)

@@ -18,9 +18,12 @@ void mem_fd_add(struct process *target, struct process *poster, int fd);
 int mem_fd_fetch(struct process *target, struct process *poster);
 /*
  * Moves the file position to MEM_FD_POISON. That waits out a copy in progress, and fails the next
- * unless the poster seeks again. With a NULL `poster`, it does so for every mem_fd on the target.
+ * unless the poster seeks again. It also voids the poster's permits, so it ends a copy by any way.
+ * With a NULL `poster`, it does so for every mem_fd on the target.
  */
 void mem_fd_poison(struct process *target, struct process *poster);
+/* Has the target's posters unmap the aliases whose keys have gone. */
+void mem_fds_tell_of_stale_alias(struct process *target);
 /* Closes those on the process's memory, and those that it was given. */
 void mem_fds_close(struct process *process);
 

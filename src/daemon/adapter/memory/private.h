@@ -40,6 +40,11 @@ struct process_memory {
 	GHashTable *mem_fds;   /* on its memory, by the process that may use each */
 	GHashTable *reachable; /* the set of processes that have given one for it to use */
 	GSList *shadows;
+
+	/* permits.c's. */
+	bool knows_namespace;
+	bool near; /* it is in the daemon's PID namespace */
+	GSList *stragglers;
 };
 
 struct qp_memory {

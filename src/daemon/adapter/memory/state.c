@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "daemon/adapter/memory/mem_fd.h"
+#include "daemon/adapter/memory/permits.h"
 #include "daemon/adapter/memory/private.h"
 
 void memory_start(struct adapters *adapters, void (*landed)(struct qp *qp))
@@ -37,6 +38,7 @@ void memory_add_process(struct process *process)
 void memory_remove_process(struct process *process)
 {
 	mem_fds_close(process);
+	process_forget_stragglers(process);
 	memory_set_maps(process, -1);
 	g_hash_table_unref(process->memory->mem_fds);
 	g_hash_table_unref(process->memory->reachable);

@@ -26,6 +26,7 @@ struct process {
 	/* Each layer's own. */
 	struct process_memory *memory;
 	struct process_shortcut *shortcut;
+	struct put_off *put_off;     /* verbs/'s: the reply that it waits for, or NULL */
 	struct process_notes *notes; /* diagnose/'s */
 };
 

@@ -77,6 +77,7 @@ static const struct operation {
 	[VERBS_DESTINATION_NEEDS] = { NULL, verb_destination_needs, QP },
 	[VERBS_GIVE_MEM_FD] = { NULL, verb_give_mem_fd },
 	[VERBS_GET_MEM_FD] = { NULL, verb_get_mem_fd },
+	[VERBS_STOP_COPIES] = { NULL, verb_stop_copies },
 	[VERBS_GIVE_MAPS] = { NULL, verb_give_maps },
 	[VERBS_BARRIER] = { NULL, verb_barrier },
 	[VERBS_ASK] = { NULL, verb_pass },
@@ -149,6 +150,12 @@ static int perform(struct verb *verb)
 	return error ? error : operation->handler(verb);
 }
 
+static bool may_take_memory_away(enum verbs_op op)
+{
+	return op == VERBS_DESTROY || op == VERBS_REREG_MR || op == VERBS_MODIFY_QP ||
+	       op == VERBS_STOP_COPIES;
+}
+
 void verbs_serve(struct client *client, struct message *message)
 {
 	struct verb verb = { client->host->fabric->adapters, client, client->process, message,
@@ -163,6 +170,8 @@ void verbs_serve(struct client *client, struct message *message)
 		return;
 	}
 	status = perform(&verb);
+	if (!status && may_take_memory_away(verb.request.op))
+		verb_await_stragglers(&verb);
 	if (!verb.replies_later)
 		client_reply(client, status, &verb.reply, sizeof(verb.reply), &verb.fd,
 			     !status && verb.fd >= 0);

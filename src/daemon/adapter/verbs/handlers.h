@@ -12,6 +12,10 @@ void process_answer_doorbell(struct process *process);
 /* barrier.c */
 int verb_barrier(struct verb *verb);
 
+/* put_off.c. After a verb that has succeeded, and whose reply brings no descriptor. */
+void verb_await_stragglers(struct verb *verb);
+void put_off_forget(struct process *process);
+
 /* destroy.c */
 int verb_destroy(struct verb *verb);
 /* Takes the object down and frees it, whoever uses it. */
@@ -33,6 +37,7 @@ void dm_take_down(struct object *object);
 /* region.c */
 int verb_reg_mr(struct verb *verb);
 int verb_rereg_mr(struct verb *verb);
+int verb_stop_copies(struct verb *verb);
 int verb_alloc_mw(struct verb *verb);
 void region_take_down(struct object *object);
 

@@ -202,6 +202,7 @@ void process_leave(struct client *client)
 		object_destroy(g_queue_peek_head(&process->contexts));
 	process->page->alert = ALERT_DEAD;
 	TRACE(process->adapters, process_freed, process);
+	put_off_forget(process);
 	shortcut_remove_process(process);
 	memory_remove_process(process);
 	ev_io_stop(process->adapters->loop->ev, &process->doorbell);

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "daemon/adapter/memory/mem_fd.h"
 #include "daemon/adapter/memory/memory.h"
 #include "daemon/adapter/objects/region.h"
 #include "daemon/adapter/verbs/handlers.h"
@@ -119,7 +120,7 @@ static void describe(struct region *region, const struct verbs_request *request)
 {
 	region->grant.pd = region->pd->number;
 	region->grant.flags = (request->mr.access & (REGION_FLAGS | IBV_ACCESS_RELAXED_ORDERING)) |
-			      KEY_VALID | (request->mr.shared ? KEY_SHARED : 0);
+			      KEY_VALID | (request->mr.kind & (KEY_SHARED | KEY_MAPPABLE));
 	region->grant.iova = request->mr.iova;
 	region->grant.length = request->mr.length;
 	region->grant.address = request->mr.address;
@@ -162,6 +163,12 @@ int verb_rereg_mr(struct verb *verb)
 	region->pd = pd;
 	describe(region, &verb->request);
 	verb->reply.key = region->grant.key;
+	return 0;
+}
+
+int verb_stop_copies(struct verb *verb)
+{
+	mem_fd_poison(verb->owner, NULL);
 	return 0;
 }
 

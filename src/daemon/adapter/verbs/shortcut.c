@@ -3,6 +3,7 @@
 
 #include "daemon/adapter/engine/engine.h"
 #include "daemon/adapter/memory/mem_fd.h"
+#include "daemon/adapter/memory/permits.h"
 #include "daemon/adapter/objects/address.h"
 #include "daemon/adapter/shortcut/cq_lock.h"
 #include "daemon/adapter/shortcut/gate.h"
@@ -127,8 +128,10 @@ int verb_get_mem_fd(struct verb *verb)
 	struct process *target = process_by_id(verb->adapters, verb->request.peer);
 
 	verb->fd = target ? mem_fd_fetch(target, verb->owner) : -1;
-	if (verb->fd >= 0)
+	if (verb->fd >= 0) {
+		verb->reply.pid = permits_pid_for(target, verb->owner);
 		return 0;
+	}
 	verb->owner->shortcut->missed_mem_fd |=
 		!target || !mem_fd_is_withdrawn(target, verb->owner);
 	return -ENOENT;

@@ -1,0 +1,147 @@
+#include "preload/objects/alias.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "preload/objects/mapping.h"
+
+enum {
+	/* Finding and mapping the memory takes about as long as so many small system calls. */
+	USES_THAT_PAY = 64
+};
+
+/* NULL if memory has run out. */
+static struct aliases *aliases_of(struct process *process)
+{
+	struct aliases *known = process->aliases;
+	struct aliases *aliases = known ? NULL : calloc(1, sizeof(*aliases));
+
+	if (!aliases)
+		return known;
+	pthread_mutex_init(&aliases->lock, NULL);
+	if (atomic_compare_exchange_strong(&process->aliases, &known, aliases))
+		return aliases;
+	free(aliases);
+	return known;
+}
+
+/* True once for each region, so one that cannot be mapped is not tried again. */
+static bool has_come_to_pay(struct aliases *aliases, const struct key_grant *grant)
+{
+	struct candidate *candidate = &aliases->candidates[alias_place(grant->key, 0)];
+
+	if (candidate->key != grant->key || candidate->version != grant->version)
+		*candidate = (struct candidate){ grant->key, grant->version };
+	return candidate->uses < USES_THAT_PAY && ++candidate->uses == USES_THAT_PAY;
+}
+
+static struct alias *make(struct process *process, const struct alias_request *request)
+{
+	const struct key_grant *grant = request->grant;
+	struct alias *_Atomic *place = NULL;
+	struct alias *alias;
+
+	for (unsigned int i = ALIAS_PROBES; i--;)
+		if (!process->aliases->table[alias_place(grant->key, i)])
+			place = &process->aliases->table[alias_place(grant->key, i)];
+	alias = place ? calloc(1, sizeof(*alias) + howmany(grant->length, ALIAS_CHUNK)) : NULL;
+	if (!alias)
+		return NULL;
+	if (!backing_map(&alias->backing, request->pid, grant->address, grant->length,
+			 grant->flags & IBV_ACCESS_LOCAL_WRITE)) {
+		free(alias);
+		return NULL;
+	}
+	alias->keys = mapping_get(process, (struct shm_ref){ request->keys_segment });
+	alias->grant = *grant;
+	*place = alias;
+	return alias;
+}
+
+static bool make_present(struct alias *alias, uint64_t offset, uint32_t length)
+{
+	for (uint64_t chunk = offset / ALIAS_CHUNK; chunk * ALIAS_CHUNK < offset + length;
+	     chunk++) {
+		uint64_t start = chunk * ALIAS_CHUNK;
+
+		if (!alias->present[chunk] &&
+		    !backing_populate(&alias->backing, start,
+				      MIN(ALIAS_CHUNK, alias->grant.length - start)))
+			return false;
+		alias->present[chunk] = true;
+	}
+	return true;
+}
+
+bool alias_prepare(struct process *process, const struct alias_request *request)
+{
+	struct aliases *aliases = aliases_of(process);
+	int cause = errno;
+	struct alias *alias;
+	bool ready;
+
+	if (!aliases)
+		return false;
+	pthread_mutex_lock(&aliases->lock);
+	alias = alias_of(aliases, request->keys, request->grant);
+	if (!alias && has_come_to_pay(aliases, request->grant))
+		alias = make(process, request);
+	ready = alias &&
+		make_present(alias, request->address - request->grant->address, request->length);
+	pthread_mutex_unlock(&aliases->lock);
+	errno = cause;
+	return ready;
+}
+
+/*
+ * We empty a place in the table and then read the permits. A copy takes its permit and then reads
+ * the table. All are sequentially consistent, so one that we do not see here will not find it.
+ */
+static bool some_copy_may_use_one(const struct process *process)
+{
+	for (unsigned int i = 0; i < PERMITS; i++)
+		if (permit_way(process->page->permits.held[i].word) == WAY_ALIAS)
+			return true;
+	return false;
+}
+
+static void retire_stale(struct aliases *aliases)
+{
+	for (unsigned int i = 0; i < ALIASES; i++) {
+		struct alias *alias = aliases->table[i];
+
+		if (!alias || key_stands(alias->keys, &alias->grant))
+			continue;
+		aliases->table[i] = NULL;
+		alias->next = aliases->retired;
+		aliases->retired = alias;
+	}
+}
+
+static void free_retired(struct process *process, struct aliases *aliases)
+{
+	while (aliases->retired) {
+		struct alias *alias = aliases->retired;
+
+		aliases->retired = alias->next;
+		backing_unmap(&alias->backing);
+		mapping_put(process, alias->keys);
+		free(alias);
+	}
+}
+
+void aliases_drop_stale(struct process *process)
+{
+	struct aliases *aliases = process->aliases;
+
+	process->page->has_stale_aliases = false;
+	if (!aliases)
+		return;
+	pthread_mutex_lock(&aliases->lock);
+	retire_stale(aliases);
+	if (aliases->retired && some_copy_may_use_one(process))
+		process->page->has_stale_aliases = true;
+	else
+		free_retired(process, aliases);
+	pthread_mutex_unlock(&aliases->lock);
+}
