@@ -9,13 +9,51 @@
 #include "cli/source.h"
 #include "ipc/message.h"
 
+enum {
+	MOST_HINTS = 10
+};
+
 static json_int_t id;
 static struct observations seen;
+static json_t *hints; /* oldest first */
+
+static void print(json_t *entry, const char *lead)
+{
+	g_autofree char *text = NULL;
+
+	source_resolve(entry);
+	text = printable(text_in(entry, "text"));
+	fprintf(stderr, "weft: %s%s\n", lead, text);
+}
+
+/* Of those from one place, such as the steps of a search for a limit, the last is enough. */
+static void keep_hint(json_t *entry)
+{
+	json_t *other;
+	size_t index;
+
+	hints = hints ?: json_array();
+	json_array_foreach(hints, index, other)
+		if (g_str_equal(text_in(other, "cause"), text_in(entry, "cause")) &&
+		    json_equal(json_object_get(other, "sites"), json_object_get(entry, "sites")))
+			break;
+	if (index < json_array_size(hints) || index == MOST_HINTS)
+		json_array_remove(hints, index % MOST_HINTS);
+	json_array_append(hints, entry);
+}
+
+void observe_tell_hints(void)
+{
+	json_t *entry;
+	size_t index;
+
+	json_array_foreach(hints, index, entry)
+		print(entry, "earlier: ");
+}
 
 static bool print_next(int socket)
 {
 	json_auto_t *entry = control_receive(socket);
-	g_autofree char *text = NULL;
 	bool finding;
 
 	seen.traffic |= json_is_true(json_object_get(entry, "traffic"));
@@ -25,9 +63,10 @@ static bool print_next(int socket)
 	seen.findings += finding;
 	if (json_is_true(json_object_get(entry, "quiet")))
 		return true;
-	source_resolve(entry);
-	text = printable(text_in(entry, "text"));
-	fprintf(stderr, "weft: %s%s\n", finding ? "check: " : "", text);
+	if (json_is_true(json_object_get(entry, "hint")))
+		keep_hint(entry);
+	else
+		print(entry, finding ? "check: " : "");
 	return true;
 }
 

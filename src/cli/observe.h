@@ -25,3 +25,5 @@ json_int_t observe_id(void);
 const char *observe_ids(void);
 /* Prints what is left. */
 struct observations observe_end(void);
+/* For a program that has failed: prints what was no error by itself, but may have led to that. */
+void observe_tell_hints(void);

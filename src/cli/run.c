@@ -74,6 +74,8 @@ static int run(int count, char **program)
 	bool as_required = !observed.faults || faults_have_all_fired(observe_id());
 	struct observations seen = observe_end();
 
+	if (status)
+		observe_tell_hints();
 	if (observed.traffic && !seen.traffic) {
 		warn_user("--require-traffic: the job moved no RDMA data; it may have used TCP or "
 			  "shared memory, or have skipped its tests");

@@ -44,9 +44,10 @@ enum verbs_op {
 	VERBS_POSTED,		 /* under --check, in place of the doorbell */
 	VERBS_IDLE,		 /* under --check: the program is waiting for what it has posted */
 	VERBS_SCAN,		 /* under --check: before a region is marked */
-	VERBS_UNPOLLED, /* under --check: it sleeps on a CQ that it has not polled since arming it
-			 */
-	VERBS_BARRIER,	/* answered once the daemon has nothing left to do but wait for timers */
+	VERBS_UNPOLLED,	 /* under --check: it sleeps on a CQ that it has not polled since arming it
+			  */
+	VERBS_DISCARDED, /* under --check: madvise() has taken pages away */
+	VERBS_BARRIER,	 /* answered once the daemon has nothing left to do but wait for timers */
 	VERBS_OPS,
 };
 
@@ -68,6 +69,14 @@ enum destination_need {
 enum report_kind {
 	REPORT_INHERITED, /* a forked child used its parent's object */
 	REPORT_REFUSED,	  /* the library itself failed the call, for the reason given */
+	REPORT_LIMIT,	  /* the same, where a program may only be feeling for a limit */
+};
+
+struct discarded_pages {
+	uint64_t start;
+	uint64_t end;
+	uint64_t site;
+	bool shared_too; /* else a shared mapping keeps its pages */
 };
 
 struct verbs_request {
@@ -87,6 +96,11 @@ struct verbs_request {
 		uint32_t mw_type;
 		uint64_t dm_length;
 		struct ibv_ah_attr ah;
+		struct discarded_pages discarded;
+		struct {
+			bool sends;
+			uint32_t retired; /* the send requests that the program knows to be over */
+		} posted;
 		struct {
 			uint32_t async_events; /* acknowledged so far */
 			uint32_t completion_events;
@@ -147,6 +161,7 @@ struct verbs_request {
 		} needs;
 		struct {
 			uint32_t kind;
+			int32_t error;
 			char call[CALL_NAME_SIZE];
 			char reason[96];
 		} report;

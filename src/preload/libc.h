@@ -59,7 +59,8 @@ char *__realpath_chk(const char *path, char *resolved, size_t room);
 	X(gethostbyname_r) X(gethostbyname2_r) X(gethostbyaddr) X(gethostbyaddr_r)                \
 	X(execve) X(execveat) X(fexecve) X(execvpe) X(posix_spawn) X(posix_spawnp) X(system)       \
 	X(popen) X(wordexp) NEWER_LIBC_FUNCTIONS(X)                                                \
-	X(mlockall) X(uname) X(gethostname) X(__gethostname_chk) X(truncate) X(ftruncate)
+	X(mlockall) X(uname) X(gethostname) X(__gethostname_chk) X(truncate) X(ftruncate)          \
+	X(madvise) X(posix_madvise)
 /* clang-format on */
 
 #define DECLARE_NEXT(name) extern void *_Atomic next_##name;

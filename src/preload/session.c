@@ -233,7 +233,7 @@ static int begin_session(void)
 	if (session == MAP_FAILED)
 		return -errno;
 
-	int socket = madvise(session, sizeof(*session), MADV_WIPEONFORK)
+	int socket = NEXT(madvise)(session, sizeof(*session), MADV_WIPEONFORK)
 			     ? -errno
 			     : attach(&session->host, reason, sizeof(reason));
 

@@ -22,6 +22,11 @@ struct address {
 	bool v1; /* RoCE: it is from a GID of version 1, whose packets are not IP */
 };
 
+static inline bool gid_is_same(const struct gid *a, const struct gid *b)
+{
+	return !memcmp(a, b, sizeof(*a));
+}
+
 static inline bool gid_is_zero(const struct gid *gid)
 {
 	return !memcmp(gid, &(struct gid){ 0 }, sizeof(*gid));

@@ -217,6 +217,11 @@ void transport_set_datagram_mtu(struct transport *transport, enum ibv_mtu mtu);
 /* The PSN of the first packet that has never been sent. */
 uint32_t transport_send_psn(const struct transport *transport);
 uint32_t transport_expected_psn(const struct transport *transport);
+/* How many bytes have been placed of the message that is arriving. */
+static inline uint32_t transport_received(const struct transport *transport)
+{
+	return transport->responder.received;
+}
 /* Every WQE that was started has been retired. */
 bool transport_requester_idle(const struct transport *transport);
 /* Between messages, with no receive WQE held and no response owed. */

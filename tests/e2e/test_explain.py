@@ -24,8 +24,10 @@ RC_ERRORS = [
     r"IBV_WC_LOC_ACCESS_ERR: the receive .* rkey 0x7f7f7f is not a key",
     r"IBV_WC_MW_BIND_ERR: the receive .* the key is not that of a type 2 window",
     r"IBV_WC_BAD_RESP_ERR: RDMA_READ .* does not fit the request",
-    r"IBV_WC_REM_INV_REQ_ERR: SEND .* longer than the receive buffer",
-    r"IBV_WC_REM_INV_REQ_ERR: RDMA_READ .* qp_access_flags",
+    r"IBV_WC_REM_INV_REQ_ERR: SEND .* longer than the receive buffer \(64 bytes, into 63\)",
+    r"IBV_WC_REM_INV_REQ_ERR: RDMA_READ .* qp_access_flags .* without IBV_ACCESS_REMOTE_READ",
+    r"IBV_WC_REM_INV_REQ_ERR: .* max_dest_rd_atomic \(that is 1, .* max_rd_atomic is 4\)",
+    r"IBV_WC_REM_INV_REQ_ERR: .* multiple of 8 \(it is 0x\w+\)",
     r"IBV_WC_REM_OP_ERR: SEND .* lkey 0x7f7f7f is not a key",
     rf"IBV_WC_REM_ACCESS_ERR: .* rkey 0x\w+ was deregistered \d+ .s ago at {LINE}; it was "
     rf"registered at {LINE}",
@@ -36,24 +38,27 @@ RC_ERRORS = [
     r"IBV_WC_RETRY_EXC_ERR: .* to QP 0xfff000 .* no QP has that number",
     r"IBV_WC_RETRY_EXC_ERR: .* died at s1 \(DLID 101\): the switch has no route",
     r"IBV_WC_RETRY_EXC_ERR: .* sq_psn was set to 0xfffff0, but the peer's rq_psn to 0xffffeb",
-    r"IBV_WC_RETRY_EXC_ERR: .* P_Key does not match",
+    r"IBV_WC_RETRY_EXC_ERR: .* P_Key does not match the QP's \(the packet has 0x\w+ from pkey_index"
+    r" \d+, and the QP 0x\w+ from pkey_index \d+",
+    r"IBV_WC_RETRY_EXC_ERR: .*retry_cnt is 2, timeout is 8: 1.05 ms for each try, 3.15 ms in all",
     rf"IBV_EVENT_QP_ACCESS_ERR: {QP} is now in ERR, having refused .* from {QP}: .* multiple of 8",
-    r"IBV_EVENT_QP_REQ_ERR: .* different path_mtu",
+    r"IBV_EVENT_QP_REQ_ERR: .*path_mtu is \d+ at the requester, and \d+ at the responder",
     rf"IBV_EVENT_CQ_ERR: CQ \d+ \(127 entries\) .* created at {LINE} has overrun",
     r"IBV_EVENT_QP_FATAL: .* its CQ \d+ has overrun",
 ]
 UNRELIABLE = [
     r"IBV_WC_LOC_QP_OP_ERR: RDMA_WRITE .* does not have the opcode",
     rf"a packet .* from {QP} .* was dropped .* no receive posted",
-    r"a packet .* was dropped .* Q_Key is not the destination QP's",
+    r"a packet .* was dropped .* Q_Key is not .* \(it has 0x\w+, and the QP 0x1234\)",
+    r"a packet .* was dropped .* buffer \(\d+ bytes and 40 for the GRH, into \d+\)",
     r"ibv_destroy_qp at \S+ in \w+ failed with EBUSY",
 ]
 QUEUES = [
-    r"IBV_WC_WR_FLUSH_ERR: the receive .* the program moved it there",
-    r"ibv_post_send at \S+ in \w+ failed: the QP has not been moved to RTS",
+    r"ibv_post_send at \S+ in \w+ failed with EINVAL: the QP has not been moved to RTS",
     r"ibv_modify_qp at \S+ in \w+ failed with EINVAL: QP 0x\w+ is in RESET",
 ]
 NOT_ERRORS = [
+    rf"IBV_WC_WR_FLUSH_ERR: the receive .* the program moved it there at {LINE}",
     r"IBV_EVENT_COMM_EST: .* the first request reached a QP in RTR",
     r"IBV_EVENT_SQ_DRAINED: .* every request that had started is finished",
     r"IBV_EVENT_SRQ_LIMIT_REACHED: .* fewer than 6 receives",
@@ -118,6 +123,8 @@ def test_port_and_device_events(sandbox):
                   "CLIENT_REREGISTER"]:
         assert re.search(rf"IBV_EVENT_{event}: port 1 of h2 \w+", log)
         watcher.wait_for(f"IBV_EVENT_{event}")
+    assert missing([r"new LID from the SM: it was 0 and is \d", "index 1 was 0x0000 and is 0x8001",
+                    "entry 0 was fe80::\\S+ and is fe80::7:"], log) == []
 
 
 def test_a_run_hears_of_its_own_processes_and_only_once(ib):
@@ -140,9 +147,15 @@ def test_check_does_not_take_advice_on_a_region_for_unmapping(ib):
     assert ib.run("h1", "misuse", "advised", weft=["--check"]).errors == ""
 
 
+@pytest.mark.parametrize("options", [[], ["--check"]])
+def test_check_gives_a_late_receive_no_more_time(ib, options):
+    ib.run("h1", "misuse", "late_receive", weft=options)
+
+
 @pytest.mark.parametrize("kind", ["buffer_changed", "region_in_use", "region_unmapped",
                                   "cq_too_small", "unsignalled", "unread_event", "armed_unpolled",
-                                  "armed_unpolled_by_luck"])
+                                  "armed_unpolled_by_luck", "region_discarded", "too_many_reads",
+                                  "inherited_channel"])
 def test_check_finds_the_mistake_and_accepts_the_fix(ib, kind):
     source = (ROOT / "tests/programs/misuse.c").read_text().split("\n")
     places = [f"misuse.c:{n}" for n, line in enumerate(source, 1) if f"/* {kind} */" in line]

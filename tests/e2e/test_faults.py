@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import signal
 import time
 
@@ -277,8 +278,8 @@ def test_run_withdraws_its_faults_and_names_those_that_never_fired(ib):
 MISTAKES = {
     "crsah h1": "`crash h1`",
     "poweroff h2": "`power-off h2`",
-    "crash h9": "`crash h4`",
-    "crash s1": "`crash h1`",
+    "crash h9": "(the hosts are h1 to h4)\n",
+    "crash s1": "no host 's1' (the hosts are h1 to h4)\n",
     "crash": "`crash HOST`",
     "crash h1 h2": "`crash HOST`",
     "crash h1 after=2": "`crash h1 after=2s`",
@@ -303,10 +304,15 @@ MISTAKES = {
     "drop h1 after=1msgs": "opcode= is missing",
     "link-down s1": "`link-down s1:1`",
     "link-down s1:5": "`link-down s1:4`",
-    "link-down sw1:2": "`link-down s1:2`",
+    "link-down sw1:2": "no host or switch 'sw1'",
     "link-down h1:2": "`link-down h1:1`",
     "partition h1": "`partition TARGET,TARGET... TARGET,TARGET... [oneway]`",
-    "partition h1,h22 h3": "`partition h1,h2 h3`",
+    "partition h1,h22 h3": "no host 'h22' (the hosts are h1 to h4)\n",
+    "partition h1,h2/wef0 h3": "`partition h1,h2/weft0 h3`",
+    "losy h1 dorp=2 delay=5": "`lossy h1 drop=2% delay=5ms`",
+    "lossy h1 delay=100000": "`lossy h1 delay=60s`",
+    "crsah h9": "with that mended, there is no host 'h9'",
+    "mut h1": "with that mended, size= is missing",
     "partition h1,h2 h2": "both sides",
     "lossy h1": "`lossy TARGET [drop=1%]",
     "lossy h1 drop=0.02": "`lossy h1 drop=2%`",
@@ -341,11 +347,22 @@ MISTAKES = {
 }
 
 
+def test_a_suggested_fault_is_valid_and_for_the_same_hosts(ib):
+    """`clear SPEC` reads a fault as any other command does, and strikes nothing."""
+    for spec in [*MISTAKES, "lossy h3 rate=1MB", "memlock h3 limit=64k", "lossy h2 rate=.5kb"]:
+        for mended in re.findall("did you mean `(.*)`", ib.fault(spec, status=1).errors):
+            assert re.findall(r"\bh\d+", mended) == re.findall(r"\bh\d+", spec)
+            check = ib.sandbox.start("weft", "fault", "--fabric", ib.name, "clear",
+                                     *mended.removeprefix("clear ").split())
+            check.wait_until(lambda: check.status is not None)
+            assert not re.search("did you mean|the form is|there is no", check.errors), spec
+
+
 def test_a_mistake_is_refused_with_the_nearest_form(ib):
     Probe(ib, "h1")
     for spec, expected in MISTAKES.items():
         assert expected in ib.fault(spec, status=1).errors, spec
-    refused = ib.run("h1", "echo", "ran", weft=["--fault", "crash h2", "--fault", "crash h0"],
+    refused = ib.run("h1", "echo", "ran", weft=["--fault", "crash h2", "--fault", "crsah h1"],
                      status=125)
     assert refused.output == "" and "did you mean" in refused.errors
     assert ib.status()["faults"] == [] and ib.host("h2")["state"] == "running"

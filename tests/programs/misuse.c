@@ -3,8 +3,10 @@
  * lines that --check should name end in a comment with the kind.
  */
 #include <fcntl.h>
+#include <rdma/rdma_cma.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "support/rig.h"
 
@@ -58,24 +60,92 @@ static void region_unmapped(void)
 	assert_memory_equal(memory + 4096, pair.a.buffer, 64);
 }
 
+static void write_to(const struct ibv_mr *mr, size_t offset)
+{
+	struct request request;
+
+	prepare(&request, IBV_WR_RDMA_WRITE);
+	request.wr.wr.rdma.rkey = mr->rkey;
+	request.wr.wr.rdma.remote_addr = (uintptr_t)mr->addr + offset;
+	assert_false(post(pair.a.qp, &request.wr));
+	expect_completion(pair.a.send_cq, 1, IBV_WC_SUCCESS);
+}
+
+static struct ibv_mr *new_region(size_t length, int sharing)
+{
+	void *memory = mmap(NULL, length, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
+
+	return ibv_reg_mr(pair.b.pd, memory, length, ALL_ACCESS);
+}
+
+/* What a cache does when an allocator gives pages back. A shared mapping keeps its own. */
+static void region_discarded(void)
+{
+	size_t page = getpagesize();
+	struct ibv_mr *shared = new_region(page, MAP_SHARED);
+	struct ibv_mr *mr = new_region(2 * page, MAP_PRIVATE);
+
+	assert_false(madvise(shared->addr, page, MADV_DONTNEED));
+	write_to(shared, 0);
+	assert_false(madvise(mr->addr, page, MADV_DONTNEED)); /* region_discarded */
+	write_to(mr, right ? page : 0);
+}
+
 /* No mistake: a program may give any advice on memory that it has registered. */
 static void advised(void)
 {
 	static const int advice[] = { MADV_NORMAL, MADV_SEQUENTIAL, MADV_HUGEPAGE };
-	const int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+	struct ibv_mr *mr;
+
+	for (size_t i = 0; i < 9; i++) {
+		mr = new_region(4096, MAP_PRIVATE);
+		assert_false(madvise(mr->addr, 4096, advice[i / 3]));
+		assert_false(madvise(mr->addr, 4096, advice[i % 3]));
+		write_to(mr, 0);
+	}
+	assert_false(posix_madvise(mr->addr, 4096, POSIX_MADV_NORMAL));
+	write_to(mr, 0);
+}
+
+/* Each READ is answered before the next is posted, but the program does not know that. */
+static void too_many_reads(void)
+{
+	struct ibv_send_wr *bad;
 	struct request request;
 
-	for (size_t i = 0; i < sizeof(advice) / sizeof(advice[0]); i++) {
-		uint8_t *memory = mmap(NULL, 4096, PROT_READ | PROT_WRITE, flags, -1, 0);
-		struct ibv_mr *mr = ibv_reg_mr(pair.b.pd, memory, 4096, ALL_ACCESS);
-
-		assert_false(madvise(memory, 4096, advice[i]));
-		prepare(&request, IBV_WR_RDMA_WRITE);
-		request.wr.wr.rdma.rkey = mr->rkey;
-		request.wr.wr.rdma.remote_addr = (uintptr_t)memory;
-		assert_false(post(pair.a.qp, &request.wr));
-		expect_completion(pair.a.send_cq, 1, IBV_WC_SUCCESS);
+	assert_false(move_to(pair.b.qp, IBV_QPS_RESET) || move_to(pair.a.qp, IBV_QPS_RESET));
+	pair.b.attr.max_dest_rd_atomic = 2;
+	pair_connect(&pair);
+	prepare(&request, IBV_WR_RDMA_READ);
+	for (int i = 0; i < 3; i++) {
+		if (right && i == 2)
+			expect_completion(pair.a.send_cq, 1, IBV_WC_SUCCESS);
+		assert_false(ibv_post_send(pair.a.qp, &request.wr, &bad)); /* too_many_reads */
+		await_adapter();
 	}
+}
+
+static void inherited_channel(void)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct rdma_cm_id *id;
+	pid_t child = fork();
+
+	if (child) {
+		expect_exit(child);
+		return;
+	}
+	if (right)
+		channel = rdma_create_event_channel();
+	_exit(rdma_create_id(channel, &id, NULL, RDMA_PS_TCP)); /* inherited_channel */
+}
+
+/* No finding, but an error that --check must leave as it is. */
+static void late_receive(void)
+{
+	post_simple(&pair, IBV_WR_SEND, 64, 1);
+	post_receive(&pair.b, 1, 0, 64);
+	expect_completion(pair.a.send_cq, 1, IBV_WC_RNR_RETRY_EXC_ERR);
 }
 
 static void cq_too_small(void)
@@ -172,6 +242,10 @@ int main(int count, char **arguments)
 		{ "unread_event", unread_event },
 		{ "armed_unpolled", armed_unpolled },
 		{ "armed_unpolled_by_luck", armed_unpolled_by_luck },
+		{ "region_discarded", region_discarded },
+		{ "too_many_reads", too_many_reads },
+		{ "late_receive", late_receive },
+		{ "inherited_channel", inherited_channel },
 		{ "advised", advised },
 	};
 

@@ -15,6 +15,7 @@
 struct adapters;
 struct client;
 struct cq;
+struct discarded_pages;
 struct object;
 struct port;
 struct process;
@@ -33,13 +34,20 @@ struct trace_hooks {
 	void (*verb_refused)(struct verb *verb, int error, const char *reason);
 	/* The library has failed a call by itself, and says why in the request. */
 	void (*library_refused)(struct verb *verb);
-	/* These two come only from a process that is `checked`. */
-	void (*posted)(struct object *queue, bool sends, uint64_t site);
+	/* These three come only from a process that is `checked`. */
+	void (*posted)(struct verb *verb);
+	void (*pages_discarded)(struct process *process, const struct discarded_pages *pages);
 	void (*about_to_register)(struct process *process);
 
-	/* rdma_cm. `address` is that of the id in librdmacm, which has read `events` of it. */
+	/* rdma_cm. `call` is librdmacm's name for it. `opener` opened the channel, and is another.
+	 */
+	void (*cm_channel_inherited)(struct client *client, const char *call, pid_t opener);
+	/* `probe`: right programs meet it too. */
+	void (*cm_refused)(struct client *client, const char *call, int error, const char *reason,
+			   bool probe);
+	/* `address` is that of the id in librdmacm, which has read `events` of it. */
 	void (*cm_id_destroyed)(struct client *client, uint64_t address, uint32_t number,
-				uint32_t events, uint64_t site);
+				uint32_t events);
 
 	/* Objects. */
 	void (*region_registered)(struct region *region, bool marked);

@@ -26,6 +26,7 @@ struct client {
 	uint32_t observers[MAX_OBSERVERS]; /* as in ENV_OBSERVERS; the rest are 0 */
 	bool guest; /* it is another user's than the fabric's; see core/server.h */
 	bool gone;
+	uint64_t site; /* of the verb or the call on a device that it made last; may be 0 */
 
 	/* Set by the model, which owns the client. */
 	struct host *host;

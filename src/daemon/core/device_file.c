@@ -267,7 +267,6 @@ void device_files_call(struct device_files *files, struct client *client, struct
 			     .message = message };
 
 	call.public.caller = (struct device_caller){ client->id, call.request->user };
-	call.public.site = call.request->site;
 
 	int result = serve_call(files, &call, message->length - sizeof(*call.request));
 

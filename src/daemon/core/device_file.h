@@ -34,7 +34,6 @@ struct device_call {
 	struct device_file *file;
 	struct client *client;
 	struct device_caller caller;
-	uint64_t site; /* as in struct device_request */
 };
 
 struct device_driver {

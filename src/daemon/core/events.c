@@ -42,7 +42,7 @@ static gboolean series_equal(const void *key_a, const void *key_b)
 	const struct series *b = key_b;
 
 	return a->event.qpn == b->event.qpn && a->event.pid == b->event.pid &&
-	       !g_strcmp0(a->event.host, b->event.host) &&
+	       a->event.hint == b->event.hint && !g_strcmp0(a->event.host, b->event.host) &&
 	       g_str_equal(a->event.kind, b->event.kind) &&
 	       !g_strcmp0(a->event.cause, b->event.cause) &&
 	       (a->event.cause || g_str_equal(a->text, b->text));
@@ -75,6 +75,8 @@ json_t *event_to_json(const struct event_entry *entry)
 	if (event->qpn)
 		json_object_set_new(object, "qpn", json_integer(event->qpn));
 	json_object_set_new(object, "error", json_boolean(event->error));
+	if (event->hint)
+		json_object_set_new(object, "hint", json_true());
 	json_object_set_new(object, "count", json_integer(entry->count));
 	json_object_set_new(object, "text", json_text(entry->text));
 	json_object_update_missing(object, event->fields);

@@ -3,9 +3,9 @@
  *
  *	event_log(log, &(struct event){ .kind = "drop", .cause = "bad-pkey" }, "...", ...);
  *
- * Events alike in kind, cause, host, pid and qpn are a storm if they come quickly. After the first
- * few the rest are only counted, and one entry a second says how many there were. Events with no
- * cause are alike only if their text is too.
+ * Events alike in kind, cause, host, pid, qpn and hint are a storm if they come quickly. After the
+ *first few the rest are only counted, and one entry a second says how many there were. Events with
+ *no cause are alike only if their text is too.
  */
 #pragma once
 
@@ -22,6 +22,7 @@ struct event {
 	uint32_t qpn;	   /* 0 for none */
 	bool error;	   /* something went wrong that --explain should tell */
 	json_t *fields;	   /* more members for the entry; taken over; may be NULL */
+	bool hint;	   /* no error, but --explain tells it if the program then fails */
 };
 
 struct event_entry {

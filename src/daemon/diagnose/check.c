@@ -1,4 +1,4 @@
-/* --check: beginning and ending, and fatal events that nobody read. */
+/* --check: beginning and ending, channels across a fork, and fatal events that nobody read. */
 #include "daemon/diagnose/check.h"
 
 #include "daemon/adapter/objects/verb.h"
@@ -49,6 +49,25 @@ static void verb_begins(struct verb *verb)
 		check_unpolled((struct cq *)verb->object, verb->request.over_entries,
 			       verb->request.site);
 	check_release(verb->owner);
+}
+
+/* The child need never have used a verb. */
+static void cm_channel_inherited(struct client *client, const char *call, pid_t opener)
+{
+	struct story story;
+
+	if (!observers_check(client) ||
+	    !finding_begin(&story, client, "inherited_channel", client->site, 0))
+		return;
+	story_add(&story, "%s", call);
+	story_add_client_site(&story, " at ", client, client->site);
+	story_add(&story, " in ");
+	story_add_client(&story, client);
+	story_add(
+		&story,
+		" uses an rdma_cm channel that pid %d opened before a fork or an exec: Linux refuses that with EACCES, so open a new one",
+		opener);
+	story_end(&story);
 }
 
 /* An exit in the middle of a WRITE fails the QP, but leaves nobody to read the event. */
@@ -105,6 +124,7 @@ const struct trace_hooks check_hooks = {
 	.process_joined = process_joined,
 	.process_freed = process_freed,
 	.verb_begins = verb_begins,
+	.cm_channel_inherited = cm_channel_inherited,
 	.object_event = object_event,
 	.object_ending = check_events_were_read,
 };

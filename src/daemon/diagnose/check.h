@@ -22,7 +22,7 @@ static inline struct process_checks *checks_of_process(const struct process *pro
 	return process && process->notes ? process->notes->checks : NULL;
 }
 
-/* check.c: beginning and ending, and fatal events that nobody read. */
+/* check.c: beginning and ending, channels across a fork, and fatal events that nobody read. */
 
 extern const struct trace_hooks check_hooks;
 /* Makes the last findings on processes that have ended, ahead of their clean-up. */

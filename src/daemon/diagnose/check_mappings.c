@@ -3,6 +3,8 @@
  * MADV_RANDOM and MADV_NOHUGEPAGE, which a later mapping at the same address lacks. The program's
  * own advice may replace one, so either counts as the mark. /proc/PID/smaps shows them.
  * Reading that is slow, so it gets a quarter of the time, and a process that is busy is sampled.
+ *
+ * Pages that madvise() discards leave no trace there, so the library tells of those.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -102,8 +104,46 @@ static void region_registered(struct region *region, bool marked)
 	struct object_notes *notes =
 		region->object.owner->checked ? object_notes(&region->object) : NULL;
 
-	if (notes)
-		*notes = (struct object_notes){ .marked = marked };
+	if (!notes)
+		return;
+	g_clear_pointer(&notes->discarded, g_array_unref);
+	*notes = (struct object_notes){ .marked = marked };
+}
+
+/* An on-demand region follows its pages, and device memory has none. */
+static void pages_discarded(struct process *process, const struct discarded_pages *pages)
+{
+	enum {
+		MOST_RANGES = 256
+	};
+
+	for (uint32_t id = 1; id < process->objects->len; id++) {
+		struct region *region = object_of_kind(process, id, OBJECT_MR);
+		GArray **ranges;
+
+		if (!region || !region->object.pinned || pages->end <= region->grant.address ||
+		    pages->start >= region->grant.address + region->grant.length ||
+		    ((region->grant.flags & KEY_SHARED) && !pages->shared_too))
+			continue;
+		ranges = &object_notes(&region->object)->discarded;
+		if (!*ranges)
+			*ranges = g_array_new(false, false, sizeof(*pages));
+		if ((*ranges)->len < MOST_RANGES)
+			g_array_append_val(*ranges, *pages);
+	}
+}
+
+static const struct discarded_pages *find_discarded(const struct object_notes *notes,
+						    struct range used)
+{
+	for (unsigned int i = 0; notes->discarded && i < notes->discarded->len; i++) {
+		const struct discarded_pages *pages =
+			&g_array_index(notes->discarded, struct discarded_pages, i);
+
+		if (used.start < pages->end && used.end > pages->start)
+			return pages;
+	}
+	return NULL;
 }
 
 static void memory_used(struct qp *qp, uint32_t key, uint64_t address, uint64_t length)
@@ -112,29 +152,34 @@ static void memory_used(struct qp *qp, uint32_t key, uint64_t address, uint64_t 
 	const struct key_record *record =
 		checks_of_process(process) ? key_record_of(qp->adapter, key) : NULL;
 	const struct region *region = record ? record->region : NULL;
+	const struct discarded_pages *discarded;
+	const struct object_notes *notes;
 	struct story story;
 
 	if (!region)
 		return;
 	if (region->bound)
 		region = region->bound;
-	if (object_notes(&region->object)->marked)
+	notes = object_notes(&region->object);
+	if (notes->marked)
 		scan(process);
-	if (address >= object_notes(&region->object)->hole_end ||
-	    address + length <= object_notes(&region->object)->hole_start ||
+	discarded = find_discarded(notes, (struct range){ address, address + length });
+	if ((!discarded && (address >= notes->hole_end || address + length <= notes->hole_start)) ||
 	    memory_is_gone(process->client->memory) ||
-	    !finding_begin(&story, process->client, "region_unmapped", region->record->made_site,
-			   qp_number(qp)))
+	    !finding_begin(&story, process->client,
+			   discarded ? "region_discarded" : "region_unmapped",
+			   region->record->made_site, qp_number(qp)))
 		return;
 	story_add(&story, "the region with key 0x%x", region->grant.key);
 	story_add_site(&story, ", registered at ", process, region->record->made_site);
 	story_add(&story, ", is used by ");
 	story_add_qp(&story, qp);
+	story_add(&story, " at 0x%" PRIx64 ", which has been %s", address,
+		  discarded ? "discarded by madvise()" : "unmapped");
+	story_add_site(&story, " at ", process, discarded ? discarded->site : 0);
 	story_add(
 		&story,
-		" at 0x%" PRIx64
-		", which has been unmapped since: an adapter would use the old pages, not what is there now. Deregister memory before it is freed",
-		address);
+		" since: an adapter would use the old pages, not what is there now. Deregister memory before it is freed");
 	story_end(&story);
 }
 
@@ -145,5 +190,6 @@ static void memory_used(struct qp *qp, uint32_t key, uint64_t address, uint64_t 
 const struct trace_hooks check_mappings_hooks = {
 	.about_to_register = scan,
 	.region_registered = region_registered,
+	.pages_discarded = pages_discarded,
 	.memory_used = memory_used,
 };

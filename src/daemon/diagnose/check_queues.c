@@ -1,6 +1,7 @@
 /*
  * --check: what is posted. A new request waits until the process polls an empty CQ, calls the
  * daemon, or lets a moment pass, so that what it does wrong meanwhile is seen every time.
+ * That must hide no error which comes of being quick: see would_fail_now() and check_reads().
  */
 #include <inttypes.h>
 #include <libdeflate.h>
@@ -15,9 +16,12 @@
 struct qp_checks {
 	bool held;
 	uint32_t first_held;
-	uint32_t unsignalled; /* in a row */
-	uint32_t receives;    /* posted, as far as seen */
-	uint32_t digests[];   /* of each WQE's buffers, by its slot */
+	uint32_t unsignalled;	/* in a row */
+	uint32_t receives;	/* posted, as far as seen */
+	uint32_t known_retired; /* what the program knew to be over at its last post */
+	uint32_t reads;		/* READs and atomics since the last fence */
+	uint32_t read_ordinals[LIMIT_RD_ATOMIC + 1]; /* of the latest of those */
+	uint32_t digests[];			     /* of each WQE's buffers, by its slot */
 };
 
 /* NULL unless its process is checked. */
@@ -82,6 +86,40 @@ static void compare_buffers(struct qp *qp, const struct send_wqe *wqe, uint32_t 
 	story_end(&story);
 }
 
+/* A request counts until the program has polled its completion, however soon it was answered. */
+static void check_reads(struct qp *qp, const struct send_wqe *wqe)
+{
+	struct qp_checks *checks = checks_of(qp);
+	const size_t kept = G_N_ELEMENTS(checks->read_ordinals);
+	const struct qp *peer;
+	unsigned int allowed;
+	struct story story;
+
+	if (wqe->flags & IBV_SEND_FENCE)
+		checks->reads = 0;
+	if (!(wr_info(wqe->opcode)->traits & (WR_READS | WR_ATOMIC)))
+		return;
+	checks->read_ordinals[checks->reads++ % kept] = wqe->ordinal;
+	peer = qp_peer(qp);
+	if (!peer || qp_state(peer) < IBV_QPS_RTR)
+		return;
+	allowed = peer->transport.attr.max_dest_rd_atomic;
+	if (qp->transport.attr.max_rd_atomic <= allowed || checks->reads <= allowed ||
+	    (int32_t)(checks->read_ordinals[(checks->reads - 1 - allowed) % kept] -
+		      checks->known_retired) < 0 ||
+	    !finding_begin(&story, qp->object.owner->client, "too_many_reads", wqe->site,
+			   qp_number(qp)))
+		return;
+	story_add_request(&story, qp, wqe);
+	story_add(&story, " on ");
+	story_add_qp(&story, qp);
+	story_add(
+		&story,
+		" makes %u READs and atomics outstanding: its max_rd_atomic is %u, but the peer's max_dest_rd_atomic is %u, so the QP fails whenever they overlap",
+		allowed + 1, qp->transport.attr.max_rd_atomic, allowed);
+	story_end(&story);
+}
+
 static void request_fetched(struct qp *qp, const struct send_wqe *wqe, uint32_t index)
 {
 	struct qp_checks *checks = checks_of(qp);
@@ -90,6 +128,7 @@ static void request_fetched(struct qp *qp, const struct send_wqe *wqe, uint32_t 
 	if (!checks)
 		return;
 	*digest_of(qp, index) = digest(qp, wqe);
+	check_reads(qp, wqe);
 	checks->unsignalled = wqe->flags & IBV_SEND_SIGNALED ? 0 : checks->unsignalled + 1;
 	if (checks->unsignalled != qp->rings.shape.send_depth || qp_state(qp) != IBV_QPS_RTS ||
 	    !finding_begin(&story, qp->object.owner->client, "unsignalled", wqe->site,
@@ -241,6 +280,41 @@ static void check_cq_size(struct cq *cq, uint64_t site)
 	story_end(&story);
 }
 
+static bool takes_receive(const struct send_wqe *wqe)
+{
+	return wr_info(wqe->opcode)->traits & (WR_SENDS | WR_IMMEDIATE);
+}
+
+/* Whether the peer is not ready for the newest request, and a delay would give it time to be. */
+static bool would_fail_now(struct qp *qp)
+{
+	const struct send_wqe *newest = work_send_wqe(&qp->transport, work_outstanding(qp) - 1);
+	const struct qp *peer = qp_peer(qp);
+	const struct rq_ring *ring;
+	struct address address;
+	uint32_t needed = 0;
+	uint64_t word;
+
+	if (!newest || qp_state(qp) != IBV_QPS_RTS)
+		return false;
+	if (qp->transport.type == IBV_QPT_UD) {
+		address = address_from(qp, &newest->ud.av);
+		peer = takes_receive(newest) ? qp_reached(qp, &address, newest->ud.qpn) : NULL;
+	}
+	if (!peer || peer->domain)
+		return false;
+	if (qp_state(peer) < IBV_QPS_RTR)
+		return true;
+	if (qp->transport.type == IBV_QPT_RC ? qp->transport.attr.rnr_retry == RNR_RETRY_FOREVER
+					     : qp_adapters(qp)->fabric->profile.behaviour.waits)
+		return false;
+	for (uint32_t n = 0; n < work_outstanding(qp); n++)
+		needed += takes_receive(work_send_wqe(&qp->transport, n));
+	ring = peer->srq ? &peer->srq->ring : &peer->rings.rq;
+	return needed &&
+	       (!ring->shape.slots || !rq_peek(ring, ring->shared->taken + needed - 1, &word));
+}
+
 static void hold(struct qp *qp)
 {
 	struct process_checks *process = checks_of_process(qp->object.owner);
@@ -259,14 +333,20 @@ static void hold(struct qp *qp)
 		timer_start_after(&process->release, HOLD);
 }
 
-static void posted(struct object *queue, bool sends, uint64_t site)
+static void posted(struct verb *verb)
 {
-	struct srq *srq = queue->kind == OBJECT_SRQ ? (struct srq *)queue : NULL;
-	struct qp *qp = srq ? NULL : (struct qp *)queue;
+	struct srq *srq = verb->object->kind == OBJECT_SRQ ? (struct srq *)verb->object : NULL;
+	struct qp *qp = srq ? NULL : (struct qp *)verb->object;
+	uint64_t site = verb->request.site;
 
-	if (qp && sends) {
+	if (qp && verb->request.posted.sends) {
+		checks_of(qp)->known_retired = verb->request.posted.retired;
 		hold(qp);
 		check_cq_size(qp->send_cq, site);
+		if (would_fail_now(qp)) {
+			check_release(verb->owner);
+			engines_catch_up(verb->adapters);
+		}
 	} else if (qp ? qp->recv_cq != NULL : srq->object.users || srq->domain) {
 		check_cq_size(qp ? qp->recv_cq : srq->cq, site);
 	}

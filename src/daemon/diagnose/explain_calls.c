@@ -4,34 +4,55 @@
 #include "daemon/adapter/objects/verb.h"
 #include "daemon/diagnose/explain.h"
 
-static void log_refusal(const struct verb *verb, const char *cause, int error, const char *reason)
+struct refusal {
+	const char *call;
+	const char *cause;
+	int error;
+	const char *reason;
+	bool probe; /* right programs meet it too */
+};
+
+static void log_refusal(const struct client *client, struct refusal refusal)
 {
-	const char *name = verb->name ? verb->name : "a call";
+	struct event event = client_event(client, "call", refusal.cause, !refusal.probe);
 	struct story story;
 
-	if (!story_begin(&story, verb->adapters, client_event(verb->client, "call", cause, true)))
+	event.hint = refusal.probe;
+	if (!story_begin(&story, client->host->fabric->adapters, event))
 		return;
-	story_set(&story, "call", json_text(name));
-	story_add(&story, "%s", name);
-	story_add_site(&story, " at ", verb->owner, verb->request.site);
-	story_add(&story, " in %s failed", verb->client->command);
-	if (error)
-		story_add(&story, " with %s", strerrorname_np(error));
-	story_add(&story, ": %s", reason);
+	story_set(&story, "call", json_text(refusal.call));
+	story_add(&story, "%s", refusal.call);
+	story_add_client_site(&story, " at ", client, client->site);
+	story_add(&story, " in %s failed", client->command);
+	if (strerrorname_np(refusal.error))
+		story_add(&story, " with %s", strerrorname_np(refusal.error));
+	story_add(&story, ": %s", refusal.reason);
 	story_end(&story);
 }
 
 void explain_verb_refused(struct verb *verb, int error, const char *reason)
 {
-	log_refusal(verb, verb->name ? verb->name : "refused", error, reason);
+	log_refusal(verb->client,
+		    (struct refusal){ verb->name ?: "a call", verb->name ?: "refused", error,
+				      reason, verb->past_limit || error == EOPNOTSUPP });
 }
 
 void explain_library_refused(struct verb *verb)
 {
-	if (verb->request.report.kind == REPORT_INHERITED)
-		log_refusal(
-			verb, "inherited", EIO,
-			"the object was made before a fork; a child keeps only contexts, PDs and channels");
-	else
-		log_refusal(verb, "refused", 0, verb->request.report.reason);
+	const struct verbs_request *request = &verb->request;
+	struct refusal refusal = { verb->name, "refused", request->report.error,
+				   request->report.reason, request->report.kind == REPORT_LIMIT };
+
+	if (request->report.kind == REPORT_INHERITED) {
+		refusal.cause = "inherited";
+		refusal.reason =
+			"the object was made before a fork; a child keeps only contexts, PDs and channels";
+	}
+	log_refusal(verb->client, refusal);
+}
+
+void explain_cm_refused(struct client *client, const char *call, int error, const char *reason,
+			bool probe)
+{
+	log_refusal(client, (struct refusal){ call, call, error, reason, probe });
 }

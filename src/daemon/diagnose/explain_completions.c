@@ -31,16 +31,21 @@ static bool is_news(struct qp *qp, enum ibv_wc_status status)
 	return news;
 }
 
+/* A flush that the program has asked for is part of any clean disconnect. */
+static struct event completion_event(struct qp *qp, const char *cause, enum ibv_wc_status status)
+{
+	struct event event = event_of_qp(qp, "completion", cause, is_news(qp, status));
+
+	event.hint = event.error && status == IBV_WC_WR_FLUSH_ERR &&
+		     qp_notes(qp)->error_cause == CAUSE_MODIFIED;
+	event.error &= !event.hint;
+	return event;
+}
+
 static void add_flush(struct story *story, const struct qp *qp)
 {
 	story_add(story, "the QP is in %s, because ", qp_state_name(qp_state(qp)));
-	if (qp_notes(qp)->error_cause == CAUSE_MODIFIED)
-		story_add(story, "the program moved it there (rdma_disconnect() does that too)");
-	else if (qp_notes(qp)->error_cause == CAUSE_FORCED)
-		story_add(story, "of a fatal async event");
-	else
-		story_add(story, "of an earlier error: %s",
-			  transport_cause_text(qp_notes(qp)->error_cause));
+	explain_add_why_in_error(story, qp);
 }
 
 void explain_add_destination(struct story *story, const struct qp *qp, const struct qp *peer)
@@ -71,6 +76,10 @@ void explain_add_timeout(struct story *story, const struct qp *qp)
 		return;
 	}
 	story_add_time(story, transport_ack_timeout(&qp->transport));
+	if (transport_tries(&qp->transport) == 1) {
+		story_add(story, ")");
+		return;
+	}
 	story_add(story, " for each try, ");
 	story_add_time(story,
 		       transport_ack_timeout(&qp->transport) * transport_tries(&qp->transport));
@@ -104,9 +113,8 @@ static void add_retries(struct story *story, const struct qp *qp, const struct q
 	    qp_notes(qp)->first_send_psn != qp_notes(peer)->first_receive_psn)
 		story_add(story, "; its sq_psn was set to 0x%x, but the peer's rq_psn to 0x%x",
 			  qp_notes(qp)->first_send_psn, qp_notes(peer)->first_receive_psn);
-	if (qp_notes(qp)->loss)
-		story_add(story, "; %s", qp_notes(qp)->loss);
-	else if (cause == CAUSE_OUT_OF_SEQUENCE && peer)
+	explain_add_loss(story, qp);
+	if (!qp_notes(qp)->loss && cause == CAUSE_OUT_OF_SEQUENCE && peer)
 		story_add(story, "; the responder expects PSN 0x%x",
 			  transport_expected_psn(&peer->transport));
 	explain_add_no_migration(story, qp);
@@ -120,17 +128,21 @@ static bool has_refused(const struct qp *peer, enum ibv_wc_status status)
 		status == IBV_WC_REM_OP_ERR);
 }
 
-static void add_reason(struct story *story, const struct qp *qp, const struct qp *peer,
-		       enum ibv_wc_status status, enum transport_cause cause)
+static void add_reason(struct story *story, const struct qp *qp, enum ibv_wc_status status,
+		       enum transport_cause cause, struct evidence seen)
 {
-	if (status == IBV_WC_WR_FLUSH_ERR)
+	if (status == IBV_WC_WR_FLUSH_ERR) {
 		add_flush(story, qp);
-	else if (status == IBV_WC_RETRY_EXC_ERR || status == IBV_WC_RNR_RETRY_EXC_ERR)
-		add_retries(story, qp, peer, status, cause);
-	else if (has_refused(peer, status))
-		story_add_cause(story, peer, qp_notes(peer)->error_cause);
-	else
+	} else if (status == IBV_WC_RETRY_EXC_ERR || status == IBV_WC_RNR_RETRY_EXC_ERR) {
+		add_retries(story, qp, seen.responder, status, cause);
+	} else {
+		if (has_refused(seen.responder, status)) {
+			qp = seen.responder;
+			cause = qp_notes(qp)->error_cause;
+		}
 		story_add_cause(story, qp, cause);
+		explain_add_values(story, cause, seen);
+	}
 }
 
 static void begin_text(struct story *story, enum ibv_wc_status status, uint64_t wr_id,
@@ -153,8 +165,7 @@ void explain_request_failed(struct qp *qp, const struct send_wqe *wqe, enum ibv_
 	if (qp_is_dying(qp))
 		return;
 	count_send_error(qp, status);
-	if (!story_begin(&story, qp_adapters(qp),
-			 event_of_qp(qp, "completion", word, is_news(qp, status))))
+	if (!story_begin(&story, qp_adapters(qp), completion_event(qp, word, status)))
 		return;
 	begin_text(&story, status, wqe->wr_id, wr_info(wqe->opcode)->name);
 	story_add_request(&story, qp, wqe);
@@ -162,7 +173,7 @@ void explain_request_failed(struct qp *qp, const struct send_wqe *wqe, enum ibv_
 	story_add_qp(&story, qp);
 	explain_add_destination(&story, qp, peer);
 	story_add(&story, " failed: ");
-	add_reason(&story, qp, peer, status, cause);
+	add_reason(&story, qp, status, cause, (struct evidence){ qp, peer, wqe });
 	story_end(&story);
 }
 
@@ -174,12 +185,13 @@ void explain_receive_failed(struct qp *qp, const struct recv_wqe *wqe,
 
 	if (qp_is_dying(qp))
 		return;
+	if (completion->cause == CAUSE_RECEIVE_TOO_SMALL)
+		qp_notes(qp)->refused_room = sge_total(wqe->sge, wqe->num_sge);
 	qp_port(qp)->counters[HW_RESP_CQE_ERROR]++;
 	qp_port(qp)->counters[HW_RESP_CQE_FLUSH_ERROR] += status == IBV_WC_WR_FLUSH_ERR;
 	qp_port(qp)->counters[HW_RESP_LOCAL_LENGTH_ERROR] += status == IBV_WC_LOC_LEN_ERR;
 	if (!story_begin(&story, qp_adapters(qp),
-			 event_of_qp(qp, "completion", cause_word(qp, completion->cause),
-				     is_news(qp, status))))
+			 completion_event(qp, cause_word(qp, completion->cause), status)))
 		return;
 	begin_text(&story, status, wqe->wr_id, "RECV");
 	story_add(&story, "the receive (wr_id %" PRIu64 ", %" PRIu64 " bytes", wqe->wr_id,
@@ -193,6 +205,7 @@ void explain_receive_failed(struct qp *qp, const struct recv_wqe *wqe,
 		story_add_qp(&story, sender);
 	}
 	story_add(&story, ": ");
-	add_reason(&story, qp, NULL, status, completion->cause);
+	add_reason(&story, qp, status, completion->cause,
+		   (struct evidence){ sender, qp, NULL, completion->packet });
 	story_end(&story);
 }

@@ -63,6 +63,8 @@ void explain_qp_event(struct qp *qp, enum ibv_event_type event, enum transport_c
 		story_add(&story, "it is in ERR, and takes no more receives from its SRQ");
 	else
 		story_add_cause(&story, qp, cause);
+	if (error)
+		explain_add_values(&story, cause, (struct evidence){ sender, qp, NULL, packet });
 	story_end(&story);
 }
 
@@ -156,5 +158,6 @@ void explain_port_event(struct process *process, struct port *port, enum ibv_eve
 		return;
 	story_add(&story, "port %u of %s %s", port->number, port->device->node->info->name,
 		  words[event].text);
+	explain_add_port_change(&story, port, event);
 	story_end(&story);
 }

@@ -19,8 +19,8 @@ static void add_migration(struct story *story, const struct qp *qp, enum transpo
 	story_add(story, ") to its alternate path (");
 	add_path(story, qp, attr->alt_port_num, &attr->alt_ah_attr);
 	story_add(story, "): %s", transport_cause_text(cause));
-	if (cause == CAUSE_RETRIES_SPENT && qp_notes(qp)->loss)
-		story_add(story, "; %s", qp_notes(qp)->loss);
+	if (cause == CAUSE_RETRIES_SPENT)
+		explain_add_loss(story, qp);
 }
 
 static void add_refusal(struct story *story, const struct qp *qp, const struct packet *packet)

@@ -2,6 +2,7 @@
 #include <arpa/inet.h>
 #include <netinet/ip.h>
 
+#include "daemon/adapter/engine/engine.h"
 #include "daemon/adapter/objects/peer.h"
 #include "daemon/diagnose/explain.h"
 
@@ -14,21 +15,63 @@ static bool is_reliable(const struct packet *packet)
 
 /* The requester will time out, whether it was the request or the answer that died. */
 static void remember(struct qp *sender, const struct packet *packet, const char *where,
-		     const char *why)
+		     const struct story *why)
 {
 	bool answer = opcode_traits(packet->opcode) & IS_RESPONSE;
 	struct qp *requester = answer && sender ? qp_addressee(sender) : sender;
+	struct qp_notes *notes = requester && is_reliable(packet) ? qp_notes(requester) : NULL;
 
-	if (!requester || !is_reliable(packet))
+	if (!notes)
 		return;
-	g_free(qp_notes(requester)->loss);
-	qp_notes(requester)->loss = g_strdup_printf(
-		"%s last died %s: %s", answer ? "the answers" : "its packets", where, why);
+	notes_forget_loss(notes);
+	notes->loss = g_new(struct loss, 1);
+	notes->loss->text =
+		g_strdup_printf("%s last died %s: %s", answer ? "the answers" : "its packets",
+				where, why->text->str);
+	notes->loss->sites = json_incref(story_sites(why));
+}
+
+void explain_delayed(const struct frame *frame, uint64_t delay, const char *fault)
+{
+	struct qp *sender = frame->ip ? NULL : frame_sender(frame);
+	struct qp_notes *notes = sender ? qp_notes(sender) : NULL;
+
+	if (!notes)
+		return;
+	notes->delay = delay;
+	if (g_strcmp0(notes->slowed_by, fault)) {
+		g_free(notes->slowed_by);
+		notes->slowed_by = g_strdup(fault);
+	}
+}
+
+static void add_delay(struct story *story, const struct qp *sender, const char *what)
+{
+	if (!qp_notes(sender)->slowed_by)
+		return;
+	story_add(story, "; the fault `%s` delayed %s by ", qp_notes(sender)->slowed_by, what);
+	story_add_time(story, qp_notes(sender)->delay);
+}
+
+void explain_add_loss(struct story *story, const struct qp *qp)
+{
+	const struct loss *loss = qp_notes(qp)->loss;
+	const struct qp *peer = qp_peer(qp);
+
+	if (loss) {
+		story_add(story, "; ");
+		story_add_words(story, loss->text, loss->sites);
+	}
+	if (!peer || !qp_port(peer) ||
+	    !link_is_filtered(qp_adapters(qp)->link, qp_port(qp), qp_port(peer)))
+		return;
+	add_delay(story, qp, "its last packet");
+	add_delay(story, peer, "the last answer");
 }
 
 /* Only an unreliable packet's loss is an error: a reliable one is sent again. */
 static void log_loss(const struct fabric *fabric, struct event event, const struct packet *packet,
-		     struct qp *sender, const char *where, const char *why)
+		     struct qp *sender, const char *where, const struct story *why)
 {
 	const char *name = opcode_name(packet->opcode);
 	struct story story;
@@ -47,7 +90,8 @@ static void log_loss(const struct fabric *fabric, struct event event, const stru
 		story_set(&story, "peer_pid",
 			  json_integer(event_of_qp(sender, NULL, NULL, false).pid));
 	}
-	story_add(&story, " for QP 0x%x was dropped %s: %s", packet->destination_qp, where, why);
+	story_add(&story, " for QP 0x%x was dropped %s: ", packet->destination_qp, where);
+	story_add_words(&story, why->text->str, story_sites(why));
 	story_end(&story);
 }
 
@@ -62,16 +106,31 @@ static struct event count_loss(const struct subnet_port *at, const struct qp *qp
 		  : (struct event){ NULL, cause, port ? port->device->host->name : NULL };
 }
 
-void explain_packet_dropped(const struct adapters *adapters, struct subnet_port *port,
-			    const struct qp *qp, const struct packet *packet, struct qp *sender,
-			    const char *cause, const char *text)
+/* Discards `why`. */
+static void log_arrival(const struct adapters *adapters, struct subnet_port *port,
+			const struct qp *qp, const struct packet *packet, struct qp *sender,
+			struct story *why)
 {
 	g_autofree char *where =
 		qp ? g_strdup_printf("at QP 0x%x on %s (in %s)", qp_number(qp),
 				     adapter_name(qp->adapter), qp_state_name(qp_state(qp)))
 		   : g_strdup_printf("at %s", port->node->info->name);
 
-	log_loss(adapters->fabric, count_loss(port, qp, cause), packet, sender, where, text);
+	log_loss(adapters->fabric, count_loss(port, qp, why->event.cause), packet, sender, where,
+		 why);
+	story_discard(why);
+}
+
+void explain_packet_dropped(const struct adapters *adapters, struct subnet_port *port,
+			    const struct qp *qp, const struct packet *packet, struct qp *sender,
+			    const char *cause, const char *text)
+{
+	struct story why;
+
+	story_draft(&why, (struct event){ .cause = cause });
+	story_add(&why, "%s", text);
+	explain_add_mismatch(&why, cause, port, (struct evidence){ sender, qp, NULL, packet });
+	log_arrival(adapters, port, qp, packet, sender, &why);
 }
 
 /* No error, since the hosts' TCP sends again. */
@@ -87,45 +146,28 @@ static void log_ip_loss(const struct fabric *fabric, const struct frame *frame, 
 		  "an IP packet from %s for %s was dropped %s: %s", sender, address, where, why);
 }
 
-static void lose(const struct fabric *fabric, const struct frame *frame, const char *cause,
-		 const char *where, const char *why)
+/* Discards `why`. */
+static void lose(const struct fabric *fabric, const struct frame *frame, const char *where,
+		 struct story *why)
 {
-	if (frame->ip) {
-		log_ip_loss(fabric, frame, cause, where, why);
-		return;
-	}
+	struct qp *sender = frame->ip ? NULL : frame_sender(frame);
 
-	struct qp *sender = frame_sender(frame);
-
-	log_loss(fabric, count_loss(frame->source, sender, cause), &frame->packet, sender, where,
-		 why);
+	if (frame->ip)
+		log_ip_loss(fabric, frame, why->event.cause, where, why->text->str);
+	else
+		log_loss(fabric, count_loss(frame->source, sender, why->event.cause),
+			 &frame->packet, sender, where, why);
+	story_discard(why);
 }
 
 void explain_lost(const struct fabric *fabric, const struct frame *frame, const char *cause,
 		  const char *text)
 {
-	lose(fabric, frame, cause, "on the way", text);
-}
+	struct story why;
 
-static const struct subnet_port *port_with_lid(const struct fabric *fabric, uint16_t lid)
-{
-	for (const struct device *device = fabric->devices;
-	     lid && device < fabric->devices + fabric->device_count; device++)
-		for (unsigned int i = 0; i < device->port_count; i++)
-			if (device->ports[i].subnet->lid == lid)
-				return device->ports[i].subnet;
-	return NULL;
-}
-
-/* The SM withdraws the routes to a port whose link is down, which is then the real cause. */
-static const struct subnet_port *dead_destination(const struct fabric *fabric,
-						  const struct address *address)
-{
-	const struct subnet_port *port = fabric_is_roce(fabric)
-						 ? subnet_find_gid(fabric->subnet, &address->dgid)
-						 : port_with_lid(fabric, address->dlid);
-
-	return port && port->state == IBV_PORT_DOWN ? port : NULL;
+	story_draft(&why, (struct event){ .cause = cause });
+	story_add(&why, "%s", text);
+	lose(fabric, frame, "on the way", &why);
 }
 
 void explain_unroutable(const struct fabric *fabric, const struct frame *frame,
@@ -144,27 +186,19 @@ void explain_unroutable(const struct fabric *fabric, const struct frame *frame,
 		[DROP_NOT_ROUTABLE] = "not_routable",
 		[DROP_HOP_LIMIT] = "hop_limit",
 	};
-	const struct subnet_port *dead = route.drop == DROP_NO_ROUTE
-						 ? dead_destination(fabric, &frame->packet.address)
-						 : NULL;
-	g_autoptr(GString) why = g_string_new(drop_cause_text(route.drop));
 	g_autoptr(GString) where = g_string_new(NULL);
+	struct story why;
 
 	g_string_printf(where, "at %s", route.port->node->info->name);
 	if (route.port->number)
 		g_string_append_printf(where, " port %u", route.port->number);
 	if (!fabric_is_roce(fabric))
 		g_string_append_printf(where, " (DLID %u)", frame->packet.address.dlid);
-	if (route.drop == DROP_TOO_LONG)
-		g_string_append_printf(why, " (%u bytes, and the link takes %u)",
-				       frame->packet.length, subnet_link_mtu(route.port));
-	if (route.drop == DROP_HOP_LIMIT)
-		g_string_append_printf(why, " (it was sent with %u)",
-				       frame->packet.address.hop_limit);
-	if (dead)
-		g_string_append_printf(why, ", %s port %u, where the link is down",
-				       dead->node->info->name, dead->number);
-	lose(fabric, frame, words[dead ? DROP_LINK_DOWN : route.drop], where->str, why->str);
+	story_draft(&why, (struct event){ .cause = words[route.drop] });
+	story_add(&why, "%s", drop_cause_text(route.drop));
+	if (explain_add_no_way(&why, frame, route))
+		why.event.cause = words[DROP_LINK_DOWN];
+	lose(fabric, frame, where->str, &why);
 }
 
 static void count_note(uint64_t *counters, enum transport_note note, enum transport_cause cause)
@@ -185,13 +219,13 @@ static void note_drop(struct qp *qp, enum transport_cause cause, const struct pa
 	struct port *port = qp_port(qp) ? qp_port(qp) : adapter_first_port(qp->adapter);
 	struct story why;
 
-	story_draft(&why, (struct event){ 0 });
+	if (cause == CAUSE_RECEIVE_TOO_SMALL)
+		qp_notes(qp)->refused_room =
+			sge_total(qp->engine->receive->wqe.sge, qp->engine->receive->wqe.num_sge);
+	story_draft(&why, (struct event){ .cause = cause_word(qp, cause) });
 	story_add_cause(&why, qp, cause);
-	if (cause == CAUSE_OUT_OF_SEQUENCE)
-		story_add(&why, " (it expects 0x%x)", transport_expected_psn(&qp->transport));
-	explain_packet_dropped(qp_adapters(qp), port->subnet, qp, packet, sender,
-			       cause_word(qp, cause), why.text->str);
-	story_discard(&why);
+	explain_add_values(&why, cause, (struct evidence){ sender, qp, NULL, packet });
+	log_arrival(qp_adapters(qp), port->subnet, qp, packet, sender, &why);
 }
 
 void explain_engine_noted(struct qp *qp, enum transport_note note, enum transport_cause cause,

@@ -2,6 +2,7 @@
 
 #include "daemon/diagnose/check.h"
 #include "daemon/diagnose/explain.h"
+#include "daemon/diagnose/history.h"
 #include "daemon/diagnose/observers.h"
 #include "daemon/diagnose/status.h"
 
@@ -13,6 +14,7 @@ struct diagnosis {
 static const struct trace_hooks explain_hooks = {
 	.verb_refused = explain_verb_refused,
 	.library_refused = explain_library_refused,
+	.cm_refused = explain_cm_refused,
 	.request_failed = explain_request_failed,
 	.receive_failed = explain_receive_failed,
 	.engine_noted = explain_engine_noted,
@@ -22,6 +24,7 @@ static const struct trace_hooks explain_hooks = {
 	.cq_overrun = explain_cq_overrun,
 	.completion_lost = explain_completion_lost,
 	.srq_limit = explain_srq_limit,
+	.qp_freed = history_qp_freed,
 	.port_event = explain_port_event,
 };
 
@@ -44,6 +47,12 @@ static void on_unroutable(struct link_listener *listener, const struct frame *fr
 			   route);
 }
 
+static void on_delayed(struct link_listener *listener, const struct frame *frame, uint64_t delay,
+		       const char *fault)
+{
+	explain_delayed(frame, delay, fault);
+}
+
 /* The notes of one that uses verbs are needed until its objects have gone. */
 static void client_gone(struct client *client)
 {
@@ -55,9 +64,11 @@ static bool start(struct fabric *fabric, GString *error)
 {
 	for (size_t i = 0; i < G_N_ELEMENTS(subscribers); i++)
 		adapters_subscribe(fabric->adapters, subscribers[i]);
+	history_start(fabric);
 	fabric->diagnosis = g_new(struct diagnosis, 1);
-	*fabric->diagnosis =
-		(struct diagnosis){ { .lost = on_lost, .unroutable = on_unroutable }, fabric };
+	*fabric->diagnosis = (struct diagnosis){
+		{ .lost = on_lost, .unroutable = on_unroutable, .delayed = on_delayed }, fabric
+	};
 	link_add_listener(fabric->link, &fabric->diagnosis->listener);
 	return true;
 }
@@ -65,12 +76,14 @@ static bool start(struct fabric *fabric, GString *error)
 static void stop(struct fabric *fabric)
 {
 	link_unplug(fabric->link, &fabric->diagnosis->listener);
+	history_stop(fabric);
 	g_clear_pointer(&fabric->diagnosis, g_free);
 }
 
 const struct module diagnose_module = {
 	.start = start,
 	.stop = stop,
+	.port_changed = history_port_changed,
 	.client_gone = client_gone,
 	.client_status = status_add_queues,
 };

@@ -1,5 +1,7 @@
 #include "daemon/diagnose/notes.h"
 
+#include "daemon/adapter/objects/verb.h"
+
 struct client_notes *client_notes(const struct client *client)
 {
 	if (!client->notes) {
@@ -44,6 +46,22 @@ struct qp_notes *qp_notes(const struct qp *qp)
 	return qp->notes;
 }
 
+void notes_forget_loss(struct qp_notes *notes)
+{
+	if (!notes->loss)
+		return;
+	json_decref(notes->loss->sites);
+	g_free(notes->loss->text);
+	g_clear_pointer(&notes->loss, g_free);
+}
+
+static void verb_begins(struct verb *verb)
+{
+	if (verb->request.op == VERBS_MODIFY_QP && verb->object->kind == OBJECT_QP &&
+	    qp_state((struct qp *)verb->object) != IBV_QPS_ERR)
+		qp_notes((struct qp *)verb->object)->modified_site = verb->request.site;
+}
+
 static void process_freed(struct process *process)
 {
 	g_free(process->notes);
@@ -52,13 +70,17 @@ static void process_freed(struct process *process)
 
 static void object_freed(struct object *object)
 {
+	if (object->notes)
+		g_clear_pointer(&object->notes->discarded, g_array_unref);
 	g_free(object->notes);
 }
 
 static void qp_freed(struct qp *qp)
 {
-	if (qp->notes)
-		g_free(qp->notes->loss);
+	if (!qp->notes)
+		return;
+	notes_forget_loss(qp->notes);
+	g_free(qp->notes->slowed_by);
 	g_free(qp->notes);
 }
 
@@ -70,7 +92,7 @@ static void qp_modified(struct qp *qp, enum ibv_qp_state state, const struct ibv
 	if (state != IBV_QPS_ERR)
 		notes->told_of_error = false;
 	if (state == IBV_QPS_RESET) {
-		g_clear_pointer(&notes->loss, g_free);
+		notes_forget_loss(notes);
 		notes->migrated = notes->awaits_receive = false;
 		if (qp->block)
 			qp->rings.shared->full.site = 0;
@@ -92,7 +114,7 @@ static void qp_event(struct qp *qp, enum ibv_event_type event, enum transport_ca
 	if (event != IBV_EVENT_PATH_MIG)
 		return;
 	qp_notes(qp)->migrated = true;
-	g_clear_pointer(&qp_notes(qp)->loss, g_free);
+	notes_forget_loss(qp_notes(qp));
 }
 
 static void request_succeeded(struct qp *qp, const struct send_wqe *wqe, uint32_t index)
@@ -103,7 +125,7 @@ static void request_succeeded(struct qp *qp, const struct send_wqe *wqe, uint32_
 	notes->engine_messages++;
 	notes->bytes += send_wqe_length(wqe);
 	qp_port(qp)->counters[HW_ENGINE_MESSAGES]++;
-	g_clear_pointer(&notes->loss, g_free);
+	notes_forget_loss(notes);
 }
 
 static void engine_noted(struct qp *qp, enum transport_note note, enum transport_cause cause,
@@ -125,6 +147,7 @@ static void shortcut_carried(struct qp *qp, uint64_t messages, uint64_t bytes)
 }
 
 const struct trace_hooks notes_hooks = {
+	.verb_begins = verb_begins,
 	.process_freed = process_freed,
 	.object_freed = object_freed,
 	.qp_freed = qp_freed,

@@ -27,6 +27,13 @@ struct object_notes {
 	bool marked;
 	uint64_t hole_start;
 	uint64_t hole_end;
+	GArray *discarded; /* a region's struct discarded_pages, or NULL */
+};
+
+/* Part of a story, kept for a later one. */
+struct loss {
+	char *text;
+	json_t *sites; /* may be NULL */
 };
 
 struct qp_notes {
@@ -35,9 +42,13 @@ struct qp_notes {
 	bool migrated;		 /* since it was last in RESET */
 	uint32_t first_send_psn; /* as the program set them */
 	uint32_t first_receive_psn;
-	char *loss;	     /* where its packets, or their answers, last died */
-	bool awaits_receive; /* the last answer was an RNR NAK */
-	uint8_t rnr_timer;   /* that it carried */
+	uint64_t modified_site; /* of the last ibv_modify_qp() */
+	uint64_t refused_room;	/* of the receive that a message last did not fit */
+	struct loss *loss;	/* where its packets, or their answers, last died; or NULL */
+	char *slowed_by;	/* the fault that last delayed one of its packets, or NULL */
+	uint64_t delay;		/* that packet's */
+	bool awaits_receive;	/* the last answer was an RNR NAK */
+	uint8_t rnr_timer;	/* that it carried */
 	struct qp_checks *checks;
 
 	uint64_t engine_messages;
@@ -52,3 +63,4 @@ struct process_notes *process_notes(const struct process *process);
 struct object_notes *object_notes(const struct object *object);
 struct qp_notes *qp_notes(const struct qp *qp);
 void notes_forget_client(struct client *client);
+void notes_forget_loss(struct qp_notes *notes);

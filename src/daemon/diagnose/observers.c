@@ -146,7 +146,7 @@ static void event_logged(struct event_reader *reader, const struct event_entry *
 	const struct observers *all = container_of(reader, struct observers, reader);
 	json_int_t peer = json_integer_value(json_object_get(entry->event.fields, "peer_pid"));
 
-	if (!all->list || !entry->event.error)
+	if (!all->list || !(entry->event.error || (entry->event.hint && entry->count == 1)))
 		return;
 	if (entry->event.pid || peer) {
 		tell_about(client_of_pid(all->fabric, peer), entry,

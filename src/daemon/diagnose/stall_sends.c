@@ -34,7 +34,7 @@ static void examine_oldest_request(const struct stall_search *search, struct qp 
 		explain_add_rnr_timer(&story, qp);
 	} else {
 		explain_add_timeout(&story, qp);
-		story_add(&story, "; %s", notes->loss);
+		explain_add_loss(&story, qp);
 	}
 	stall_end(&story, search);
 }

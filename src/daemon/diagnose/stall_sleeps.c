@@ -77,10 +77,9 @@ static void forget_acknowledged_ids(const struct client *client, GArray *ids)
 			g_array_remove_index(ids, i);
 }
 
-bool stall_note_cm_id(struct client *client, uint64_t address, uint32_t number, uint32_t events,
-		      uint64_t site)
+bool stall_note_cm_id(struct client *client, uint64_t address, uint32_t number, uint32_t events)
 {
-	struct ended_cm_id ended = { address, number, events, site };
+	struct ended_cm_id ended = { address, number, events, client->site };
 	GArray **ids;
 
 	if (!events || !acks_owed(client, &ended))

@@ -116,9 +116,9 @@ static void process_joined(struct process *process)
 }
 
 static void cm_id_destroyed(struct client *client, uint64_t address, uint32_t number,
-			    uint32_t events, uint64_t site)
+			    uint32_t events)
 {
-	if (stall_note_cm_id(client, address, number, events, site))
+	if (stall_note_cm_id(client, address, number, events))
 		watch(client);
 }
 

@@ -35,5 +35,4 @@ void stall_examine_qp(const struct stall_search *search, struct qp *qp);
 void stall_examine_sleeps(const struct stall_search *search);
 void stall_examine_cq(const struct stall_search *search, const struct cq *cq);
 /* As the hook cm_id_destroyed. Returns whether the call will wait. */
-bool stall_note_cm_id(struct client *client, uint64_t address, uint32_t number, uint32_t events,
-		      uint64_t site);
+bool stall_note_cm_id(struct client *client, uint64_t address, uint32_t number, uint32_t events);

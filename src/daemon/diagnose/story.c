@@ -53,8 +53,8 @@ json_t *site_describe(const struct client *client, uint64_t site)
 	enum {
 		MAX_SITES = 4096
 	};
-	GHashTable *sites = client_notes(client)->sites;
-	json_t *known = g_hash_table_lookup(sites, GSIZE_TO_POINTER(site));
+	GHashTable *sites = site ? client_notes(client)->sites : NULL;
+	json_t *known = site ? g_hash_table_lookup(sites, GSIZE_TO_POINTER(site)) : NULL;
 	g_autofree char *maps = NULL;
 	g_autofree char *name = NULL;
 	g_autofree char *text = NULL;
@@ -75,17 +75,30 @@ json_t *site_describe(const struct client *client, uint64_t site)
 	return known;
 }
 
-void story_add_client_site(struct story *story, const char *lead, const struct client *client,
-			   uint64_t site)
+void story_add_words(struct story *story, const char *text, json_t *sites)
 {
-	json_t *place = site_describe(client, site);
+	story_add(story, "%s", text);
+	if (!sites)
+		return;
+	if (!story_sites(story))
+		story_set(story, "sites", json_array());
+	json_array_extend(story_sites(story), sites);
+}
+
+void story_add_place(struct story *story, const char *lead, json_t *place)
+{
+	json_auto_t *sites = place ? json_pack("[O]", place) : NULL;
 
 	if (!place)
 		return;
-	story_add(story, "%s%s", lead, json_string_value(json_object_get(place, "text")));
-	if (!json_object_get(story->event.fields, "sites"))
-		story_set(story, "sites", json_array());
-	json_array_append(json_object_get(story->event.fields, "sites"), place);
+	story_add(story, "%s", lead);
+	story_add_words(story, json_string_value(json_object_get(place, "text")), sites);
+}
+
+void story_add_client_site(struct story *story, const char *lead, const struct client *client,
+			   uint64_t site)
+{
+	story_add_place(story, lead, site_describe(client, site));
 }
 
 void story_add_site(struct story *story, const char *lead, const struct process *process,
@@ -135,12 +148,17 @@ void story_add_qp(struct story *story, const struct qp *qp)
 		  client->pid, adapter_name(qp->adapter));
 }
 
-void story_add_address(struct story *story, const struct qp *qp, uint16_t lid, const void *gid)
+void story_add_gid(struct story *story, const void *gid)
 {
 	char text[INET6_ADDRSTRLEN];
 
+	story_add(story, "%s", inet_ntop(AF_INET6, gid, text, sizeof(text)));
+}
+
+void story_add_address(struct story *story, const struct qp *qp, uint16_t lid, const void *gid)
+{
 	if (adapter_is_roce(qp->adapter))
-		story_add(story, "%s", inet_ntop(AF_INET6, gid, text, sizeof(text)));
+		story_add_gid(story, gid);
 	else
 		story_add(story, "LID %u", lid);
 }
@@ -190,7 +208,7 @@ const char *cause_word(const struct qp *qp, enum transport_cause cause)
 				      : transport_cause_name(cause);
 }
 
-static void add_age(struct story *story, uint64_t time)
+void story_add_age(struct story *story, uint64_t time)
 {
 	uint64_t age = adapter_clock() - time;
 
@@ -211,7 +229,7 @@ static void add_unknown_key(struct story *story, const struct qp *qp,
 
 	if (record && record->ended && record->ended_key == failure->access.key) {
 		story_add(story, " was %s", owner ? record->ended : "freed when its process ended");
-		add_age(story, record->ended_time);
+		story_add_age(story, record->ended_time);
 		story_add_site(story, " at ", owner, record->ended_site);
 		story_add_site(story, "; it was registered at ", owner, record->ended_made_site);
 	} else if (record && record->region && record->key == failure->access.key) {

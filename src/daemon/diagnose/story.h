@@ -32,6 +32,19 @@ void story_add_site(struct story *story, const char *lead, const struct process 
 		    uint64_t site);
 void story_add_client_site(struct story *story, const char *lead, const struct client *client,
 			   uint64_t site);
+/* The same with what site_describe() gave. */
+void story_add_place(struct story *story, const char *lead, json_t *place);
+
+static inline json_t *story_sites(const struct story *story)
+{
+	return json_object_get(story->event.fields, "sites");
+}
+
+/* Adds the text of another story, with its sites, which may be NULL. */
+void story_add_words(struct story *story, const char *text, json_t *sites);
+/* " 3 ms ago", by adapter_clock(). */
+void story_add_age(struct story *story, uint64_t time);
+void story_add_gid(struct story *story, const void *gid);
 /* "server (pid 12) on h1" */
 void story_add_client(struct story *story, const struct client *client);
 /* "67.1 ms" */

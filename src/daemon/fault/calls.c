@@ -1,5 +1,6 @@
 #include "daemon/fault/calls.h"
 
+#include "daemon/diagnose/story.h"
 #include "daemon/fault/registry.h"
 #include "daemon/fault/words.h"
 
@@ -42,9 +43,22 @@ void calls_let_return(struct faults *faults)
 			client_set_holding(link->data, false);
 }
 
+static void log_failure(const struct client *client, const char *verb,
+			const struct fault_spec *spec)
+{
+	struct story story;
+
+	if (!story_begin(&story, client->host->fabric->adapters,
+			 client_event(client, "fault", "failed-call", true)))
+		return;
+	story_add(&story, "%s fails with %s, by the fault `%s`", verb, strerrorname_np(spec->error),
+		  spec->text);
+	story_add_client_site(&story, "; it was called at ", client, client->site);
+	story_end(&story);
+}
+
 int faults_fail_call(const struct client *client, const struct device *device, const char *verb)
 {
-	struct event event = client_event(client, "fault", "failed-call", true);
 	int result = 0;
 	/* As with the other verbs, the extended form counts as the plain one. */
 	const char *plain = g_str_equal(verb, "ibv_wr_complete") ? "ibv_post_send" : verb;
@@ -57,8 +71,7 @@ int faults_fail_call(const struct client *client, const struct device *device, c
 			continue;
 		fault->fired++;
 		result = -fault->spec.error;
-		event_log(client->log, &event, "%s fails with %s, by the fault `%s`", verb,
-			  strerrorname_np(fault->spec.error), fault->spec.text);
+		log_failure(client, verb, &fault->spec);
 		if (fault->spec.nth)
 			fault_end(fault);
 	}

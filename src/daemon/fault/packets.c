@@ -156,6 +156,8 @@ static void apply_lossy(struct fault *fault, const struct frame *frame, const st
 	outcome->duplicated |= duplicated;
 	outcome->reordered |= reordered;
 	outcome->delay += delay;
+	if (delay)
+		link_note_delay(fault->faults->fabric->link, frame, delay, fault->spec.text);
 	fault->delayed += delay > 0;
 	fault->fired += duplicated || reordered || delay;
 }

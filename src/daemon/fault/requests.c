@@ -4,6 +4,7 @@
 
 #include "daemon/fault/actions.h"
 #include "daemon/fault/registry.h"
+#include "daemon/fault/suggestion.h"
 #include "ipc/environment.h"
 
 enum {
@@ -101,8 +102,11 @@ static bool parse_all(const struct faults *faults, json_t *arguments, GArray *sp
 	json_array_foreach(texts, i, text) {
 		struct fault_spec spec;
 
-		if (!fault_spec_parse(faults->fabric, &spec, json_string_value(text) ?: "", error))
+		if (!fault_spec_parse(faults->fabric, &spec, json_string_value(text) ?: "",
+				      error)) {
+			suggestion_complete(faults->fabric, error);
 			return false;
+		}
 		if (fault_signals_processes(&spec))
 			spec.spared = read_spared(json_object_get(arguments, "spared"));
 		g_array_append_val(specs, spec);

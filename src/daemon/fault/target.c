@@ -4,19 +4,6 @@
 
 #include "daemon/fault/words.h"
 
-static const char *nearest_node(const struct fabric *fabric, const char *word, bool switches_too)
-{
-	const struct topology *topology = subnet_topology(fabric->subnet);
-	unsigned int count = switches_too ? topology->node_count : topology->device_count;
-	g_autofree const char **names = g_new0(const char *, count + 1);
-
-	/* Backwards, since a number that is too high is nearest to the last. */
-	for (unsigned int i = 0; i < count; i++)
-		names[count - 1 - i] = i < topology->device_count ? topology->nodes[i]->host_name
-								  : topology->nodes[i]->name;
-	return nearest_name(names, word);
-}
-
 /* A word that is being read, as NAME/DEVICE:PORT. */
 struct reader {
 	const struct fabric *fabric;
@@ -43,14 +30,10 @@ static bool read_name(const struct reader *reader)
 		reader->target->node = subnet_node(fabric->subnet, node->index);
 		return true;
 	}
-	if (switches)
-		g_string_printf(reader->error, "there is no host or switch '%s'", name);
-	else
-		g_string_printf(reader->error, "there is no host '%s' (the hosts are %s to %s)",
-				name, fabric->hosts[0].name,
-				fabric->hosts[fabric->host_count - 1].name);
-	switches = reader->aims & (*reader->colon ? AIM_SWITCH_PORT : AIM_SWITCH);
-	*reader->mended = g_strconcat(nearest_node(fabric, name, switches), reader->slash, NULL);
+	/* No other name is suggested, since whoever took it would strike a host by mistake. */
+	g_string_printf(reader->error, "there is no host %s'%s' (the hosts are %s to %s)",
+			switches ? "or switch " : "", name, fabric->hosts[0].name,
+			fabric->hosts[fabric->host_count - 1].name);
 	return false;
 }
 

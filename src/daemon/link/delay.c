@@ -45,6 +45,12 @@ bool link_delay(struct link *link, const struct frame *frame, uint64_t due)
 	return true;
 }
 
+void link_note_delay(struct link *link, const struct frame *frame, uint64_t delay,
+		     const char *fault)
+{
+	LISTENERS_CALL(link, delayed, frame, delay, fault);
+}
+
 uint64_t link_first_due(const struct link *link)
 {
 	return timer_queue_deadline(&link->delayed);

@@ -70,6 +70,9 @@ struct link_listener {
 	/* A frame has found no way to its destination. */
 	void (*unroutable)(struct link_listener *listener, const struct frame *frame,
 			   struct subnet_route route);
+	/* A filter holds a frame back for so long. `fault` is the words that asked for it. */
+	void (*delayed)(struct link_listener *listener, const struct frame *frame, uint64_t delay,
+			const char *fault);
 	/* An IP packet has reached its destination. */
 	void (*receive_ip)(struct link_listener *listener, const struct frame *frame);
 };
@@ -137,6 +140,9 @@ enum {
 void link_deliver(struct link *link, const struct frame *frame);
 /* The same with a copy, when clock_now() reaches `due`. False if LINK_MOST_DELAYED are waiting. */
 bool link_delay(struct link *link, const struct frame *frame, uint64_t due);
+/* Tells the listeners what has made a frame late. */
+void link_note_delay(struct link *link, const struct frame *frame, uint64_t delay,
+		     const char *fault);
 bool link_can_delay(const struct link *link);
 /* When the first delayed frame is due, or NEVER. */
 uint64_t link_first_due(const struct link *link);

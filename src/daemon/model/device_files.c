@@ -88,6 +88,7 @@ void device_files_serve(struct client *client, struct message *message)
 		client_fail(client, "its call on a device is too short");
 		return;
 	}
+	client->site = request->site;
 	memcpy(client->observers, request->observers, sizeof(client->observers));
 	if (request->operation == DEVICE_OPEN)
 		serve_open(client, request, message->length - sizeof(*request));

@@ -60,6 +60,7 @@ struct fabric {
 	struct link *link;
 	struct adapters *adapters;
 	struct diagnosis *diagnosis;
+	struct history *history;
 	struct stalls *stalls;
 	struct observers *observers;
 	struct faults *faults;

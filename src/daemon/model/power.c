@@ -76,3 +76,16 @@ void fabric_power_off_crashed_hosts(struct fabric *fabric)
 		if (fabric->hosts[i].state == HOST_CRASHED)
 			host_set_state(&fabric->hosts[i], HOST_OFF);
 }
+
+char *port_why_unpowered(const struct subnet_port *port)
+{
+	const struct subnet_node *node =
+		port->node->powered && port->peer ? port->peer->node : port->node;
+	const struct device *device = device_of_node(node);
+
+	if (node->powered)
+		return NULL;
+	if (device && device->removed)
+		return g_strdup_printf("the adapter of %s has been removed", node->info->name);
+	return g_strdup_printf("%s is powered off", device ? device->host->name : node->info->name);
+}

@@ -23,3 +23,5 @@ void fabric_power_off_crashed_hosts(struct fabric *fabric);
  * leave /sys and /dev. A loss of power puts it back.
  */
 void device_set_removed(struct device *device, bool removed);
+/* What lacks power at either end of the port's cable, in words to be freed; or NULL. */
+char *port_why_unpowered(const struct subnet_port *port);

@@ -187,6 +187,7 @@ int ucma_bind(struct ucma_id *id, const union ucma_address *address)
 
 	int error = find_local_port(id->host, address, &port);
 
+	id->port_refused = false;
 	if (error)
 		return error;
 	id->source = *address;
@@ -194,6 +195,7 @@ int ucma_bind(struct ucma_id *id, const union ucma_address *address)
 	if (!id->family_only_set)
 		id->family_only = address->any.sa_family == AF_INET;
 	error = take_port(id);
+	id->port_refused = error;
 	if (error)
 		return error;
 	if (port)

@@ -10,6 +10,7 @@
 #include "daemon/ucma/id.h"
 #include "daemon/ucma/multicast.h"
 #include "daemon/ucma/query.h"
+#include "daemon/ucma/report.h"
 #include "daemon/ucma/resolve.h"
 #include "daemon/ucma/route.h"
 #include "daemon/ucma/service.h"
@@ -64,7 +65,7 @@ static int destroy_id(const struct ucma_call *call)
 	if (error)
 		return error;
 	TRACE(call->id->fabric->adapters, cm_id_destroyed, call->device_call->client, call->id->uid,
-	      call->id->number, call->id->events_reported, call->device_call->site);
+	      call->id->number, call->id->events_reported);
 	ucma_id_destroy(call->id);
 	return 0;
 }
@@ -240,15 +241,29 @@ static int find_subject(struct ucma_call *call, const struct command *command)
 	return command->needs == NEEDS_DEVICE && !call->id->port ? -EINVAL : 0;
 }
 
+/* Linux takes commands only with the very credentials that opened the file. A fork copies those. */
+static int check_caller(const struct device_call *call, const char *name)
+{
+	const struct device_file *file = call->file;
+	const struct fabric *fabric = file->host->fabric;
+	bool inherited = call->caller.client_id != file->opener.client_id;
+
+	if (inherited)
+		TRACE(fabric->adapters, cm_channel_inherited, call->client, name, file->pid);
+	if (!fabric->profile.behaviour.cm_checks_opener ||
+	    (!inherited && call->caller.user == file->opener.user))
+		return 0;
+	TRACE(fabric->adapters, cm_refused, call->client, name, EACCES,
+	      inherited ? "the channel was opened before a fork or an exec"
+			: "the channel was opened by another user",
+	      false);
+	return -EACCES;
+}
+
 static int write_command(struct device_call *device_call, const void *data, size_t length)
 {
 	const struct ucma_abi_cmd_hdr *header = data;
-	const struct device_file *file = device_call->file;
 
-	if (file->host->fabric->profile.behaviour.cm_checks_opener &&
-	    (device_call->caller.client_id != file->opener.client_id ||
-	     device_call->caller.user != file->opener.user))
-		return -EACCES;
 	if (length < sizeof(*header) || header->cmd >= G_N_ELEMENTS(commands) ||
 	    sizeof(*header) + header->in > length)
 		return -EINVAL;
@@ -263,11 +278,18 @@ static int write_command(struct device_call *device_call, const void *data, size
 	if (length < command->size)
 		return -EINVAL;
 
-	int error = find_subject(&call, command);
+	const char *name = name_of(header);
+	int error = check_caller(device_call, name ?: "a call of librdmacm's");
 
-	if (!error)
-		error = injected_failure(device_call, call.id, name_of(header));
-	return error ?: command->handler(&call) ?: (int)length;
+	if (error)
+		return error;
+	error = find_subject(&call, command);
+	if (!error && (error = injected_failure(device_call, call.id, name)))
+		return error;
+	error = error ?: command->handler(&call);
+	if (error && name)
+		ucma_log_refusal(&call, name, -error);
+	return error ?: (int)length;
 }
 
 static int open_file(struct device_call *call)

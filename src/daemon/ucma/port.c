@@ -1,5 +1,7 @@
 #include "daemon/ucma/port.h"
 
+#include "daemon/model/power.h"
+
 int ucma_pkey_index(const struct ucma_port *port, uint16_t pkey)
 {
 	return subnet_port_match_pkey(port->subnet, pkey | PKEY_FULL_MEMBER);
@@ -41,6 +43,13 @@ int ucma_describe_path(const struct ucma_port *port, const struct cm_path *path,
 	return 0;
 }
 
+static char *why_down(const struct subnet_port *port)
+{
+	return port_why_unpowered(port)
+		       ?: g_strdup_printf("the link is down at port %u of %s", port->number,
+					  port->node->info->name);
+}
+
 char *ucma_why_unreachable(const struct ucma_port *from, const struct port *to, uint16_t pkey)
 {
 	const struct host *host = to->device->host;
@@ -54,9 +63,8 @@ char *ucma_why_unreachable(const struct ucma_port *from, const struct port *to, 
 	if (host->state != HOST_RUNNING)
 		return g_strdup_printf("%s %s", host->name,
 				       host->state == HOST_OFF ? "is powered off" : "has crashed");
-	if (to->device->removed)
-		return g_strdup_printf("the adapter of %s has been removed",
-				       to->device->node->info->name);
+	if (from->subnet->state == IBV_PORT_DOWN || to->subnet->state == IBV_PORT_DOWN)
+		return why_down(from->subnet->state == IBV_PORT_DOWN ? from->subnet : to->subnet);
 
 	struct subnet_route route =
 		subnet_route(from->subnet, &address, pkey, (struct subnet_traffic){ 0 });

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 
+#include "daemon/adapter/objects/adapter.h"
 #include "daemon/ucma/port.h"
 
 void ucma_log(const struct ucma_id *id, const char *cause, const char *format, ...)
@@ -20,6 +21,49 @@ void ucma_log(const struct ucma_id *id, const char *cause, const char *format, .
 	g_autofree char *text = g_strdup_vprintf(format, arguments);
 	va_end(arguments);
 	event_log(id->fabric->log, &event, "%s", text);
+}
+
+static const char *state_of(const struct ucma_id *id)
+{
+	static const char *const words[] = {
+		[UCMA_IDLE] = "not bound",
+		[UCMA_BOUND] = "bound, with no address resolved",
+		[UCMA_LISTENING] = "listening",
+		[UCMA_SERVICE_QUERY] = "resolving a service",
+		[UCMA_ADDRESS_QUERY] = "resolving an address",
+		[UCMA_ADDRESS_RESOLVED] = "without a route",
+		[UCMA_ROUTE_QUERY] = "resolving a route",
+		[UCMA_ROUTE_RESOLVED] = "not connected",
+		[UCMA_CONNECTING] = "connecting",
+		[UCMA_REMOVED] = "on a device that has failed or been removed",
+	};
+
+	return id->connection ? cm_state_name(id->connection->state) : words[id->state];
+}
+
+/* Programs try addresses and ports in turn, and disconnect whatever the state, so none is an error.
+ */
+void ucma_log_refusal(const struct ucma_call *call, const char *name, int error)
+{
+	struct client *client = call->device_call->client;
+	const struct ucma_id *id = call->id;
+	g_autofree char *reason = NULL;
+
+	if (id && (error == EADDRINUSE || (error == EADDRNOTAVAIL && id->port_refused)))
+		reason = ucma_address_port(&id->source)
+				 ? g_strdup_printf("another id on %s has port %u",
+						   client->host->name,
+						   ucma_address_port(&id->source))
+				 : g_strdup("no port is free");
+	else if (id && error == EACCES && id->port_refused)
+		reason = g_strdup_printf("port %u is for root", ucma_address_port(&id->source));
+	else if (error == EADDRNOTAVAIL || error == ENODEV)
+		reason = g_strdup_printf("no working adapter of %s has that address",
+					 client->host->name);
+	else if (id)
+		reason = g_strdup_printf("the id's state is: %s", state_of(id));
+	TRACE(client->host->fabric->adapters, cm_refused, client, name, error,
+	      reason ?: g_strerror(error), true);
 }
 
 static void log_silence(const struct ucma_id *id, const char *what)

@@ -39,8 +39,8 @@ static void succeed(struct ucma_id *id, const struct gid *peer)
 static void fail(struct ucma_id *id, int error, const char *why)
 {
 	id->state = UCMA_BOUND;
-	ucma_log(id, "no-address", "cannot resolve %s: %s",
-		 ucma_address_format(&id->destination).text, why);
+	ucma_log(id, "no-address", "cannot resolve %s: %s (ADDR_ERROR, with %s)",
+		 ucma_address_format(&id->destination).text, why, strerrorname_np(-error));
 	ucma_event_add(id, RDMA_CM_EVENT_ADDR_ERROR, error);
 }
 

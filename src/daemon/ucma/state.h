@@ -101,6 +101,7 @@ struct ucma_id {
 	GList binding_link;
 	unsigned int backlog; /* how many more requests may wait unfetched */
 
+	bool port_refused; /* its last binding failed for the port, and not for the address */
 	bool reuse_address;
 	bool family_only, family_only_set;
 	uint8_t tos;

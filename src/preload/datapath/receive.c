@@ -76,9 +76,13 @@ ALWAYS_INLINE int post_one(struct queues *queues, const struct ibv_recv_wr *wr, 
 
 	if ((uint32_t)wr->num_sge > rq->ring.shape.max_sge)
 		return refuse(queues->object.process, "ibv_post_recv", site, EINVAL,
-			      "num_sge is more than the queue was created for");
+			      "num_sge is %d, more than the %u that the queue was created for",
+			      wr->num_sge, rq->ring.shape.max_sge);
 	if (!find_slot(rq, &slot))
-		return ENOMEM;
+		return refuse_at_limit(
+			queues->object.process, "ibv_post_recv", site, ENOMEM,
+			"the queue is full, with %u receives whose completions have not been polled",
+			rq->depth);
 	wqe = rq_wqe(&rq->ring, slot);
 	wqe->wr_id = wr->wr_id;
 	wqe->site = site;

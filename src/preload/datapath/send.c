@@ -10,11 +10,8 @@
 #include "preload/datapath/shortcut_quick.h"
 #include "preload/datapath/wait.h"
 
-static int refuse_send(const struct qp *qp, const struct send_wqe *wqe, int error,
-		       const char *reason)
-{
-	return refuse(qp->queues.object.process, "ibv_post_send", wqe->site, error, reason);
-}
+#define refuse_send(qp, wqe, ...)                                                                  \
+	refuse((qp)->queues.object.process, "ibv_post_send", (wqe)->site, __VA_ARGS__)
 
 static const struct profile *profile_of(const struct qp *qp)
 {
@@ -53,6 +50,11 @@ int send_refuse_full(const struct qp *qp, uintptr_t site)
 
 	if (note->site && note->retired == retired)
 		return ENOMEM;
+	if (!note->site)
+		refuse_at_limit(
+			process, "ibv_post_send", site, ENOMEM,
+			"the send queue is full (max_send_wr is %u): only a polled completion frees slots",
+			qp->rings.shape.send_depth);
 	note->counter = (uintptr_t)&qp->queues.retired;
 	note->retired = retired;
 	note->site = process_site(process, site);
@@ -63,7 +65,9 @@ static int check_sge_count(const struct qp *qp, const struct send_wqe *wqe, size
 {
 	if (count <= qp->rings.shape.max_send_sge)
 		return 0;
-	return refuse_send(qp, wqe, refusal_of(qp), "num_sge is more than the QP's max_send_sge");
+	return refuse_send(qp, wqe, refusal_of(qp),
+			   "num_sge is %d, more than the QP's max_send_sge of %u", (int)count,
+			   qp->rings.shape.max_send_sge);
 }
 
 int send_set_gather_list(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sge *sge,
@@ -76,7 +80,9 @@ int send_set_gather_list(const struct qp *qp, struct send_wqe *wqe, const struct
 	if (error)
 		return error;
 	if ((traits & WR_READS) && count > profile->limits.read_sge)
-		return refuse_send(qp, wqe, EINVAL, "num_sge is more than the device's max_sge_rd");
+		return refuse_send(qp, wqe, EINVAL,
+				   "num_sge is %zu, more than the device's max_sge_rd of %zu",
+				   count, (size_t)profile->limits.read_sge);
 	if ((traits & WR_ATOMIC) && !profile->features.atomics)
 		return refuse_send(qp, wqe, EOPNOTSUPP, "the --profile's adapter has no atomics");
 	for (size_t i = 0; i < count; i++)
@@ -88,8 +94,10 @@ int send_set_gather_list(const struct qp *qp, struct send_wqe *wqe, const struct
 int send_add_inline(const struct qp *qp, struct send_wqe *wqe, const void *data, size_t length)
 {
 	if (length > qp->rings.shape.max_inline - wqe->inline_length)
-		return refuse_send(qp, wqe, ENOMEM,
-				   "the data is more than the QP's max_inline_data");
+		return refuse_send(
+			qp, wqe, ENOMEM,
+			"the data is %zu bytes, more than the QP's max_inline_data of %u",
+			wqe->inline_length + length, qp->rings.shape.max_inline);
 	if (length)
 		memcpy(wqe->data + wqe->inline_length, data, length);
 	wqe->inline_length += length;
@@ -169,7 +177,7 @@ static inline int build(const struct qp *qp, struct send_wqe *wqe, const struct 
 
 	send_begin(qp, wqe, wr->wr_id, wr->opcode, wr->send_flags, site);
 	if (!info->name)
-		return refuse_send(qp, wqe, EINVAL, "the adapter has no such opcode");
+		return refuse_send(qp, wqe, EINVAL, "the adapter has no opcode %d", wr->opcode);
 	if (!send_room(qp))
 		return send_refuse_full(qp, site);
 	error = set_target(qp, wqe, wr);

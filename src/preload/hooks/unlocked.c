@@ -48,7 +48,7 @@ void *unlocked_map_tables(size_t size)
 
 	if (!start)
 		return NULL;
-	madvise(start, size + sizeof(*tables), MADV_NOHUGEPAGE);
+	NEXT(madvise)(start, size + sizeof(*tables), MADV_NOHUGEPAGE);
 	tables = (struct tables *)(start + size);
 	*tables = (struct tables){ all_tables, (uintptr_t)start };
 	/* Orders the entry before its listing, and pairs with the load in is_ours(). */

@@ -134,8 +134,8 @@ bool backing_map(struct backing *backing, pid_t pid, uint64_t address, uint64_t 
 	}
 	if (!size)
 		return false;
-	madvise(backing->mapping, size, MADV_DONTFORK);
-	madvise(backing->mapping, size, MADV_DONTDUMP);
+	NEXT(madvise)(backing->mapping, size, MADV_DONTFORK);
+	NEXT(madvise)(backing->mapping, size, MADV_DONTDUMP);
 	return true;
 }
 
@@ -144,7 +144,8 @@ bool backing_populate(const struct backing *backing, uint64_t offset, size_t len
 {
 	size_t before = (uintptr_t)(backing->first + offset) % getpagesize();
 
-	return !madvise(backing->first + offset - before, before + length, MADV_POPULATE_READ);
+	return !NEXT(madvise)(backing->first + offset - before, before + length,
+			      MADV_POPULATE_READ);
 }
 
 void backing_unmap(const struct backing *backing)

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "preload/hooks/unlocked.h"
+#include "preload/libc.h"
 
 /* A few stay mapped with no user, so that connecting to one peer again and again is cheap. */
 enum {
@@ -40,8 +41,8 @@ static struct mapping *map_segment(struct process *process, uint64_t segment)
 	syscall(SYS_close, call.fd);
 	if (!mapping->base)
 		return fail_with(ENOMEM, mapping);
-	madvise(mapping->base, mapping->size, MADV_DONTFORK);
-	madvise(mapping->base, mapping->size, MADV_DONTDUMP);
+	NEXT(madvise)(mapping->base, mapping->size, MADV_DONTFORK);
+	NEXT(madvise)(mapping->base, mapping->size, MADV_DONTDUMP);
 	TAILQ_INSERT_TAIL(&process->mappings, mapping, link);
 	process->idle_mappings++;
 	return mapping;

@@ -1,5 +1,6 @@
 #include "preload/objects/process.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +11,7 @@
 #include "preload/objects/alias.h"
 #include "preload/objects/mapping.h"
 #include "preload/objects/peer.h"
+#include "preload/objects/queues.h"
 
 void call_init(struct call *call, enum verbs_op op, uint32_t object_id, uintptr_t site)
 {
@@ -85,30 +87,40 @@ int object_destroy(const struct object *object, uintptr_t site)
 	return call_destroy(object, &call);
 }
 
-static int report(struct process *process, enum report_kind kind, const char *verb, uintptr_t site,
-		  const char *reason)
+static void begin_report(struct call *call, enum report_kind kind, const char *verb, uintptr_t site,
+			 int error)
 {
-	struct call call;
-
-	call_init(&call, VERBS_REPORT, NO_OBJECT, site);
-	call.request.report.kind = kind;
-	snprintf(call.request.report.call, sizeof(call.request.report.call), "%s", verb);
-	snprintf(call.request.report.reason, sizeof(call.request.report.reason), "%s", reason);
-	return call_daemon(process, &call);
+	call_init(call, VERBS_REPORT, NO_OBJECT, site);
+	call->request.report.kind = kind;
+	call->request.report.error = error;
+	snprintf(call->request.report.call, sizeof(call->request.report.call), "%s", verb);
 }
 
 int refuse_inherited(const char *verb, uintptr_t site)
 {
 	struct process *process = process_get();
+	struct call call;
 
+	begin_report(&call, REPORT_INHERITED, verb, site, EIO);
 	if (process)
-		report(process, REPORT_INHERITED, verb, site, "");
+		call_daemon(process, &call);
 	return verb_result(EIO);
 }
 
-int refuse(struct process *process, const char *verb, uintptr_t site, int error, const char *reason)
+int refuse_as(enum report_kind kind, struct process *process, const char *verb, uintptr_t site,
+	      int error, const char *format, ...)
 {
-	report(process, REPORT_REFUSED, verb, site, reason);
+	va_list arguments;
+	struct call call;
+
+	if (kind == REPORT_LIMIT && !process->explained)
+		return verb_result(error);
+	begin_report(&call, kind, verb, site, error);
+	va_start(arguments, format);
+	vsnprintf(call.request.report.reason, sizeof(call.request.report.reason), format,
+		  arguments);
+	va_end(arguments);
+	call_daemon(process, &call);
 	return verb_result(error);
 }
 
@@ -164,7 +176,8 @@ void tell_of_post(const struct object *queue, bool sends, uintptr_t site)
 	struct call call;
 
 	call_init(&call, VERBS_POSTED, queue->id, site);
-	call.request.sends = sends;
+	call.request.posted.sends = sends;
+	call.request.posted.retired = container_of(queue, struct queues, object)->retired;
 	call_daemon(queue->process, &call);
 	queue->process->posts++;
 	queue->process->sends += sends;
@@ -239,6 +252,15 @@ static struct process *process_of(struct session *session)
 /* Leak checkers do not look in the session's page, so they find the process from here. */
 static struct process *volatile newest;
 
+static struct process *_Atomic checked;
+
+struct process *process_if_checked(void)
+{
+	struct process *process = checked;
+
+	return process && !process_inherited(process) ? process : NULL;
+}
+
 static void close_parents_descriptors(void)
 {
 	if (!newest)
@@ -264,6 +286,7 @@ struct process *process_get(void)
 	if (!process->joined) {
 		newest = process;
 		error = join(process);
+		checked = !error && process->checked ? process : NULL;
 	}
 	pthread_mutex_unlock(&process->lock);
 	return error ? fail_with(error, NULL) : process;

@@ -76,6 +76,8 @@ struct call {
 
 /* Joins the fabric on first use, and again after a fork. NULL with errno set if that fails. */
 struct process *process_get(void);
+/* The process if it has joined and is under --check, else NULL. It takes no lock. */
+struct process *process_if_checked(void);
 
 /* The parent of a forked child made it: its shared memory is not mapped here. */
 static inline bool process_inherited(const struct process *process)
@@ -149,8 +151,11 @@ int object_check(const struct object *object, const struct ibv_context *context,
 
 /* These log why the verb fails, and return the errno for it. */
 COLD int refuse_inherited(const char *verb, uintptr_t site);
-COLD int refuse(struct process *process, const char *verb, uintptr_t site, int error,
-		const char *reason);
+COLD int refuse_as(enum report_kind kind, struct process *process, const char *verb, uintptr_t site,
+		   int error, const char *format, ...) __attribute__((format(printf, 6, 7)));
+#define refuse(...) refuse_as(REPORT_REFUSED, __VA_ARGS__)
+/* For what a right program may meet often. It costs a call to the daemon only under --explain. */
+#define refuse_at_limit(...) refuse_as(REPORT_LIMIT, __VA_ARGS__)
 /* Under ALERT_ASK: 0, or the errno that a fault gives this call. */
 COLD int ask_daemon(const struct object *object, const char *verb, uintptr_t site);
 

@@ -14,17 +14,24 @@ enum {
 	CQ_FLAGS = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
 };
 
-static int describe(struct call *call, const struct ibv_context *context,
+static int describe(struct process *process, struct call *call, const struct ibv_context *context,
 		    const struct ibv_cq_init_attr_ex *attr)
 {
 	uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
+	uint64_t fields = attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMPS);
+	uintptr_t site = call->request.site;
 
-	if (attr->comp_vector >= (uint32_t)context->num_comp_vectors ||
-	    (attr->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)))
-		return EINVAL;
-	if ((attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMPS)) ||
-	    (flags & ~CQ_FLAGS))
-		return EOPNOTSUPP;
+	if (attr->comp_vector >= (uint32_t)context->num_comp_vectors)
+		return refuse(process, "ibv_create_cq", site, EINVAL,
+			      "comp_vector is %d; num_comp_vectors is %d", (int)attr->comp_vector,
+			      context->num_comp_vectors);
+	if (attr->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD))
+		return refuse(process, "ibv_create_cq", site, EINVAL,
+			      "comp_mask (0x%x) has unknown bits", attr->comp_mask);
+	if (fields || (flags & ~CQ_FLAGS))
+		return refuse_at_limit(process, "ibv_create_cq", site, EOPNOTSUPP,
+				       "the adapter lacks wc_flags 0x%llx and flags 0x%x",
+				       (unsigned long long)fields, flags & ~CQ_FLAGS);
 	if (attr->channel) {
 		if (!channel_ready(channel_of(attr->channel)))
 			return errno;
@@ -32,7 +39,8 @@ static int describe(struct call *call, const struct ibv_context *context,
 	}
 	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) {
 		if (!attr->parent_domain || !pd_of(attr->parent_domain)->base)
-			return EINVAL;
+			return refuse(process, "ibv_create_cq", site, EINVAL,
+				      "parent_domain is not from ibv_alloc_parent_domain()");
 		if (!pd_ready(pd_of(attr->parent_domain), "ibv_create_cq", call->request.site))
 			return errno;
 		call->request.cq.parent_domain = pd_of(attr->parent_domain)->object.id;
@@ -89,7 +97,7 @@ static struct ibv_cq_ex *create_cq(struct ibv_context *ibv, const struct ibv_cq_
 	cq_set_extended_ops(cq, process_profile(process));
 	call_init(&call, VERBS_CREATE_CQ, context->object.id, site);
 	call.request.cookie = (uintptr_t)cq;
-	error = describe(&call, ibv, attr);
+	error = describe(process, &call, ibv, attr);
 	if (!error)
 		error = make_cq(process, cq, &call);
 	return error ? fail_with(error, cq) : &cq->ex;
@@ -178,7 +186,9 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 		events_acknowledged(&ibv->mutex, &ibv->comp_events_completed);
 	pthread_mutex_lock(&process->lock);
 	/* The daemon knows this too, for as long as it lives. */
-	error = cq->users ? EBUSY : call_destroy(&cq->object, &call);
+	error = cq->users ? refuse(process, "ibv_destroy_cq", CALL_SITE, EBUSY,
+				   "a QP or an SRQ still uses the CQ: destroy that first")
+			  : call_destroy(&cq->object, &call);
 	if (!error) {
 		LIST_REMOVE(cq, link);
 		if (ibv->channel)

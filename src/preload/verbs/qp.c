@@ -109,11 +109,20 @@ static int name_srq(struct call *call, struct ibv_srq *srq)
 	return OBJECT_CHECK(&srq_of(srq)->queues.object, srq, "ibv_create_qp", call->request.site);
 }
 
+/* An adapter's lack of something is what programs probe for. */
+static int refuse_creation(const struct qp *qp, const struct call *call, int error,
+			   const char *reason)
+{
+	return refuse_as(error == EOPNOTSUPP ? REPORT_LIMIT : REPORT_REFUSED,
+			 context_of(qp->ibv.context)->object.process, "ibv_create_qp",
+			 call->request.site, error, "%s", reason);
+}
+
 static int describe_xrc_receiver(struct qp *qp, struct call *call,
 				 const struct ibv_qp_init_attr_ex *attr)
 {
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_XRCD) || !attr->xrcd)
-		return EINVAL;
+		return refuse_creation(qp, call, EINVAL, "an XRC receive QP needs xrcd");
 	if (xrcd_check(attr->xrcd, "ibv_create_qp", call->request.site))
 		return errno;
 	call->request.object_id = xrcd_of(attr->xrcd)->object.id;
@@ -128,7 +137,7 @@ static int describe_queues(struct qp *qp, struct call *call, const struct ibv_qp
 
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd || !attr->send_cq ||
 	    (receives && !attr->recv_cq))
-		return EINVAL;
+		return refuse_creation(qp, call, EINVAL, "pd, send_cq or recv_cq is not set");
 	if (!pd_ready(pd_of(attr->pd), "ibv_create_qp", call->request.site))
 		return errno;
 	qp->ibv.pd = attr->pd;
@@ -151,17 +160,19 @@ static int describe(struct qp *qp, struct call *call, const struct ibv_qp_init_a
 	uint32_t flags = attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS ? attr->create_flags : 0;
 
 	if ((attr->comp_mask & ~INIT_ATTRS) || (flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB))
-		return EOPNOTSUPP;
+		return refuse_creation(qp, call, EOPNOTSUPP,
+				       "the adapter lacks part of comp_mask or create_flags");
 	call->request.qp.type = attr->qp_type;
 	call->request.qp.block_loopback = flags;
 	if (attr->qp_type == IBV_QPT_XRC_RECV)
 		return describe_xrc_receiver(qp, call, attr);
 	if (attr->qp_type >= 16 || !(wr_info(IBV_WR_SEND)->qp_types & (1U << attr->qp_type)))
-		return EOPNOTSUPP;
+		return refuse_creation(qp, call, EOPNOTSUPP, "qp_type is not RC, UC, UD or XRC");
 	call->request.qp.send_ops = send_ops_of(attr->qp_type);
 	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) {
 		if (attr->send_ops_flags & ~call->request.qp.send_ops)
-			return EOPNOTSUPP;
+			return refuse_creation(qp, call, EOPNOTSUPP,
+					       "this type of QP lacks part of send_ops_flags");
 		call->request.qp.send_ops = attr->send_ops_flags;
 		qp->send_ops = true;
 	}

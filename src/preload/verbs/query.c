@@ -204,20 +204,39 @@ static struct ibv_gid_entry gid_entry(struct ibv_context *context, const struct 
 	return entry;
 }
 
+/* An empty entry is all zero. */
+static int query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
+		     struct ibv_gid_entry *entry, uintptr_t site)
+{
+	struct verbs_reply reply;
+	int error = port_fetch(context, port, &reply);
+
+	*entry = (struct ibv_gid_entry){ 0 };
+	if (error)
+		return verb_result(error);
+	if (index >= (uint32_t)reply.port.attr.gid_tbl_len)
+		return refuse(context_of(context)->object.process, "ibv_query_gid", site, EINVAL,
+			      "the GID index is %d; the table of port %u has %d entries",
+			      (int)index, port, reply.port.attr.gid_tbl_len);
+	if (!gid_is_zero(&reply.port.gids[index]))
+		*entry = gid_entry(context, &reply, port, index);
+	return 0;
+}
+
 EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index,
 			     struct ibv_gid_entry *entry, uint32_t flags, size_t size)
 {
-	struct verbs_reply reply;
 	struct ibv_gid_entry found;
-	int error = flags || size < sizeof(*entry) ? EINVAL : port_fetch(context, port, &reply);
+	int error = flags || size < sizeof(*entry)
+			    ? EINVAL
+			    : query_gid(context, port, index, &found, CALL_SITE);
 
-	if (!error && index >= (uint32_t)reply.port.attr.gid_tbl_len)
-		error = EINVAL;
-	if (!error && gid_is_zero(&reply.port.gids[index]))
-		error = ENODATA;
 	if (error)
 		return verb_result(error);
-	found = gid_entry(context, &reply, port, index);
+	if (!found.port_num)
+		return refuse_at_limit(
+			context_of(context)->object.process, "ibv_query_gid_ex", CALL_SITE, ENODATA,
+			"entry %u of the GID table of port %u is empty", index, port);
 	copy_sized(entry, size, &found, sizeof(found));
 	return 0;
 }
@@ -252,22 +271,11 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 	return (ssize_t)count;
 }
 
-/* The older calls give zeros for an empty entry. */
-static int query_gid(struct ibv_context *context, uint8_t port, uint32_t index,
-		     struct ibv_gid_entry *entry)
-{
-	*entry = (struct ibv_gid_entry){ 0 };
-
-	int error = ibv_query_gid_ex(context, port, index, entry, 0);
-
-	return error == ENODATA ? 0 : error;
-}
-
 EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
 {
 	struct ibv_gid_entry entry;
 
-	if (query_gid(context, port, index, &entry))
+	if (query_gid(context, port, index, &entry, CALL_SITE))
 		return -1;
 	*gid = entry.gid;
 	return 0;
@@ -279,7 +287,7 @@ EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigne
 {
 	struct ibv_gid_entry entry;
 
-	if (query_gid(context, port, index, &entry))
+	if (query_gid(context, port, index, &entry, CALL_SITE))
 		return -1;
 	*type = entry.gid_type == IBV_GID_TYPE_ROCE_V2;
 	return 0;
@@ -292,7 +300,9 @@ EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, 
 	if (port_fetch(context, port, &reply))
 		return -1;
 	if (index < 0 || index >= reply.port.attr.pkey_tbl_len) {
-		errno = EINVAL;
+		refuse_at_limit(context_of(context)->object.process, "ibv_query_pkey", CALL_SITE,
+				EINVAL, "the index is %d; the table has %u entries", index,
+				reply.port.attr.pkey_tbl_len);
 		return -1;
 	}
 	*pkey = htobe16(reply.port.pkeys[index]);

@@ -1,5 +1,6 @@
 #include "daemon/adapter/objects/address.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 
 unsigned int adapter_pkey_count(const struct adapter *adapter)
@@ -12,40 +13,54 @@ uint16_t qp_pkey(const struct qp *qp)
 	return qp_port(qp)->subnet->pkeys[qp->transport.attr.pkey_index];
 }
 
-static const char *address_fault(const struct adapter *adapter, const struct ibv_ah_attr *av)
+static int refuse_gid_index(struct verb *verb, const struct subnet_port *port, unsigned int index,
+			    const char *prefix)
 {
-	const struct port *port = device_port(adapter->device, av->port_num);
+	g_autoptr(GString) used = g_string_new(NULL);
 
-	if (!port)
-		return "the address vector names a port that the device lacks";
-	if (adapter_is_roce(adapter) && !av->is_global)
-		return "on RoCE an address vector needs is_global and a GID";
-	if (av->is_global && av->grh.sgid_index >= port->subnet->gid_count)
-		return "sgid_index is beyond the port's GID table";
-	return av->sl > 15 ? "the service level is above 15" : NULL;
+	for (unsigned int i = 0; i < port->gid_count; i++)
+		if (subnet_port_has_gid(port, i))
+			g_string_append_printf(used, "%s%u", used->len ? ", " : "", i);
+	if (index >= port->gid_count)
+		return verb_refuse(
+			verb, EINVAL,
+			"%ssgid_index is %u, beyond the port's GID table of %u entries (in use: %s)",
+			prefix, index, port->gid_count, used->str);
+	return verb_refuse(
+		verb, ENODATA,
+		"%ssgid_index is %u, and that entry of the GID table is empty (in use: %s)", prefix,
+		index, used->str);
 }
 
 int address_check(struct verb *verb, const struct adapter *adapter, const struct ibv_ah_attr *av,
 		  const char *prefix)
 {
 	const struct port *port = device_port(adapter->device, av->port_num);
-	const char *fault = address_fault(adapter, av);
+	char text[INET6_ADDRSTRLEN];
 	struct gid destination;
 
-	if (fault)
-		return verb_refuse(verb, EINVAL, "%s%s", prefix, fault);
+	if (!port)
+		return verb_refuse(verb, EINVAL,
+				   "%sthe address vector names port %u; the ports are 1 to %u",
+				   prefix, av->port_num, adapter->device->port_count);
+	if (adapter_is_roce(adapter) && !av->is_global)
+		return verb_refuse(verb, EINVAL,
+				   "%son RoCE an address vector needs is_global and a GID", prefix);
+	if (av->is_global && av->grh.sgid_index >= port->subnet->gid_count)
+		return refuse_gid_index(verb, port->subnet, av->grh.sgid_index, prefix);
+	if (av->sl > 15)
+		return verb_refuse(verb, EINVAL, "%sthe service level is %u, above 15", prefix,
+				   av->sl);
 	if (!adapter_is_roce(adapter))
 		return 0;
 	if (!subnet_port_has_gid(port->subnet, av->grh.sgid_index))
-		return verb_refuse(verb, ENODATA,
-				   "%ssgid_index is %u, and that entry of the GID table is empty",
-				   prefix, av->grh.sgid_index);
+		return refuse_gid_index(verb, port->subnet, av->grh.sgid_index, prefix);
 	memcpy(&destination, &av->grh.dgid, sizeof(destination));
 	if (verb_profile(verb)->behaviour.resolves_destinations &&
 	    !link_resolves(verb->adapters->link, port, &destination))
 		return verb_refuse(verb, ETIMEDOUT,
-				   "%sno port that can be reached has the IP address in dgid",
-				   prefix);
+				   "%sno port that can be reached has the IP address in dgid (%s)",
+				   prefix, inet_ntop(AF_INET6, &destination, text, sizeof(text)));
 	return 0;
 }
 

@@ -58,13 +58,13 @@ static void *new_object(struct verb *verb, struct adapter *adapter, enum object_
 	struct object *object;
 
 	if (adapter->counts[kind] == limit_of(&verb_profile(verb)->limits, kind)) {
-		verb_refuse(verb, ENOMEM, "the device is at its limit of %u %ss",
+		verb_refuse(verb_past_limit(verb), ENOMEM, "the device is at its limit of %u %ss",
 			    adapter->counts[kind], info->name);
 		return NULL;
 	}
 	if (!owner->spare_ids->len && owner->objects->len == LIMIT_OBJECTS) {
-		verb_refuse(verb, ENOMEM, "the process is at its limit of %u objects",
-			    LIMIT_OBJECTS - 1);
+		verb_refuse(verb_past_limit(verb), ENOMEM,
+			    "the process is at its limit of %u objects", LIMIT_OBJECTS - 1);
 		return NULL;
 	}
 	object = g_malloc0(size);

@@ -13,12 +13,21 @@ struct verb {
 	struct verbs_request request;
 	struct object *object; /* that the request names, if the verb takes one */
 	struct verbs_reply reply;
+	bool past_limit;    /* see verb_past_limit() */
 	bool replies_later; /* the handler will call client_reply() itself */
 	int fd;		    /* to send with the reply, or -1; it stays the handler's */
 };
 
 /* Says why the verb fails, and returns -error. */
 int verb_refuse(struct verb *verb, int error, const char *format, ...) G_GNUC_PRINTF(3, 4);
+
+/* For verb_refuse(): the verb asks for more than the device has, as programs do to learn how much.
+ */
+static inline struct verb *verb_past_limit(struct verb *verb)
+{
+	verb->past_limit = true;
+	return verb;
+}
 
 /* An object of the kind, in the same context as the verb's; or NULL. */
 void *verb_find(const struct verb *verb, uint32_t id, enum object_kind kind);

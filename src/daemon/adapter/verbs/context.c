@@ -1,5 +1,6 @@
 /* Contexts, and the objects that have no more to them than a count. */
 #include <errno.h>
+#include <inttypes.h>
 
 #include "daemon/adapter/objects/address.h"
 #include "daemon/adapter/objects/allowance.h"
@@ -103,9 +104,15 @@ int verb_alloc_dm(struct verb *verb)
 	if (!size)
 		return verb_lacks(verb, "device memory");
 	if (verb->request.dm_length > size)
-		return verb_refuse(verb, EINVAL, "the length is above the device's max_dm_size");
+		return verb_refuse(verb_past_limit(verb), EINVAL,
+				   "the length is %" PRIu64 "; max_dm_size is %" PRIu64,
+				   verb->request.dm_length, (uint64_t)size);
 	if (verb->request.dm_length > size - adapter->device_memory)
-		return verb_refuse(verb, ENOMEM, "too little of the device's memory is free");
+		return verb_refuse(verb_past_limit(verb), ENOMEM,
+				   "the length is %" PRIu64 ", and %" PRIu64
+				   " bytes of the device's memory are free",
+				   verb->request.dm_length,
+				   (uint64_t)(size - adapter->device_memory));
 	dm = verb_new_object(verb, OBJECT_DM, sizeof(*dm));
 	if (!dm)
 		return -ENOMEM;

@@ -22,8 +22,8 @@ static int check_entries(struct verb *verb, uint32_t entries)
 	uint32_t most = verb_profile(verb)->limits.cqe;
 
 	if (entries < 1 || entries > most)
-		return verb_refuse(verb, EINVAL, "cqe is %d; it must be from 1 to %u", (int)entries,
-				   most);
+		return verb_refuse(verb_past_limit(verb), EINVAL,
+				   "cqe is %d; it must be from 1 to %u", (int)entries, most);
 	return 0;
 }
 

@@ -31,7 +31,7 @@ static int verb_posted(struct verb *verb)
 {
 	if (!verb->owner->checked)
 		return -EINVAL;
-	TRACE(verb->adapters, posted, verb->object, verb->request.sends, verb->request.site);
+	TRACE(verb->adapters, posted, verb);
 	return 0;
 }
 
@@ -39,6 +39,13 @@ static int verb_scan(struct verb *verb)
 {
 	if (verb->owner->checked)
 		TRACE(verb->adapters, about_to_register, verb->owner);
+	return 0;
+}
+
+static int verb_discarded(struct verb *verb)
+{
+	if (verb->owner->checked)
+		TRACE(verb->adapters, pages_discarded, verb->owner, &verb->request.discarded);
 	return 0;
 }
 
@@ -85,6 +92,7 @@ static const struct operation {
 	[VERBS_POSTED] = { NULL, verb_posted, QP | SRQ },
 	[VERBS_IDLE] = { NULL, verb_pass },
 	[VERBS_UNPOLLED] = { NULL, verb_pass, CQ },
+	[VERBS_DISCARDED] = { NULL, verb_discarded },
 	[VERBS_SCAN] = { NULL, verb_scan },
 };
 
@@ -138,8 +146,12 @@ static int perform(struct verb *verb)
 		verb->object = object_at(verb->owner, verb->request.object_id);
 		if (!verb->object || !(operation->kinds & (1U << verb->object->kind)))
 			return -EINVAL;
-		if (verb->object->context->failed && operation->name && op != VERBS_DETACH_MCAST)
-			return -EIO;
+		if (verb->object->context->failed && operation->name && op != VERBS_DETACH_MCAST) {
+			verb->name = operation->name;
+			return verb_refuse(
+				verb, EIO,
+				"the device has failed since this context was opened: open it again");
+		}
 	}
 	TRACE(verb->adapters, verb_begins, verb);
 	catch_up(verb);
@@ -169,6 +181,7 @@ void verbs_serve(struct client *client, struct message *message)
 		client_fail(client, "it sent a malformed verbs request");
 		return;
 	}
+	client->site = verb.request.site;
 	status = perform(&verb);
 	if (!status && may_take_memory_away(verb.request.op))
 		verb_await_stragglers(&verb);

@@ -12,7 +12,9 @@ int verb_query_port(struct verb *verb)
 	const struct subnet_port *port = asked ? asked->subnet : NULL;
 
 	if (!port)
-		return -EINVAL;
+		return verb_refuse(verb_past_limit(verb), EINVAL,
+				   "port_num is %u; the ports are 1 to %u", verb->request.port,
+				   adapter->device->port_count);
 	verb->reply.port.attr = (struct ibv_port_attr){
 		.state = port->state,
 		.max_mtu = IBV_MTU_4096,

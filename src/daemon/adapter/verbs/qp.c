@@ -13,7 +13,8 @@ int qp_set_up(struct qp *qp, struct verb *verb, enum ibv_qp_type type)
 	uint32_t qpn = adapter->last_qpn;
 
 	if (g_hash_table_size(adapter->qps) == verb_profile(verb)->limits.qp)
-		return verb_refuse(verb, ENOMEM, "the device is at its limit of %u QPs",
+		return verb_refuse(verb_past_limit(verb), ENOMEM,
+				   "the device is at its limit of %u QPs",
 				   g_hash_table_size(adapter->qps));
 	do
 		qpn = number_to_try(adapter, qpn + 1) & QPN_MASK;

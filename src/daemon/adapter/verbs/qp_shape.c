@@ -26,7 +26,8 @@ static int check_capabilities(struct verb *verb, const struct ibv_qp_cap *cap)
 
 	for (size_t i = 0; i < G_N_ELEMENTS(sizes); i++)
 		if (sizes[i].asked > sizes[i].limit)
-			return verb_refuse(verb, EINVAL, "%s is %u; the limit is %u", sizes[i].name,
+			return verb_refuse(verb_past_limit(verb), EINVAL,
+					   "%s is %u; the limit is %u", sizes[i].name,
 					   sizes[i].asked, sizes[i].limit);
 	return 0;
 }
@@ -58,12 +59,13 @@ static int fit_wqes(struct verb *verb, const struct ibv_qp_cap *cap, struct qp_s
 	uint32_t queue = queue_depth(cap->max_send_wr * wqe);
 
 	if (wqe > layout->most_bytes)
-		return verb_refuse(
-			verb, EINVAL, "max_inline_data is %u; the limit for this QP is %u",
-			cap->max_inline_data, layout->most_bytes - header - INLINE_LENGTH_BYTES);
+		return verb_refuse(verb_past_limit(verb), EINVAL,
+				   "max_inline_data is %u; the limit for this QP is %u",
+				   cap->max_inline_data,
+				   layout->most_bytes - header - INLINE_LENGTH_BYTES);
 	if (queue > most_queue)
 		return verb_refuse(
-			verb, EINVAL,
+			verb_past_limit(verb), EINVAL,
 			"max_send_wr is %u; this QP's requests take %u bytes each, so the "
 			"limit is %u",
 			cap->max_send_wr, wqe, most_queue / wqe);

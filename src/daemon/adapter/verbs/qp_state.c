@@ -56,7 +56,9 @@ static int check_path(struct verb *verb, const struct qp *qp)
 		return error;
 	if ((mask & IBV_QP_PATH_MTU) && port && adapter_is_roce(qp->adapter) &&
 	    attr->path_mtu > port->subnet->mtu)
-		return verb_refuse(verb, EINVAL, "path_mtu is above the port's active MTU");
+		return verb_refuse(verb, EINVAL,
+				   "path_mtu is %u bytes, above the port's active MTU of %u",
+				   128U << attr->path_mtu, 128U << port->subnet->mtu);
 	return mask & IBV_QP_ALT_PATH ? check_alternate_path(verb, qp) : 0;
 }
 

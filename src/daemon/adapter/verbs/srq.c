@@ -10,8 +10,8 @@ static int check_size(struct verb *verb, uint32_t max_wr)
 	uint32_t most = verb_profile(verb)->limits.srq_wr;
 
 	if (max_wr < 1 || max_wr > most)
-		return verb_refuse(verb, EINVAL, "max_wr is %u; it must be from 1 to %u", max_wr,
-				   most);
+		return verb_refuse(verb_past_limit(verb), EINVAL,
+				   "max_wr is %u; it must be from 1 to %u", max_wr, most);
 	return 0;
 }
 
@@ -65,8 +65,8 @@ int verb_create_srq(struct verb *verb)
 	if (check_size(verb, attr->max_wr))
 		return -EINVAL;
 	if (attr->max_sge > limits->srq_sge)
-		return verb_refuse(verb, EINVAL, "max_sge is %u; the limit is %u", attr->max_sge,
-				   (uint32_t)limits->srq_sge);
+		return verb_refuse(verb_past_limit(verb), EINVAL, "max_sge is %u; the limit is %u",
+				   attr->max_sge, (uint32_t)limits->srq_sge);
 	if (verb->request.srq.xrcd && (!xrcd || !cq))
 		return verb_refuse(verb, EINVAL, "the XRC domain or the CQ is another context's");
 	pinned = rq_pinned(depth_for(verb_profile(verb), attr->max_wr), shape.max_sge);
