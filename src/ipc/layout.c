@@ -78,20 +78,14 @@ static uint32_t sq_stride(struct qp_shape shape)
 	return roundup(SEND_WQE_HEADER + MAX(data, sizeof(uint64_t)), sizeof(uint64_t));
 }
 
-size_t qp_rq_offset(struct qp_shape shape)
-{
-	return sizeof(struct qp_shared) + roundup(shape.gates * sizeof(struct gate_shared), 128);
-}
-
 size_t qp_size(struct qp_shape shape)
 {
-	return qp_rq_offset(shape) + rq_size(shape.rq) +
-	       (size_t)shape.send_slots * sq_stride(shape);
+	return QP_RQ_OFFSET + rq_size(shape.rq) + (size_t)shape.send_slots * sq_stride(shape);
 }
 
 struct qp_rings qp_view(void *memory, struct qp_shape shape)
 {
-	uint8_t *rq = (uint8_t *)memory + qp_rq_offset(shape);
+	uint8_t *rq = (uint8_t *)memory + QP_RQ_OFFSET;
 
 	return (struct qp_rings){
 		.shared = memory,

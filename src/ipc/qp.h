@@ -7,9 +7,9 @@
 #include "base/inline.h"
 #include "ipc/rq.h"
 
-/* A UD QP has this many gates, for its recent destinations; a connected QP has one. */
 enum {
-	UD_GATES = 256
+	MAX_GATES = 1 << 14,
+	GATE_LOG_SIZE = 256,
 };
 
 struct tally {
@@ -42,6 +42,33 @@ struct full_note {
 	_Atomic uint32_t retired; /* its value then */
 };
 
+/*
+ * The gates of a QP whose requests name their destinations: one for each address and QP that a UD
+ * QP sends to, or for each SRQ of an XRC QP's. It is a block of its own, made for the first
+ * request.
+ *
+ * So that the daemon need not look at them all, the poster keeps a log of the gates that it turns
+ * to. Only the gates that were logged since the daemon last looked, and the one before those, can
+ * have carried anything since. If the log has come round meanwhile, any gate can.
+ */
+struct gate_table {
+	_Atomic uint32_t logged; /* entries so far */
+	_Atomic uint16_t log[GATE_LOG_SIZE];
+	struct gate_shared gates[MAX_GATES];
+};
+
+/*
+ * Comes before the use of a gate other than the last. The releases order the tallies and the log's
+ * earlier entries before each store, and pair with the daemon's loads in each_used().
+ */
+ALWAYS_INLINE void gate_table_log(struct gate_table *table, uint32_t index)
+{
+	uint32_t logged = atomic_load_explicit(&table->logged, memory_order_relaxed);
+
+	atomic_store_explicit(&table->log[logged % GATE_LOG_SIZE], index, memory_order_release);
+	atomic_store_explicit(&table->logged, logged + 1, memory_order_release);
+}
+
 struct qp_shared {
 	/* The daemon's. */
 	_Alignas(128) _Atomic uint32_t state;
@@ -58,11 +85,14 @@ struct qp_shared {
 	_Atomic uint32_t ops;
 	struct full_note full;
 
-	_Alignas(128) struct gate_shared gates[];
+	_Alignas(128) struct gate_shared gate; /* unless the QP has a struct gate_table */
 };
 
+/* The receive queue comes next in the QP's memory, and then the send queue. */
+#define QP_RQ_OFFSET sizeof(struct qp_shared)
+
 struct qp_shape {
-	uint32_t gates;
+	uint32_t gates;	     /* 0 without the shortcut, 1, or MAX_GATES in a struct gate_table */
 	uint32_t send_slots; /* a power of two, or 0 */
 	uint32_t send_depth; /* how many of them a program may fill */
 	uint32_t receive_depth;
@@ -99,7 +129,5 @@ ALWAYS_INLINE void tally_add(_Atomic uint64_t *word, uint64_t amount)
 
 /* The depth that a queue gets when `entries` are asked for: rounded up, as adapters do. */
 uint32_t queue_depth(uint32_t entries);
-/* Where the receive queue starts in the QP's memory. */
-size_t qp_rq_offset(struct qp_shape shape);
 size_t qp_size(struct qp_shape shape);
 struct qp_rings qp_view(void *memory, struct qp_shape shape);

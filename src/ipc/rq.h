@@ -4,6 +4,11 @@
  * The owner puts a WQE in any free slot and then publishes a word in the `room` ring. Senders and
  * the daemon take WQEs in that ring's order, under the lock of the CQ that they complete into.
  * The ring has twice the queue's depth, so that a sender reads no line that the owner is writing.
+ *
+ * No one CQ's lock can guard an SRQ that feeds several. There a sender takes the SRQ's own `lock`
+ * too, after the CQ's, and keeps it until the receive is marked as taken. The lock names that CQ.
+ * The daemon takes it by writing over it and then taking the CQ's lock, which either makes the
+ * holder's push void or finishes it.
  */
 #pragma once
 
@@ -15,6 +20,7 @@
 struct rq_shared {
 	_Alignas(128) _Atomic uint32_t taken; /* never goes back, not even in RESET */
 	_Atomic uint32_t limit;		      /* an armed SRQ's; the daemon writes it */
+	_Atomic uint64_t lock;		      /* 0, or from rq_holder() */
 	/* From the top bit: usable bytes (32 bits), ROOM_SHARED, slot (15), the ring's lap (16). */
 	_Alignas(128) _Atomic uint64_t room[];
 };
@@ -95,6 +101,29 @@ static inline struct recv_wqe *rq_wqe(const struct rq_ring *ring, uint32_t slot)
 static inline void rq_mark_taken(const struct rq_ring *ring, uint32_t ordinal)
 {
 	atomic_compare_exchange_strong(&ring->shared->taken, &ordinal, ordinal + 1);
+}
+
+/* `cq` is the object id of the CQ whose lock the poster has. */
+static inline uint64_t rq_holder(uint32_t poster, uint32_t cq)
+{
+	return (uint64_t)poster << 32 | cq;
+}
+
+static inline uint32_t rq_holders_cq(uint64_t holder)
+{
+	return (uint32_t)holder;
+}
+
+/* Orders our look at `taken` after the last holder's change to it: pairs with rq_unlock(). */
+static inline bool rq_try_lock(const struct rq_ring *ring, uint64_t holder)
+{
+	return atomic_compare_exchange_strong(&ring->shared->lock, &(uint64_t){ 0 }, holder);
+}
+
+/* Does nothing if the daemon has taken the lock. */
+static inline void rq_unlock(const struct rq_ring *ring, uint64_t holder)
+{
+	atomic_compare_exchange_strong(&ring->shared->lock, &holder, 0);
 }
 
 /* A copy that can be trusted to stay within its bounds. */

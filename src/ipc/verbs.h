@@ -60,7 +60,7 @@ enum {
 
 /* What a poster may ask for on behalf of a destination. ipc/landing.h explains the last three. */
 enum destination_need {
-	NEED_LOCK = 1 << 0, /* take the peer's CQ's lock from whoever has it, finishing its push */
+	NEED_LOCK = 1 << 0, /* take the locks of the peer's queues, and end their holders' pushes */
 	NEED_BYTE_RING = 1 << 1,
 	NEED_DEFERRAL = 1 << 2, /* open it */
 	NEED_LANDING = 1 << 3,	/* close it */
@@ -151,8 +151,8 @@ struct verbs_request {
 		} mcast;
 		struct {
 			uint32_t index;
-			uint32_t qpn; /* UD only, as is the address */
-			struct ibv_ah_attr av;
+			uint32_t number;       /* of a UD QP, or of an XRC SRQ */
+			struct ibv_ah_attr av; /* UD only */
 		} destination;
 		struct {
 			uint32_t index;
@@ -170,10 +170,13 @@ struct verbs_request {
 
 /* What a poster needs to reach one destination. It holds while the gate has this generation. */
 struct destination_info {
+	struct shm_ref gate_table; /* the QP's own, if it has one */
 	uint32_t generation;
 	uint32_t peer; /* the process */
 	struct shm_ref peer_page;
-	uint64_t keys; /* the segments of its device */
+	struct shm_ref
+		keeper_page; /* XRC: of a process that has the QP open, unless the peer has */
+	uint64_t keys;	     /* the segments of its device */
 	uint64_t locks;
 	uint32_t pd;
 	uint32_t qpn;
@@ -195,6 +198,7 @@ struct destination_info {
 	uint32_t queue;
 	uint32_t rq_pd; /* an SRQ has its own */
 	bool shared_rq; /* other senders take from it too */
+	bool locked_rq; /* some of them for another CQ, so it has a lock of its own */
 	bool timestamps;
 	bool announce; /* ring after the first message, which may raise COMM_EST */
 	uint8_t path_bits;

@@ -16,7 +16,7 @@ LEFT_TO_LIBIBVERBS = r"""ibv_\w+_str | ibv_copy_\w+ | ibv_rate_to_\w+ | \w+_to_i
 
 
 @pytest.mark.parametrize("group", ["rc_errors", "queues", "unreliable", "memory", "processes",
-                                   "waits", "barrier"])
+                                   "waits", "barrier", "xrc"])
 def test_verbs(fabric, group):
     fabric.run("h1", f"verbs_{group}")
     assert (fabric.counters("h1")["shortcut_messages"] > 0) == fabric.shortcut
@@ -32,6 +32,13 @@ def test_a_send_that_has_completed_has_landed(fabric):
 def test_the_lock_of_a_cq(ib):
     ib.run("h1", "verbs_cq_lock")
     assert ib.counters("h2")["cq_locks_taken"] == 1
+
+
+def test_a_ud_qp_keeps_to_the_shortcut_with_any_number_of_destinations(ib):
+    sent = int(re.search(r"^sent (\d+)", ib.run("h1", "verbs_destinations").output, re.M)[1])
+    counters = ib.counters("h1")
+    assert counters["shortcut_messages"] + counters["engine_messages"] == sent
+    assert counters["engine_messages"] < sent / 100
 
 
 def test_every_limit_is_true(ib):
@@ -70,6 +77,15 @@ def test_both_paths_do_the_same(sandbox, seed):
 
 @pytest.mark.parametrize("queue", ["srq", "rq"])
 def test_senders_may_stop_or_die_at_any_moment(fabric, queue):
+    torture(fabric, queue)
+
+
+@pytest.mark.parametrize("queue", ["cqs", "xrc"])
+def test_so_they_may_with_several_cqs_or_srqs(each_path, queue):
+    torture(each_path, queue)
+
+
+def torture(fabric, queue):
     rounds = (200 if fabric.shortcut else 30) * LONG
     seed = int.from_bytes(os.urandom(4), "little")
     fabric.run("h1", "verbs_torture", seed, rounds, queue, timeout=60 * LONG)
@@ -100,7 +116,7 @@ def test_pingpong(fabric, kind):
         assert re.search(r"^100 iters in|^success", side.output, re.M), side
         assert "invalid data" not in side.output
     assert fabric.counters("h2")["port_xmit_packets"] >= 100
-    if fabric.shortcut and kind != "xsrq":
+    if fabric.shortcut:
         assert fabric.counters("h2")["shortcut_messages"] >= 100
 
 
@@ -116,6 +132,8 @@ def test_perftest(fabric, command):
     size, count = re.search(r"^ (\d+) +(\d+) ", client.output, re.M).groups()
     moved = sum(4 * fabric.counters(host)["port_xmit_data"] for host in ["h1", "h2"])
     assert int(count) >= 50 and moved >= 50 * int(size)
+    if fabric.shortcut and "--odp" not in command:
+        assert fabric.counters("h2")["shortcut_messages"] > 0
 
 
 def test_a_program_that_keeps_its_queue_full_comes_back_to_the_shortcut(ib, sandbox):

@@ -3,8 +3,9 @@
  * invalid, and stops and kills them in between. They print every result, completion and event, and
  * digests of memory. Both paths must print the same.
  *
- * All of a worker's receives, and all that its peers read and write, fall on the same few pages.
- * Completions are polled late or never, and a step waits for the adapter only where the last
+ * A worker's receives, and all that its peers read and write, fall on the same few pages. Only
+ * those of an SRQ that feeds two CQs do not overlap, since nothing orders the completions of two
+ * CQs. Completions are polled late or never, and a step waits for the adapter only where the last
  * completion promises nothing about the peer: after an error, and on UC and UD.
  */
 #include <inttypes.h>
@@ -25,8 +26,9 @@ enum {
 	DEPTH = 256,
 	LIST = 6,
 	ENTRIES = 3,
-	LONGEST = 12000, /* of one entry */
-	SPREAD = 1024,	 /* receives and remote addresses begin within this of each other */
+	LONGEST = 12000,    /* of one entry */
+	PLACES = 4 * DEPTH, /* for the receives that do not overlap */
+	SPREAD = 1024,	    /* receives and remote addresses begin within this of each other */
 
 	/* A buffer's parts. Peers reach the first. Requests gather from one, and scatter to one. */
 	TARGET_SIZE = 40 << 10,
@@ -36,14 +38,34 @@ enum {
 	SIZE = SINK + LIST * ENTRIES * LONGEST,
 };
 
+/* Where a link's second end takes its receives from. */
+enum queue {
+	OWN,
+	SRQ,
+	SPLIT,	     /* an SRQ that feeds two CQs */
+	SPLIT_APART, /* the same, and it completes into the second */
+	XRC,	     /* a request may also name the SRQ of the other worker on that host */
+	QUEUES,
+};
+
 static const struct link {
-	enum ibv_qp_type type;
+	enum ibv_qp_type type; /* of the first end */
 	int workers[2];
-	bool srq; /* at the second end */
+	enum queue queue;
 } links[] = {
-	{ IBV_QPT_RC, { 0, 1 } }, { IBV_QPT_RC, { 0, 1 }, true }, { IBV_QPT_RC, { 2, 1 }, true },
-	{ IBV_QPT_RC, { 0, 2 } }, { IBV_QPT_RC, { 0, 2 }, true }, { IBV_QPT_RC, { 1, 1 } },
-	{ IBV_QPT_UC, { 0, 1 } }, { IBV_QPT_UD, { 0, 1 } },	  { IBV_QPT_UD, { 1, 2 } },
+	{ IBV_QPT_RC, { 0, 1 } },
+	{ IBV_QPT_RC, { 0, 1 }, SRQ },
+	{ IBV_QPT_RC, { 2, 1 }, SRQ },
+	{ IBV_QPT_RC, { 0, 2 } },
+	{ IBV_QPT_RC, { 0, 2 }, SRQ },
+	{ IBV_QPT_RC, { 1, 1 } },
+	{ IBV_QPT_UC, { 0, 1 } },
+	{ IBV_QPT_UD, { 0, 1 } },
+	{ IBV_QPT_UD, { 1, 2 } },
+	{ IBV_QPT_RC, { 0, 1 }, SPLIT },
+	{ IBV_QPT_RC, { 2, 1 }, SPLIT_APART },
+	{ IBV_QPT_XRC_SEND, { 0, 1 }, XRC },
+	{ IBV_QPT_XRC_SEND, { 0, 2 }, XRC },
 };
 
 enum {
@@ -65,7 +87,7 @@ static struct board {
 	uint64_t seed;
 	uint64_t last_id;
 	struct card cards[LINKS][2];
-	uint32_t rkeys[WORKERS];
+	struct card targets[WORKERS]; /* their buffers and XRC SRQs */
 	bool broken[LINKS];
 	struct order {
 		sem_t given, done;
@@ -100,7 +122,11 @@ static uint64_t digest(const uint8_t *bytes, size_t length)
 
 static int me;
 static struct end home;
-static struct ibv_srq *srq;
+static struct end xrc_home;
+static struct ibv_srq *srqs[QUEUES];
+static struct ibv_cq *second_cq;
+static uint8_t places[PLACES][ENTRIES * LONGEST];
+static struct ibv_mr *places_mr;
 static struct end ends[LINKS][2];
 
 static uint32_t some_length(void)
@@ -108,6 +134,18 @@ static uint32_t some_length(void)
 	static const uint32_t limits[] = { 1, 30, 30, 200, 1400, 1400, LONGEST };
 
 	return below(limits[below(sizeof(limits) / sizeof(limits[0]))]);
+}
+
+/* The place's number, from 1, is in the upper half of the receive's id. */
+static void give_own_place(struct ibv_recv_wr *wr)
+{
+	static uint64_t given;
+	uint64_t place = given++ % PLACES;
+
+	wr->wr_id |= (place + 1) << 32;
+	wr->num_sge = 1;
+	wr->sg_list[0] =
+		(struct ibv_sge){ (uintptr_t)places[place], sizeof(*places), places_mr->lkey };
 }
 
 static void post_receives(const struct order *order, const struct end *end)
@@ -125,6 +163,8 @@ static void post_receives(const struct order *order, const struct end *end)
 			sges[i].length = small ? some_length() : ENTRIES * LONGEST;
 			sges[i].lkey = !plain && one_in(150) ? BAD_KEY : home.mr->lkey;
 		}
+		if (end->srq == srqs[SPLIT])
+			give_own_place(&wr);
 		if (end->srq ? ibv_post_srq_recv(end->srq, &wr, &bad)
 			     : ibv_post_recv(end->qp, &wr, &bad))
 			printf("no room for receive %" PRIu64 "\n", wr.wr_id);
@@ -144,21 +184,34 @@ static void init_request(const struct order *order, struct request *request,
 	request->wr.imm_data = next_random(&board->seed);
 }
 
+static struct card choose_target(const struct order *order, bool plain)
+{
+	const struct link *link = &links[order->link];
+	struct card card = board->cards[order->link][!order->side];
+	int worker = link->workers[!order->side];
+
+	if (link->queue == XRC && !plain && one_in(3))
+		worker = worker == 1 ? 2 : 1;
+	card.address = board->targets[worker].address;
+	card.rkey = !plain && one_in(100) ? BAD_KEY : board->targets[worker].rkey;
+	card.srqn = !plain && one_in(100) ? BAD_KEY : board->targets[worker].srqn;
+	return card;
+}
+
 /* What hardware does after a local error depends on timing, so only a list's last has one. */
 static void make_request(const struct order *order, struct ibv_send_wr *wr, struct ibv_sge *sges,
 			 int index, bool last)
 {
 	const struct link *link = &links[order->link];
 	bool datagram = link->type == IBV_QPT_UD;
-	int opcodes = (int[]){ [IBV_QPT_RC] = 7, [IBV_QPT_UC] = 4, [IBV_QPT_UD] = 2 }[link->type];
+	int opcodes = datagram ? 2 : link->type == IBV_QPT_UC ? 4 : 7;
 	int opcode = last && one_in(40) ? (int)below(7) : (int)below(opcodes) + (datagram ? 2 : 0);
 	bool atomic = opcode >= IBV_WR_ATOMIC_CMP_AND_SWP;
-	struct card card = board->cards[order->link][!order->side];
+	struct card card = choose_target(order, false);
 	struct request request;
 
 	card.address += atomic ? 8 * below(SPREAD / 8) : below(SPREAD);
 	card.address += one_in(100) ? (one_in(2) ? BUFFER_SIZE : 1) : 0;
-	card.rkey = one_in(100) ? BAD_KEY : board->rkeys[link->workers[!order->side]];
 	init_request(order, &request, opcode, &card);
 	*wr = request.wr;
 	wr->send_flags = below(8) | (last ? IBV_SEND_SIGNALED : 0);
@@ -184,16 +237,18 @@ static void print_completion(const char *queue, const struct ibv_wc *wc)
 	if (!wc->status)
 		printf(" %d %u %x %x %x %u", wc->opcode, wc->byte_len, wc->wc_flags,
 		       wc->wc_flags & IBV_WC_WITH_IMM ? wc->imm_data : 0, wc->src_qp, wc->slid);
+	if (!wc->status && wc->opcode == IBV_WC_RECV && wc->wr_id >> 32)
+		printf(" %" PRIx64, digest(places[(wc->wr_id >> 32) - 1], wc->byte_len));
 	putchar('\n');
 }
 
 static void send_stream(const struct order *order, struct ibv_qp *qp)
 {
 	for (int i = 0; i < order->stream; i++) {
+		struct card card = choose_target(order, true);
 		struct request request;
 
-		init_request(order, &request, IBV_WR_SEND,
-			     &board->cards[order->link][!order->side]);
+		init_request(order, &request, IBV_WR_SEND, &card);
 		request.sge.addr += SOURCE + below(SOURCE_SIZE - LONGEST);
 		request.sge.length = some_length() % (qp->qp_type == IBV_QPT_UD ? 1024 : LONGEST);
 		request.wr.send_flags = 0;
@@ -219,7 +274,7 @@ static void post_sends(const struct order *order, const struct end *end)
 		print_completion("send", &wc);
 	} while (wc.wr_id != board->last_id);
 	board->broken[order->link] |= wc.status;
-	if (wc.status || end->qp->qp_type != IBV_QPT_RC)
+	if (wc.status || end->qp->qp_type == IBV_QPT_UC || end->qp->qp_type == IBV_QPT_UD)
 		await_adapter();
 	for (const struct ibv_send_wr *wr = list; wr && !wc.status; wr = wr->next)
 		for (int i = 0; wr->opcode >= IBV_WR_RDMA_READ && i < wr->num_sge; i++)
@@ -227,11 +282,11 @@ static void post_sends(const struct order *order, const struct end *end)
 			       digest((uint8_t *)wr->sg_list[i].addr, wr->sg_list[i].length));
 }
 
-static void poll_receives(void)
+static void poll_receives(struct ibv_cq *cq)
 {
 	struct ibv_wc wcs[4];
 
-	for (int count; (count = ibv_poll_cq(home.recv_cq, 4, wcs));)
+	for (int count; (count = ibv_poll_cq(cq, 4, wcs));)
 		for (int i = 0; i < count; i++)
 			print_completion("receive", &wcs[i]);
 }
@@ -240,7 +295,8 @@ static void report(void)
 {
 	struct ibv_async_event event;
 
-	poll_receives();
+	poll_receives(second_cq);
+	poll_receives(home.recv_cq);
 	printf("memory %" PRIx64 "\n", digest(home.buffer, TARGET_SIZE));
 	while (is_readable(home.context->async_fd, 0) &&
 	       !ibv_get_async_event(home.context, &event)) {
@@ -253,7 +309,16 @@ static void register_buffer(void)
 {
 	assert_int_equal(ibv_dereg_mr(home.mr), 0);
 	home.mr = ibv_reg_mr(home.pd, home.buffer, SIZE, ALL_ACCESS);
-	board->rkeys[me] = home.mr->rkey;
+	board->targets[me].rkey = home.mr->rkey;
+	board->targets[me].address = (uintptr_t)home.buffer;
+}
+
+static void replace_xrc_srq(void)
+{
+	assert_false(xrc_home.srq && ibv_destroy_srq(xrc_home.srq));
+	end_add_srq(&xrc_home, DEPTH);
+	assert_int_equal(ibv_get_srq_num(xrc_home.srq, &board->targets[me].srqn), 0);
+	srqs[XRC] = xrc_home.srq;
 }
 
 static void disturb(const struct order *order, const struct end *end)
@@ -261,7 +326,7 @@ static void disturb(const struct order *order, const struct end *end)
 	struct ibv_qp_attr attr = { .qp_access_flags = one_in(2) ? REMOTE : 2 * below(8) };
 	struct ibv_srq_attr limit = { .srq_limit = below(20) };
 
-	switch (below(5)) {
+	switch (below(6)) {
 	case 0:
 		printf("error %d\n", move_to(end->qp, IBV_QPS_ERR));
 		board->broken[order->link] = true;
@@ -275,15 +340,24 @@ static void disturb(const struct order *order, const struct end *end)
 	case 3:
 		printf("resize %d\n", ibv_resize_cq(home.recv_cq, (LINKS + 1 + below(20)) * DEPTH));
 		break;
+	case 4:
+		replace_xrc_srq();
+		break;
 	default:
-		printf("limit %d\n", ibv_modify_srq(srq, &limit, IBV_SRQ_LIMIT));
+		printf("limit %d\n", ibv_modify_srq(end->srq ?: srqs[SRQ], &limit, IBV_SRQ_LIMIT));
 	}
+}
+
+static struct ibv_srq *srq_of(int link, int side)
+{
+	return side ? srqs[links[link].queue] : NULL;
 }
 
 static void obey(struct order *order)
 {
 	struct end *end = &ends[order->link][order->side];
 
+	end->srq = srq_of(order->link, order->side);
 	switch (order->action) {
 	case CONNECT:
 		end_connect(end, &board->cards[order->link][!order->side], IBV_QPS_RTS);
@@ -299,8 +373,8 @@ static void obey(struct order *order)
 		break;
 	case POLL_UNTIL_TOLD:
 		while (order->polling)
-			poll_receives();
-		poll_receives();
+			poll_receives(home.recv_cq);
+		poll_receives(home.recv_cq);
 		break;
 	case DISTURB:
 		disturb(order, end);
@@ -315,17 +389,30 @@ static void open_end(int link, int side)
 	struct end *end = &ends[link][side];
 	struct ibv_qp_init_attr init = {
 		.send_cq = home.send_cq,
-		.recv_cq = home.recv_cq,
-		.srq = side && links[link].srq ? srq : NULL,
+		.recv_cq = side && links[link].queue == SPLIT_APART ? second_cq : home.recv_cq,
+		.srq = srq_of(link, side),
 		.cap = { DEPTH, DEPTH, ENTRIES, ENTRIES, 128 },
 		.qp_type = links[link].type,
 	};
 
 	*end = home;
-	end->srq = init.srq;
-	end->qp = ibv_create_qp(home.pd, &init);
+	end->qp = side && links[link].queue == XRC ? end_new_qp(&xrc_home, IBV_QPT_XRC_RECV)
+						   : ibv_create_qp(home.pd, &init);
 	end->attr.retry_cnt = 0;
 	board->cards[link][side] = end_card(end);
+}
+
+static void open_srqs(void)
+{
+	struct ibv_srq_init_attr init = { .attr = { DEPTH, ENTRIES } };
+
+	srqs[SRQ] = ibv_create_srq(home.pd, &init);
+	srqs[SPLIT] = srqs[SPLIT_APART] = ibv_create_srq(home.pd, &init);
+	second_cq = ibv_create_cq(home.context, 4 * DEPTH, NULL, NULL, 0);
+	places_mr = ibv_reg_mr(home.pd, places, sizeof(places), IBV_ACCESS_LOCAL_WRITE);
+	xrc_home = home;
+	end_open_xrcd(&xrc_home, SHARED_FD);
+	replace_xrc_srq();
 }
 
 _Noreturn static void work(void)
@@ -343,7 +430,7 @@ _Noreturn static void work(void)
 	register_buffer();
 	assert_false(ibv_resize_cq(home.send_cq, DEPTH) ||
 		     ibv_resize_cq(home.recv_cq, (LINKS + 1) * DEPTH));
-	srq = ibv_create_srq(home.pd, &(struct ibv_srq_init_attr){ .attr = { DEPTH, ENTRIES } });
+	open_srqs();
 	for (int link = 0; link < LINKS; link++)
 		for (int side = 0; side < 2; side++)
 			if (links[link].workers[side] == me)
@@ -488,6 +575,8 @@ static void step(void)
 	int side = one_in(3);
 
 	link = one_in(2) ? link : (int)below(LINKS);
+	if (links[link].queue == XRC && choice < 84)
+		side = 0;
 	if (board->broken[link] && !one_in(3))
 		reconnect(link);
 	if (choice < 32)

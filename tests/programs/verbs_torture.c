@@ -1,7 +1,11 @@
 /*
- * `verbs_torture SEED ROUNDS srq|rq`: senders on another host stream numbered messages into one CQ,
- * and add to one counter. In each round one is stopped, or killed and replaced, at a random moment,
- * and the others must get on. Both ends keep pushing their QPs from one path to the other.
+ * `verbs_torture SEED ROUNDS QUEUES`: senders on another host stream numbered messages to this
+ * process, and add to one counter. In each round one is stopped, or killed and replaced, at a
+ * random moment, and the others must get on. Both ends keep pushing their QPs from one path to the
+ * other.
+ *
+ * QUEUES is `rq` or `srq`, which complete into one CQ; `cqs`, an SRQ that feeds several; or `xrc`,
+ * two SRQs on one CQ, between which each sender changes.
  */
 #include <pthread.h>
 #include <signal.h>
@@ -28,6 +32,7 @@ struct life {
 	_Atomic int phase; /* 1: the sender's card is there; 2: the receiver's */
 	_Atomic uint64_t completed, adds_posted, adds_completed, received;
 	_Atomic bool finish;
+	uint32_t srqns[2]; /* 0 unless on XRC */
 	pid_t pid;
 };
 
@@ -36,6 +41,9 @@ static struct ibv_qp *_Atomic qps[MAX_LIVES];
 static uint8_t *buffers[MAX_LIVES];
 static struct ibv_mr *regions[MAX_LIVES];
 static struct end home;
+static struct ibv_srq *srqs[2];
+static struct ibv_cq *cqs[SENDERS];
+static int cq_count = 1;
 
 #define AWAIT(condition)                                                                           \
 	for (uint64_t start_ = now_ns(); !(condition); usleep(50))                                 \
@@ -72,6 +80,7 @@ static void send_message(struct end *end, int index, uint64_t number, struct ibv
 	request_init(&message, end, &life->receiver, IBV_WR_SEND, length_of(number));
 	message.sge.addr = (uintptr_t)words;
 	message.wr.wr_id = number;
+	message.wr.qp_type.xrc.remote_srqn = life->srqns[number / 3 % 2];
 	request_init(&extra, end, &life->receiver, IBV_WR_ATOMIC_FETCH_AND_ADD, 8);
 	extra.sge.addr += COUNTER;
 	extra.wr.wr.atomic.remote_addr += COUNTER;
@@ -97,7 +106,7 @@ static int be_sender(int index)
 	uint64_t sent = 0;
 
 	end_open(&end);
-	end.qp = end_new_qp(&end, IBV_QPT_RC);
+	end.qp = end_new_qp(&end, life->srqns[0] ? IBV_QPT_XRC_SEND : IBV_QPT_RC);
 	end.attr.rnr_retry = end.attr.retry_cnt = 7;
 	end.attr.timeout = 12;
 	window = ibv_alloc_mw(end.pd, IBV_MW_TYPE_2);
@@ -115,15 +124,22 @@ static int be_sender(int index)
 	return 0;
 }
 
-/* An SRQ's receives use the buffers of life 0. */
-static void repost(int index, uint64_t slot)
+/* The buffers of an owner are those of that SRQ, or with none of that life's QP. */
+static void repost(int owner, uint64_t slot)
 {
-	struct end end = { .qp = qps[index], .srq = home.srq };
-	int owner = home.srq ? 0 : index;
+	struct end end = { .qp = qps[owner], .srq = home.srq ? srqs[owner] : NULL };
 	struct ibv_sge sge = { (uintptr_t)buffers[owner] + slot * SLOT, SLOT,
 			       regions[owner]->lkey };
 
 	assert_int_equal(post_receive_sge(&end, (uint64_t)owner << 32 | slot, sge), 0);
+}
+
+static void post_all(int owner)
+{
+	buffers[owner] = calloc(DEPTH, SLOT);
+	regions[owner] = ibv_reg_mr(home.pd, buffers[owner], DEPTH * SLOT, ALL_ACCESS);
+	for (int slot = 0; slot < DEPTH; slot++)
+		repost(owner, slot);
 }
 
 static void take(const struct ibv_wc *wc)
@@ -140,33 +156,61 @@ static void take(const struct ibv_wc *wc)
 		if (words[i] != word_of(index, number, i))
 			assert_int_equal(words[i], word_of(index, number, i));
 	lives[index].received++;
-	repost(index, (uint32_t)wc->wr_id);
+	repost((int)(wc->wr_id >> 32), (uint32_t)wc->wr_id);
 }
 
-/* Sleeps whenever the CQ is empty, so a lost wake-up would stop everything. */
-static void *receive(void *argument)
+static bool take_some(void)
 {
 	struct ibv_wc wcs[16];
+	bool found = false;
+
+	for (int i = 0; i < cq_count; i++) {
+		int count = ibv_poll_cq(cqs[i], 16, wcs);
+
+		for (int j = 0; j < count; j++)
+			take(&wcs[j]);
+		found |= count > 0;
+	}
+	return found;
+}
+
+/* Sleeps whenever the CQs are empty, so a lost wake-up would stop everything. */
+static void *receive(void *argument)
+{
 	bool armed = false;
 	struct ibv_cq *cq;
 	void *context;
 
 	for (;;) {
-		int count = ibv_poll_cq(home.recv_cq, 16, wcs);
-
-		for (int i = 0; i < count; i++)
-			take(&wcs[i]);
-		if (count)
+		if (take_some())
 			continue;
 		if (armed) {
 			assert_int_equal(ibv_get_cq_event(home.channel, &cq, &context), 0);
 			ibv_ack_cq_events(cq, 1);
-		} else {
-			assert_int_equal(ibv_req_notify_cq(home.recv_cq, 0), 0);
 		}
+		for (int i = 0; !armed && i < cq_count; i++)
+			assert_int_equal(ibv_req_notify_cq(cqs[i], 0), 0);
 		armed = !armed;
 	}
 	return NULL;
+}
+
+static void open_queues(const char *queues)
+{
+	bool xrc = !strcmp(queues, "xrc");
+
+	end_open(&home);
+	assert_int_equal(ibv_resize_cq(home.recv_cq, 400), 0);
+	cqs[0] = home.recv_cq;
+	while (!strcmp(queues, "cqs") && cq_count < SENDERS)
+		cqs[cq_count++] = ibv_create_cq(home.context, 400, NULL, home.channel, 0);
+	if (xrc)
+		end_open_xrcd(&home, -1);
+	for (int i = 0; strcmp(queues, "rq") != 0 && i <= xrc; i++) {
+		end_add_srq(&home, DEPTH);
+		srqs[i] = home.srq;
+		post_all(i);
+	}
 }
 
 static void begin_life(int index)
@@ -175,19 +219,18 @@ static void begin_life(int index)
 	struct end end = home;
 	char number[16];
 
+	for (int i = 0; home.xrcd && i < 2; i++)
+		assert_int_equal(ibv_get_srq_num(srqs[i], &life->srqns[i]), 0);
 	snprintf(number, sizeof(number), "%d", index);
 	life->pid = spawn_on("h2", (char *[]){ "verbs_torture", number, NULL });
-	end.qp = end_new_qp(&end, IBV_QPT_RC);
+	end.recv_cq = cqs[index % cq_count];
+	end.qp = end_new_qp(&end, home.xrcd ? IBV_QPT_XRC_RECV : IBV_QPT_RC);
 	qps[index] = end.qp;
 	AWAIT(life->phase == 1);
 	end.attr.path_mtu = IBV_MTU_1024;
 	end_connect(&end, &life->sender, IBV_QPS_RTS);
-	if (!index || !home.srq) {
-		buffers[index] = calloc(DEPTH, SLOT);
-		regions[index] = ibv_reg_mr(home.pd, buffers[index], DEPTH * SLOT, ALL_ACCESS);
-		for (int slot = 0; slot < DEPTH; slot++)
-			repost(index, slot);
-	}
+	if (!home.srq)
+		post_all(index);
 	life->receiver = end_card(&end);
 	life->phase = 2;
 }
@@ -248,10 +291,7 @@ int main(int count, char **arguments)
 	lives = share_memory(MAX_LIVES * sizeof(*lives), count == 4);
 	if (count == 2)
 		return be_sender((int)strtol(arguments[1], NULL, 10));
-	end_open(&home);
-	assert_int_equal(ibv_resize_cq(home.recv_cq, 400), 0);
-	if (!strcmp(arguments[3], "srq"))
-		end_add_srq(&home, DEPTH);
+	open_queues(arguments[3]);
 	pthread_create(&receiver, NULL, receive, NULL);
 	born = torture(strtoull(arguments[1], NULL, 10), (int)strtol(arguments[2], NULL, 10));
 	for (struct life *life = lives; life < lives + born; life++) {

@@ -162,7 +162,7 @@ static void the_first_40_bytes_hold_the_network_header(void **state)
 	check_header(pair, roce, roce);
 }
 
-static void one_qp_reaches_more_destinations_than_it_keeps_at_hand(void **state)
+static void one_qp_reaches_many_destinations(void **state)
 {
 	enum {
 		QPS = 300
@@ -288,7 +288,7 @@ int main(void)
 		PAIR_TEST(datagrams_that_do_not_fit_are_dropped_in_silence),
 		PAIR_TEST(a_datagram_in_another_partition_is_dropped),
 		PAIR_TEST(the_first_40_bytes_hold_the_network_header),
-		PAIR_TEST(one_qp_reaches_more_destinations_than_it_keeps_at_hand),
+		PAIR_TEST(one_qp_reaches_many_destinations),
 		PAIR_TEST(multicast_reaches_the_attached),
 		PAIR_TEST(uc_drops_what_it_cannot_take_and_carries_on),
 		PAIR_TEST(empty_messages_check_no_key),

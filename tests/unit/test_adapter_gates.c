@@ -5,7 +5,7 @@
 /* As the poster reads it. */
 static uint32_t generation_of(const struct program *program)
 {
-	return program->qp->rings.shared->gates[0].generation;
+	return program->qp->rings.shared->gate.generation;
 }
 
 /* As a poster asks, when it finds that its gate has changed. */
@@ -86,7 +86,7 @@ static void a_gate_is_closed_while_the_engine_retries(void **state)
 static void what_a_poster_has_counted_moves_the_psns_of_both_ends(void **state)
 {
 	struct adapter_rig *rig = rig_connected(state);
-	struct tally *tally = &rig->a.qp->rings.shared->gates[0].pushed;
+	struct tally *tally = &rig->a.qp->rings.shared->gate.pushed;
 
 	tally->psns = 7;
 	tally->messages = 3;
@@ -102,7 +102,7 @@ static void what_a_poster_has_counted_moves_the_psns_of_both_ends(void **state)
 static void a_harvest_between_a_posters_counts_loses_no_bytes(void **state)
 {
 	struct adapter_rig *rig = rig_connected(state);
-	struct tally *tally = &rig->a.qp->rings.shared->gates[0].pushed;
+	struct tally *tally = &rig->a.qp->rings.shared->gate.pushed;
 	const uint64_t *sent = &qp_port(rig->a.qp)->subnet->counters[COUNTER_XMIT_BYTES];
 	uint64_t headers;
 

@@ -100,7 +100,7 @@ static void ask_for(struct adapter_rig *rig, unsigned int needs)
 	program_verb(&rig->a,
 		     (struct verbs_request){
 			     VERBS_DESTINATION_NEEDS, rig->a.qp->object.id,
-			     .needs = { 0, rig->a.qp->rings.shared->gates[0].generation, needs } });
+			     .needs = { 0, rig->a.qp->rings.shared->gate.generation, needs } });
 }
 
 static void a_push_that_is_not_committed_is_made_void_until_its_poster_leaves(void **state)

@@ -14,7 +14,7 @@ struct attempt {
 	uint32_t length;
 	uint8_t completion; /* enum ibv_wc_opcode */
 	bool datagram;
-	bool tiny;	/* its bytes are known to fit a slot, which has no timestamp */
+	bool tiny;	/* its bytes are known to fit a slot, with no GRH and no timestamp */
 	bool on_demand; /* its buffers may not be mapped, so only the kernel may touch them */
 	bool landed;	/* the payloads of all SENDs that came before it are in the peer's memory */
 	bool ring_full; /* it has waited in vain for room in the byte ring */

@@ -4,23 +4,25 @@
 #include <string.h>
 
 #include "ipc/cqe.h"
+#include "preload/datapath/destination_table.h"
 #include "preload/objects/mapping.h"
 
 enum {
-	UD_WAYS = 4, /* the places in the table that one destination can have */
-	UD_POSTS_PER_RETRY = 64,
+	POSTS_PER_RETRY = 64,
 };
 
 static void release(struct process *process, struct destination *destination)
 {
 	if (destination->peer)
 		peer_put(process, destination->peer);
+	mapping_put(process, destination->keeper);
 	mapping_put(process, destination->keys);
 	mapping_put(process, destination->locks);
 	mapping_put(process, destination->cq.ring.shared);
 	mapping_put(process, destination->cq.ring.bytes);
 	mapping_put(process, destination->rq.shared);
 	destination->peer = NULL;
+	destination->keeper = NULL;
 	destination->keys = NULL;
 	destination->locks = NULL;
 	destination->cq.ring = (struct cq_ring){ 0 };
@@ -35,7 +37,10 @@ static void adopt(struct process *process, struct destination *destination)
 
 	destination->keys = mapping_get(process, (struct shm_ref){ info->keys });
 	destination->locks = mapping_get(process, (struct shm_ref){ info->locks });
-	if (!destination->keys || !destination->locks)
+	if (info->keeper_page.segment)
+		destination->keeper = mapping_get(process, info->keeper_page);
+	if (!destination->keys || !destination->locks ||
+	    (info->keeper_page.segment && !destination->keeper))
 		return;
 	destination->peer = peer_get(process, info);
 	if (destination->peer && info->mem_fd_withdrawn)
@@ -55,6 +60,18 @@ static void adopt(struct process *process, struct destination *destination)
 	}
 }
 
+/* `table` is where the daemon says that the QP's struct gate_table is, if it has said so. */
+static struct gate_shared *find_gate(struct qp *qp, uint32_t index, struct shm_ref table)
+{
+	struct destination_table *destinations = qp->destinations;
+
+	if (!destinations)
+		return &qp->rings.shared->gate;
+	if (!destinations->gates && table.segment)
+		destinations->gates = mapping_get(qp->queues.object.process, table);
+	return destinations->gates ? &destinations->gates->gates[index] : NULL;
+}
+
 COLD static void fetch(struct qp *qp, struct destination *destination)
 {
 	struct process *process = qp->queues.object.process;
@@ -62,77 +79,79 @@ COLD static void fetch(struct qp *qp, struct destination *destination)
 	struct call call;
 
 	call_init(&call, VERBS_DESTINATION, qp->queues.object.id, 0);
-	call.request.destination.index = destination - qp->destinations;
-	call.request.destination.qpn = destination->qpn;
-	memcpy(&call.request.destination.av, &destination->av, sizeof(destination->av));
+	call.request.destination.index = old.index;
+	call.request.destination.number = destination->name.number;
+	memcpy(&call.request.destination.av, &destination->name.av, sizeof(old.name.av));
 	*destination = (struct destination){
-		.gate = &qp->rings.shared->gates[call.request.destination.index],
-		.named = true,
-		.qpn = old.qpn,
-		.posts_until_retry = UD_POSTS_PER_RETRY,
+		.same_bucket = old.same_bucket,
+		.index = old.index,
+		.posts_until_retry = POSTS_PER_RETRY,
 	};
-	memcpy(&destination->av, &old.av, sizeof(destination->av));
-	destination->info.generation = destination->gate->generation;
+	memcpy(&destination->name, &old.name, sizeof(old.name));
+	destination->info.generation = old.gate ? old.gate->generation : 0;
 	if (!call_daemon(process, &call))
 		destination->info = call.reply.destination;
+	destination->gate = find_gate(qp, old.index, destination->info.gate_table);
 	destination->source = cqe_source(qp->ibv.qp_num, &destination->info.address);
-	if (destination->info.peer)
+	if (destination->gate && destination->info.peer)
 		adopt(process, destination);
 	/* Only now, so that a peer that stays the same keeps its mappings and its mem_fd. */
 	release(process, &old);
 }
 
-static struct destination *datagram_destination(struct qp *qp, const struct send_wqe *wqe)
+/* For one that is not usable. The daemon opens a connected QP's gates by itself, once they exist.
+ */
+static bool is_worth_fetching(const struct qp *qp, struct destination *destination)
 {
-	const struct ibv_ah_attr *av = &wqe->ud.av;
-	uint32_t hash =
-		(wqe->ud.qpn + (av->dlid << 12) + (av->grh.dgid.raw[15] << 20)) * 0x9e3779b1U;
-	uint32_t home = (hash >> 24) % UD_GATES;
-	struct destination *destination = NULL;
+	uint32_t generation;
 
-	for (uint32_t i = 0; i < UD_WAYS; i++) {
-		destination = &qp->destinations[(home + i) % UD_GATES];
-		if (!destination->named)
-			break;
-		if (!destination_leads_to(destination, av, wqe->ud.qpn))
-			continue;
-		if (!destination_is_usable(destination) &&
-		    (destination->peer || !destination->posts_until_retry--))
-			fetch(qp, destination);
-		return destination;
-	}
-	if (destination->named)
-		destination = &qp->destinations[(home + qp->posted % UD_WAYS) % UD_GATES];
-	destination->qpn = wqe->ud.qpn;
-	memcpy(&destination->av, av, sizeof(*av));
-	fetch(qp, destination);
+	if (qp->ibv.qp_type == IBV_QPT_UD || !destination->gate)
+		return destination->peer || !destination->posts_until_retry--;
+	generation = destination->gate->generation;
+	return (generation & 1) &&
+	       (destination->peer || generation != destination->info.generation);
+}
+
+static struct destination *only_destination(struct qp *qp)
+{
+	if (!qp->recent && (qp->recent = calloc(1, sizeof(*qp->recent))))
+		qp->recent->gate = &qp->rings.shared->gate;
+	return qp->recent;
+}
+
+static struct destination *named_destination(struct qp *qp, const struct send_wqe *wqe)
+{
+	bool datagram = qp->ibv.qp_type == IBV_QPT_UD;
+	uint32_t number = datagram ? wqe->ud.qpn : wqe->remote_srqn;
+	const struct ibv_ah_attr *av = datagram ? &wqe->ud.av : &no_address;
+	struct destination *destination;
+
+	if (!qp->destinations && !(qp->destinations = calloc(1, sizeof(*qp->destinations))))
+		return NULL;
+	destination = destination_table_find(qp->destinations, number, av);
+	if (!destination && (destination = destination_table_add(qp->destinations, number, av)))
+		fetch(qp, destination);
 	return destination;
 }
 
 struct destination *destination_find(struct qp *qp, const struct send_wqe *wqe)
 {
-	struct destination *destination = qp->destinations;
-	uint32_t generation;
+	struct destination *destination;
 
-	if (qp->ibv.qp_type != IBV_QPT_UD && destination && destination_is_usable(destination))
-		return destination;
 	if (!qp->rings.shape.gates)
 		return NULL;
-	if (!destination)
-		destination = qp->destinations =
-			calloc(qp->rings.shape.gates, sizeof(*destination));
+	destination =
+		qp->rings.shape.gates == 1 ? only_destination(qp) : named_destination(qp, wqe);
 	if (!destination)
 		return NULL;
-	if (qp->ibv.qp_type == IBV_QPT_UD) {
-		destination = datagram_destination(qp, wqe);
-	} else {
-		generation = qp->rings.shared->gates[0].generation;
-		if ((generation & 1) &&
-		    (destination->peer || generation != destination->info.generation))
+	if (!destination_is_usable(destination)) {
+		if (is_worth_fetching(qp, destination))
 			fetch(qp, destination);
+		if (!destination_is_usable(destination))
+			return NULL;
 	}
-	qp->recent = destination;
-	return destination_is_usable(destination) ? destination : NULL;
+	destination_turn_to(qp, destination);
+	return destination;
 }
 
 bool destination_has_mem_fd(struct qp *qp, struct destination *destination)
@@ -165,7 +184,7 @@ bool destination_request(struct qp *qp, struct destination *destination, unsigne
 	struct call call;
 
 	call_init(&call, VERBS_DESTINATION_NEEDS, qp->queues.object.id, 0);
-	call.request.needs.index = destination - qp->destinations;
+	call.request.needs.index = destination->index;
 	call.request.needs.generation = destination->info.generation;
 	call.request.needs.set = needs;
 	if (call_daemon(process, &call))
@@ -177,8 +196,18 @@ bool destination_request(struct qp *qp, struct destination *destination, unsigne
 
 void destinations_free(struct qp *qp)
 {
-	for (uint32_t i = 0; qp->destinations && i < qp->rings.shape.gates; i++)
-		release(qp->queues.object.process, &qp->destinations[i]);
-	free(qp->destinations);
-	qp->destinations = qp->recent = NULL;
+	struct process *process = qp->queues.object.process;
+	struct destination_table *table = qp->destinations;
+
+	if (table) {
+		for (uint32_t i = 0; i < table->count; i++)
+			release(process, table->all[i]);
+		mapping_put(process, table->gates);
+		destination_table_free(table);
+	} else if (qp->recent) {
+		release(process, qp->recent);
+		free(qp->recent);
+	}
+	qp->destinations = NULL;
+	qp->recent = NULL;
 }

@@ -11,9 +11,16 @@
 #include "preload/objects/peer.h"
 #include "preload/objects/qp.h"
 
+/* How a request names its destination. */
+struct destination_name {
+	uint32_t number;       /* of a UD QP, or of an XRC SRQ */
+	struct ibv_ah_attr av; /* all zero on XRC */
+};
+
 struct destination {
-	struct gate_shared *gate;
-	struct peer *peer; /* NULL unless the daemon gave the destination */
+	struct gate_shared *gate;	   /* NULL while the QP has no struct gate_table */
+	struct peer *peer;		   /* NULL unless the daemon gave the destination */
+	const struct process_page *keeper; /* if set, the QP may end with that process too */
 	/* Those of the QP's device. The peer may have others open too. */
 	const struct key_table *keys;
 	struct atomic_locks *locks;
@@ -25,12 +32,12 @@ struct destination {
 	bool asked_for_mem_fd;
 	bool has_mem_fd;
 
-	/* UD only: the address and the QP that it stands for, once `named`. */
-	bool named;
-	uint32_t qpn;
-	struct ibv_ah_attr av;
-	unsigned int
-		posts_until_retry; /* before the daemon is asked again for a gate that it refused */
+	/* In a struct destination_table. */
+	struct destination_name name;
+	struct destination *same_bucket;
+	uint32_t index; /* of its gate */
+	/* Before the daemon is asked again for a gate that it does not open by itself. */
+	unsigned int posts_until_retry;
 };
 
 /* The destination of a request if its gate is open, or NULL. May call the daemon. */
@@ -52,7 +59,8 @@ static inline bool destination_is_open(const struct destination *destination)
 static inline bool destination_is_usable(const struct destination *destination)
 {
 	return destination->peer && destination_is_open(destination) &&
-	       !holder_died(&destination->peer->page->alive);
+	       !holder_died(&destination->peer->page->alive) &&
+	       !(destination->keeper && holder_died(&destination->keeper->alive));
 }
 
 static inline enum deferral_state destination_deferral(const struct destination *destination)
@@ -81,9 +89,16 @@ static inline void destination_list_cq(struct destination *destination)
 	destination->listed = deferral;
 }
 
-static inline bool destination_leads_to(const struct destination *destination,
-					const struct ibv_ah_attr *av, uint32_t qpn)
+static inline bool destination_is_named(const struct destination *destination, uint32_t number,
+					const struct ibv_ah_attr *av)
 {
-	return destination->qpn == qpn &&
-	       !memcmp((const uint8_t *)&destination->av, (const uint8_t *)av, sizeof(*av));
+	return destination->name.number == number &&
+	       !memcmp((const uint8_t *)&destination->name.av, (const uint8_t *)av, sizeof(*av));
+}
+
+/* Whether some poster is in the middle of a push to the peer's queues. */
+static inline bool destination_is_locked(const struct destination *destination)
+{
+	return cq_is_locked(&destination->cq.ring) ||
+	       (destination->info.locked_rq && destination->rq.shared->lock);
 }

@@ -91,7 +91,7 @@ static bool have_lock_taken(struct attempt *attempt, struct waits *waits)
 {
 	struct destination *destination = attempt->destination;
 
-	if (waits->lock_taken || !destination->rq.shared || !cq_is_locked(&destination->cq.ring))
+	if (waits->lock_taken || !destination->rq.shared || !destination_is_locked(destination))
 		return false;
 	waits->lock_taken = true;
 	return destination_request(attempt->qp, destination, NEED_LOCK);

@@ -86,18 +86,21 @@ static enum post_result place_locked(struct attempt *attempt)
 		return result;
 	if ((push.claim.tail & CQ_DEGRADED) ||
 	    destination_deferral(destination) != DEFERRAL_CLOSED) {
-		cq_abandon(&destination->cq, &push.claim);
+		abandon_push(attempt, &push);
 		attempt->landed = false;
 		return push.claim.tail & CQ_DEGRADED ? POST_NEEDS_ENGINE : POST_BUSY;
 	}
 	gather(attempt, &delivery, destination->cq.ring.bytes);
 	fill(attempt, &delivery, &push.claim, push.ordinal, push.room);
-	if (!cq_commit(&push.claim, SLOT_STAGED))
+	if (!commit_push(attempt, &push, SLOT_STAGED))
 		return POST_BUSY;
-	if (unstage(attempt, &delivery, &push))
+	if (unstage(attempt, &delivery, &push)) {
 		end_push(attempt, &delivery, &push);
-	else if (!destination_request(attempt->qp, destination, NEED_LOCK))
+		return POST_DELIVERED;
+	}
+	if (!destination_request(attempt->qp, destination, NEED_LOCK))
 		return POST_NEEDS_ENGINE;
+	unlock_receives(attempt);
 	return POST_DELIVERED;
 }
 

@@ -56,7 +56,7 @@ ALWAYS_INLINE struct delivery plan(const struct attempt *attempt)
 	delivery.carried = attempt->progress == POST_PLACED ? 0 : attempt->length;
 	if (attempt->datagram) {
 		delivery.header = GRH_SIZE;
-		if (info->address.global)
+		if (!attempt->tiny && info->address.global)
 			delivery.carried += GRH_SIZE;
 		else
 			delivery.flags |= CQE_NO_GRH;
@@ -96,7 +96,7 @@ ALWAYS_INLINE void fill(const struct attempt *attempt, const struct delivery *de
 	const struct destination *destination = attempt->destination;
 	const struct destination_info *info = &destination->info;
 	const struct send_wqe *wqe = attempt->wqe;
-	bool grh = delivery->header && info->address.global;
+	bool grh = delivery->header && !(delivery->flags & CQE_NO_GRH);
 	struct cqe cqe;
 
 	if (delivery->flags & CQE_IN_RING)
@@ -129,7 +129,7 @@ ALWAYS_INLINE void fill(const struct attempt *attempt, const struct delivery *de
 		gather(attempt, delivery, claim->slot->cqe.payload);
 }
 
-/* The receive that the next message would take. Only the CQ's lock keeps it from other senders. */
+/* The receive that the next message would take. Only the locks keep it from other senders. */
 ALWAYS_INLINE enum post_result peek_receive(const struct destination *destination,
 					    uint32_t *ordinal, uint64_t *room)
 {
@@ -140,14 +140,12 @@ ALWAYS_INLINE enum post_result peek_receive(const struct destination *destinatio
 	return *ordinal == destination->rq.shared->taken ? POST_NO_RECEIVE : POST_BUSY;
 }
 
-/* With the CQ's lock held, which guards the receive queue too. */
+/* With the locks held that guard the receive queue, and the gate seen open since. */
 ALWAYS_INLINE enum post_result find_receive(const struct destination *destination,
 					    const struct delivery *delivery, uint32_t *ordinal,
 					    uint64_t *room)
 {
-	enum post_result result = destination_is_open(destination)
-					  ? peek_receive(destination, ordinal, room)
-					  : POST_NEEDS_ENGINE;
+	enum post_result result = peek_receive(destination, ordinal, room);
 
 	if (result != POST_READY)
 		return result;
@@ -184,7 +182,37 @@ struct push {
 	uint64_t room;
 };
 
-/* Takes the lock and finds the receive. The lock is held only if this returns POST_READY. */
+/* With the CQ's lock held: takes that of an SRQ that feeds other CQs too. See ipc/rq.h. */
+ALWAYS_INLINE enum post_result lock_receives(const struct attempt *attempt)
+{
+	const struct destination *destination = attempt->destination;
+
+	if (!destination_is_open(destination))
+		return POST_NEEDS_ENGINE;
+	if (destination->info.locked_rq &&
+	    !rq_try_lock(&destination->rq, rq_holder(attempt->qp->poster, destination->info.cq_id)))
+		return POST_BUSY;
+	return POST_READY;
+}
+
+/* Only when the receive has been marked as taken, or the push will never be committed. */
+ALWAYS_INLINE void unlock_receives(const struct attempt *attempt)
+{
+	const struct destination *destination = attempt->destination;
+
+	if (destination->info.locked_rq)
+		rq_unlock(&destination->rq,
+			  rq_holder(attempt->qp->poster, destination->info.cq_id));
+}
+
+/* Gives the locks back with nothing pushed. */
+ALWAYS_INLINE void abandon_push(const struct attempt *attempt, struct push *push)
+{
+	unlock_receives(attempt);
+	cq_abandon(&attempt->destination->cq, &push->claim);
+}
+
+/* Takes the locks and finds the receive. They are held only if this returns POST_READY. */
 ALWAYS_INLINE enum post_result begin_push(struct attempt *attempt, const struct delivery *delivery,
 					  struct push *push)
 {
@@ -195,19 +223,35 @@ ALWAYS_INLINE enum post_result begin_push(struct attempt *attempt, const struct 
 
 	if (result != POST_READY)
 		return result;
+	result = lock_receives(attempt);
+	if (result != POST_READY) {
+		cq_abandon(&destination->cq, &push->claim);
+		return result;
+	}
 	result = find_receive(destination, delivery, &push->ordinal, &push->room);
 	if (result != POST_READY)
-		cq_abandon(&destination->cq, &push->claim);
+		abandon_push(attempt, push);
 	return result;
 }
 
-/* Once the consumer can see the entry: takes the receive, and lets go of the lock. */
+/* As cq_commit(): if it fails, no lock is held. */
+ALWAYS_INLINE bool commit_push(const struct attempt *attempt, const struct push *push,
+			       enum slot_kind kind)
+{
+	if (cq_commit(&push->claim, kind))
+		return true;
+	unlock_receives(attempt);
+	return false;
+}
+
+/* Once the consumer can see the entry: takes the receive, and lets go of the locks. */
 ALWAYS_INLINE void end_push(struct attempt *attempt, const struct delivery *delivery,
 			    const struct push *push)
 {
 	struct destination *destination = attempt->destination;
 
 	rq_mark_taken(&destination->rq, push->ordinal);
+	unlock_receives(attempt);
 	attempt->owed |= cq_finish(&destination->cq, &push->claim, delivery->flags & CQE_SOLICITED);
 }
 
@@ -221,7 +265,7 @@ ALWAYS_INLINE enum post_result push_receive(struct attempt *attempt)
 	if (result != POST_READY)
 		return result;
 	fill(attempt, &delivery, &push.claim, push.ordinal, push.room);
-	if (!cq_commit(&push.claim, SLOT_FULL))
+	if (!commit_push(attempt, &push, SLOT_FULL))
 		return POST_BUSY;
 	end_push(attempt, &delivery, &push);
 	return POST_DELIVERED;

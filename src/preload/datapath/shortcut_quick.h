@@ -4,10 +4,11 @@
  */
 #pragma once
 
+#include "preload/datapath/destination_table.h"
 #include "preload/datapath/send.h"
 #include "preload/datapath/shortcut_push.h"
 
-/* For a SEND whose QP has a recent destination with receives. */
+/* For a SEND to the QP's recent destination, which has receives. */
 ALWAYS_INLINE bool quick_applies(const struct qp *qp, const struct ibv_send_wr *wr)
 {
 	const struct destination *destination = qp->recent;
@@ -18,10 +19,7 @@ ALWAYS_INLINE bool quick_applies(const struct qp *qp, const struct ibv_send_wr *
 	    qp->rings.shared->consumed != qp->produced)
 		return false;
 	return qp->ibv.qp_type != IBV_QPT_UD ||
-	       (wr->wr.ud.ah &&
-		wr_qkey(wr->wr.ud.remote_qkey, qp->qkey) == destination->info.qkey &&
-		destination_leads_to(destination, &((const struct ah *)wr->wr.ud.ah)->attr,
-				     wr->wr.ud.remote_qpn));
+	       wr_qkey(wr->wr.ud.remote_qkey, qp->qkey) == destination->info.qkey;
 }
 
 /* For a request that has been delivered. Returns POST_COMPLETED or POST_DELIVERED. */
@@ -41,8 +39,9 @@ ALWAYS_INLINE enum post_result conclude_quickly(struct attempt *attempt, unsigne
 	return result;
 }
 
-/* `tiny` is a constant. It promises a connected QP, and bytes that fit the slot. */
-ALWAYS_INLINE enum post_result quick_deliver(struct qp *qp, const struct ibv_send_wr *wr, bool tiny)
+/* `tiny` is a constant. It promises bytes that fit the slot, and no GRH. */
+ALWAYS_INLINE enum post_result quick_deliver(struct qp *qp, const struct ibv_send_wr *wr, bool tiny,
+					     bool datagram)
 {
 	struct iovec buffer;
 	struct attempt attempt;
@@ -63,7 +62,7 @@ ALWAYS_INLINE enum post_result quick_deliver(struct qp *qp, const struct ibv_sen
 		.length = buffer.iov_len,
 		.completion = IBV_WC_SEND,
 		.tiny = tiny,
-		.datagram = !tiny && qp->ibv.qp_type == IBV_QPT_UD,
+		.datagram = datagram,
 		.count = 1,
 		.buffers = &buffer,
 	};
@@ -81,21 +80,23 @@ ALWAYS_INLINE enum post_result quick_deliver(struct qp *qp, const struct ibv_sen
  */
 ALWAYS_INLINE enum post_result quick_send(struct qp *qp, const struct ibv_send_wr *wr)
 {
+	bool datagram = qp->ibv.qp_type == IBV_QPT_UD;
+
 	if ((wr->opcode != IBV_WR_SEND && wr->opcode != IBV_WR_SEND_WITH_IMM) || !qp->recent ||
-	    !qp->recent->rq.shared)
+	    (qp->destinations && !destination_select(qp, wr)) || !qp->recent->rq.shared)
 		return POST_READY;
 	/*
 	 * The slot's line is to come during the checks, but not so early that the consumer takes it
-	 * back before we write. A datagram has more checks.
+	 * back before we write.
 	 */
-	if (qp->ibv.qp_type != IBV_QPT_UD)
-		cq_prefetch(&qp->recent->cq, 0);
+	cq_prefetch(&qp->recent->cq, 0);
 	if (!quick_applies(qp, wr))
 		return POST_READY;
-	if (wr->sg_list->length <= CQ_SLOT_PAYLOAD && qp->ibv.qp_type != IBV_QPT_UD &&
-	    !qp->recent->info.timestamps)
-		return quick_deliver(qp, wr, true);
-	if (qp->ibv.qp_type == IBV_QPT_UD)
-		cq_prefetch(&qp->recent->cq, 0);
-	return qp->recent->cq.ring.bytes ? quick_deliver(qp, wr, false) : POST_READY;
+	if (wr->sg_list->length <= CQ_SLOT_PAYLOAD && !qp->recent->info.timestamps) {
+		if (!datagram)
+			return quick_deliver(qp, wr, true, false);
+		if (!qp->recent->info.address.global)
+			return quick_deliver(qp, wr, true, true);
+	}
+	return qp->recent->cq.ring.bytes ? quick_deliver(qp, wr, false, datagram) : POST_READY;
 }

@@ -29,8 +29,9 @@ struct qp {
 	_Atomic uint32_t qkey;
 	struct backoff backoff;
 	struct cq_producer completions;
-	struct destination *destinations; /* one for each gate; NULL until the first post */
-	struct destination *recent;	  /* the last one used */
+	/* NULL until the first post. */
+	struct destination *recent;		/* the last one used; an RC or UC QP has no other */
+	struct destination_table *destinations; /* of a UD or XRC QP */
 	struct batch {
 		uint8_t *wqes;
 		uint32_t count;

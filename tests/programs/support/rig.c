@@ -90,24 +90,48 @@ void end_open_in(struct end *end, struct ibv_context *context)
 
 struct ibv_qp *end_new_qp(const struct end *end, enum ibv_qp_type type)
 {
-	struct ibv_qp_init_attr init = {
+	struct ibv_qp_init_attr_ex init = {
 		.send_cq = end->send_cq,
 		.recv_cq = end->recv_cq,
-		.srq = end->srq,
+		.srq = end->xrcd ? NULL : end->srq,
 		.cap = { 64, 64, 4, 4, 128 },
 		.qp_type = type,
+		.comp_mask = type == IBV_QPT_XRC_RECV ? IBV_QP_INIT_ATTR_XRCD : IBV_QP_INIT_ATTR_PD,
+		.pd = end->pd,
+		.xrcd = end->xrcd,
 	};
-	struct ibv_qp *qp = ibv_create_qp(end->pd, &init);
+	struct ibv_qp *qp = ibv_create_qp_ex(end->context, &init);
 
 	assert_non_null(qp);
 	return qp;
 }
 
+void end_open_xrcd(struct end *end, int file)
+{
+	struct ibv_xrcd_init_attr attr = { IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, file,
+					   O_CREAT };
+
+	end->xrcd = ibv_open_xrcd(end->context, &attr);
+	assert_non_null(end->xrcd);
+}
+
 void end_add_srq(struct end *end, uint32_t depth)
 {
-	end->srq = ibv_create_srq(end->pd, &(struct ibv_srq_init_attr){ .attr = { depth, 4 } });
+	struct ibv_srq_init_attr_ex xrc = {
+		.attr = { depth, 4 },
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+			     IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+		.srq_type = IBV_SRQT_XRC,
+		.pd = end->pd,
+		.xrcd = end->xrcd,
+		.cq = end->recv_cq,
+	};
+
+	end->srq = end->xrcd ? ibv_create_srq_ex(end->context, &xrc)
+			     : ibv_create_srq(end->pd,
+					      &(struct ibv_srq_init_attr){ .attr = xrc.attr });
 	assert_non_null(end->srq);
-	if (end->qp) {
+	if (end->qp && !end->xrcd) {
 		enum ibv_qp_type type = end->qp->qp_type;
 
 		assert_int_equal(ibv_destroy_qp(end->qp), 0);
@@ -117,8 +141,11 @@ void end_add_srq(struct end *end, uint32_t depth)
 
 struct card end_card(const struct end *end)
 {
-	return (struct card){ own_address(end->context), end->qp->qp_num,
-			      end->mr ? end->mr->rkey : 0, (uintptr_t)end->buffer };
+	struct card card = { own_address(end->context), end->qp->qp_num,
+			     end->mr ? end->mr->rkey : 0, (uintptr_t)end->buffer };
+
+	assert_false(end->xrcd && end->srq && ibv_get_srq_num(end->srq, &card.srqn));
+	return card;
 }
 
 static int mask_for(enum ibv_qp_type type, enum ibv_qp_state state)
@@ -161,6 +188,7 @@ void end_close(struct end *end)
 		return;
 	assert_false(end->qp && ibv_destroy_qp(end->qp));
 	assert_false(end->srq && ibv_destroy_srq(end->srq));
+	assert_false(end->xrcd && ibv_close_xrcd(end->xrcd));
 	assert_false(end->ah && ibv_destroy_ah(end->ah));
 	assert_false(end->mr && ibv_dereg_mr(end->mr));
 	assert_false(ibv_destroy_cq(end->send_cq) || ibv_destroy_cq(end->recv_cq));
@@ -174,8 +202,12 @@ void pair_open(struct pair *pair, enum ibv_qp_type type)
 {
 	end_open(&pair->a);
 	end_open(&pair->b);
+	if (type == IBV_QPT_XRC_SEND) {
+		end_open_xrcd(&pair->b, -1);
+		end_add_srq(&pair->b, 64);
+	}
 	pair->a.qp = end_new_qp(&pair->a, type);
-	pair->b.qp = end_new_qp(&pair->b, type);
+	pair->b.qp = end_new_qp(&pair->b, pair->b.xrcd ? IBV_QPT_XRC_RECV : type);
 	for (size_t i = 0; i < 1 << 17; i++)
 		pair->a.buffer[i] = 1 + i % 251;
 }
@@ -221,6 +253,7 @@ void request_init(struct request *request, const struct end *from, const struct 
 	*wr =
 		(struct ibv_send_wr){ 1,	 NULL, &request->sge, 1, opcode, IBV_SEND_SIGNALED,
 				      { 0xabcd } };
+	wr->qp_type.xrc.remote_srqn = to->srqn;
 	if (from->qp->qp_type == IBV_QPT_UD) {
 		wr->wr.ud.ah = from->ah;
 		wr->wr.ud.remote_qpn = to->qpn;
@@ -400,12 +433,8 @@ void expect_exit(pid_t pid)
 	assert_int_equal(status, 0);
 }
 
-/* Its descriptor is inherited, under a number far above those that a test has open. */
 void *share_memory(size_t size, bool create)
 {
-	enum {
-		SHARED_FD = 900
-	};
 	void *memory;
 
 	if (create) {

@@ -17,6 +17,7 @@ enum {
 	BUFFER_SIZE = 4 << 20,
 	QKEY = 0x1234,
 	GRH = 40,
+	SHARED_FD = 900, /* of share_memory(): inherited, and far above what a test has open */
 	FIRST_PSN = 0xfffff0,
 	BAD_KEY = 0x7f7f7f,
 	REMOTE = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
@@ -31,6 +32,7 @@ struct end {
 	struct ibv_cq *send_cq;
 	struct ibv_cq *recv_cq;
 	struct ibv_srq *srq;
+	struct ibv_xrcd *xrcd;
 	struct ibv_qp *qp;
 	struct ibv_ah *ah; /* UD: to the peer */
 	uint8_t *buffer;
@@ -44,6 +46,7 @@ struct card {
 	uint32_t qpn;
 	uint32_t rkey;
 	uint64_t address;
+	uint32_t srqn; /* XRC */
 };
 
 struct pair {
@@ -64,13 +67,16 @@ void end_open(struct end *end);
 void end_open_in(struct end *end, struct ibv_context *context);
 /* With 64 WQEs of 4 entries each way, and with end->srq if there is one. */
 struct ibv_qp *end_new_qp(const struct end *end, enum ibv_qp_type type);
+/* In the domain of an open file, or with -1 in a new one. */
+void end_open_xrcd(struct end *end, int file);
+/* An XRC SRQ on end->recv_cq if the end has a domain. */
 void end_add_srq(struct end *end, uint32_t depth);
 struct card end_card(const struct end *end);
 /* Takes end->qp from the state that it is in up to `state`. */
 void end_connect(struct end *end, const struct card *peer, enum ibv_qp_state state);
 void end_close(struct end *end);
 
-/* Two ends with QPs in RESET. The first buffer holds a pattern. */
+/* Two ends with QPs in RESET. The first buffer holds a pattern. For XRC, b gets an SRQ. */
 void pair_open(struct pair *pair, enum ibv_qp_type type);
 void pair_connect(struct pair *pair);
 /* Fixtures that give a test a zeroed struct pair, and close what it has opened. */

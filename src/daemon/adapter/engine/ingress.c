@@ -108,7 +108,7 @@ static void to_qp(const struct arrival *arrival, struct qp *qp)
 
 	set_timeout_floor(arrival->sender,
 			  qp && !ready && arrival->adapters->fabric->profile.behaviour.waits);
-	if (!qp || (qp->object.owner && !process_lives(qp->object.owner))) {
+	if (!qp || !qp_lives(qp)) {
 		drop(arrival, NULL, "no_such_qp",
 		     "no QP has that number: it was destroyed, its process ended, or the number is wrong");
 		return;

@@ -5,6 +5,7 @@
 #include "daemon/adapter/engine/completion.h"
 #include "daemon/adapter/memory/memory.h"
 #include "daemon/adapter/objects/peer.h"
+#include "daemon/adapter/objects/xrc.h"
 #include "daemon/adapter/shortcut/cq_lock.h"
 #include "daemon/adapter/shortcut/gate.h"
 #include "ipc/cqe.h"
@@ -117,13 +118,6 @@ void work_discard(struct qp *qp)
 		ring->shared->taken++;
 }
 
-static struct srq *xrc_srq(const struct qp *qp, uint32_t srqn)
-{
-	struct srq *srq = g_hash_table_lookup(qp->adapter->xrc_srqs, GUINT_TO_POINTER(srqn));
-
-	return srq && srq->domain == qp->domain ? srq : NULL;
-}
-
 int work_select_srq(struct transport *transport, uint32_t srqn)
 {
 	struct qp *qp = qp_of(transport);
@@ -174,9 +168,11 @@ int work_take_receive(struct transport *transport, uint32_t min_length, const st
 		return -EAGAIN;
 	if (!qp->engine->receive)
 		qp->engine->receive = g_new(struct held_receive, 1);
+	srq_lock(qp->srq);
 	cq_lock(cq);
 	error = take(qp, qp->srq ? &qp->srq->ring : &qp->rings.rq, min_length);
 	cq_unlock(cq);
+	srq_unlock(qp->srq);
 	*wqe = &qp->engine->receive->wqe;
 	return error;
 }

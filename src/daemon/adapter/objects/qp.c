@@ -1,5 +1,13 @@
 #include "daemon/adapter/objects/qp.h"
 
+bool qp_lives(const struct qp *qp)
+{
+	for (GSList *link = qp->xrc_references; link; link = link->next)
+		if (process_lives(((struct object *)link->data)->owner))
+			return true;
+	return !qp->domain && process_lives(qp->object.owner);
+}
+
 void qp_raise(struct qp *qp, enum ibv_event_type event)
 {
 	if (!qp->domain)

@@ -62,6 +62,8 @@ static inline struct qp *qp_find(const struct adapter *adapter, uint32_t qpn)
 	return adapter ? g_hash_table_lookup(adapter->qps, GUINT_TO_POINTER(qpn)) : NULL;
 }
 
+/* Whether some process that has the QP lives, as process_lives() tells. */
+bool qp_lives(const struct qp *qp);
 /* Sends an async event to each process that has the QP. */
 void qp_raise(struct qp *qp, enum ibv_event_type event);
 /* Calls `visit` for each QP of the fabric. It may not destroy any. */

@@ -11,7 +11,7 @@ struct srq {
 	uint32_t max_wr;
 	uint32_t limit;
 	struct cq *cq;	 /* of an XRC SRQ; otherwise that of its QPs, while it has any */
-	bool many_cqs;	 /* its QPs differ in that, so no one CQ's lock guards it */
+	bool many_cqs;	 /* its QPs differ in that, so the ring's own lock guards it */
 	uint32_t number; /* XRC */
 	struct xrc_domain *domain;
 };

@@ -1,5 +1,4 @@
 #include "daemon/adapter/shortcut/atomic_lock.h"
-#include "daemon/adapter/memory/mem_fd.h"
 #include "daemon/adapter/shortcut/gate.h"
 #include "daemon/adapter/shortcut/poster.h"
 
@@ -17,13 +16,11 @@ _Atomic uint32_t *atomic_lock_take(struct adapter *adapter, uint64_t address)
 		atomic_lock_for((struct atomic_locks *)adapter->locks->base, address);
 	uint64_t end = *lock ? adapter_clock() + LONGEST_SPIN : 0;
 	const struct poster *holder;
-	const struct gate *gate;
 
 	while (end && *lock && adapter_clock() < end)
 		cpu_relax();
 	holder = poster_find(adapter->all->posters, atomic_exchange(lock, POSTER_DAEMON));
-	gate = holder && holder->qp ? gate_of(holder->qp) : NULL;
-	if (gate && gate->to)
-		mem_fd_poison(gate->to->object.owner, holder->qp->object.owner);
+	if (holder && holder->qp)
+		gates_poison(holder->qp);
 	return lock;
 }

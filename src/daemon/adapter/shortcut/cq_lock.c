@@ -210,6 +210,35 @@ void cq_end_push(struct cq *cq, const struct poster *poster)
 	}
 }
 
+/*
+ * The exchange keeps the holder from beginning another push. The one that it has begun is under the
+ * lock of the CQ that it named, and taking that lock leaves `taken` right. The exchange pairs with
+ * rq_unlock().
+ */
+void srq_lock(struct srq *srq)
+{
+	uint64_t holder;
+	struct cq *cq;
+
+	if (!srq || !srq->many_cqs)
+		return;
+	for (int i = 0; i < SPINS && srq->ring.shared->lock; i++)
+		cpu_relax();
+	holder = atomic_exchange(&srq->ring.shared->lock, rq_holder(POSTER_DAEMON, 0));
+	cq = object_of_kind(srq->object.owner, rq_holders_cq(holder), OBJECT_CQ);
+	if (cq) {
+		cq_lock(cq);
+		cq_unlock(cq);
+	}
+}
+
+/* The store orders our change to `taken` before it, and pairs with rq_try_lock(). */
+void srq_unlock(struct srq *srq)
+{
+	if (srq && srq->many_cqs)
+		srq->ring.shared->lock = 0;
+}
+
 void cq_abandon_ring(struct cq *cq)
 {
 	for (unsigned int i = 0; i < void_count(cq); i++) {

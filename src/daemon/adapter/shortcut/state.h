@@ -19,8 +19,13 @@ struct process_shortcut {
 
 struct qp_shortcut {
 	struct poster *poster; /* NULL for an XRC receive QP */
-	struct gate **gates;   /* the array and each gate are made on first need */
+	GPtrArray *gates;      /* by index; the array and each gate are made on first need */
 	GQueue incoming;       /* the gates that lead here */
+
+	struct block *gate_table; /* of a UD or XRC QP, from its first gate on */
+	/* How long that table's log was when tallies were last harvested, and events last sent. */
+	uint32_t harvested;
+	uint32_t delivered;
 };
 
 /* What the daemon has seen of a CQ that is armed and holds entries. */

@@ -19,9 +19,11 @@ static struct tally_seen take_difference(const struct tally *tally, struct tally
 static void count_on_ports(const struct qp *from, const struct address *address, uint64_t packets,
 			   uint64_t payload)
 {
+	enum ibv_qp_type type = from->transport.type;
+	uint8_t service = type == IBV_QPT_XRC_SEND ? SERVICE_XRC : SERVICE_RC;
 	struct packet packet = {
 		.address = *address,
-		.opcode = from->transport.type == IBV_QPT_UD ? OPCODE_UD_SEND : OP_SEND_ONLY,
+		.opcode = type == IBV_QPT_UD ? OPCODE_UD_SEND : service | OP_SEND_ONLY,
 	};
 
 	if (packets || payload)
@@ -53,10 +55,13 @@ void gate_harvest(struct gate *gate)
 		transport_advance_requester(&from->transport, psns);
 	if (to && to->transport.type != IBV_QPT_UD)
 		transport_advance_responder(&to->transport, psns, messages);
+	/* As the engine would have selected it. That does so anew for each packet. */
+	if (to && to->domain)
+		to->srq = gate->xrc_srq;
 	TRACE(qp_adapters(from), shortcut_carried, from, messages, pushed.bytes + pulled.bytes);
 	TRACE(qp_adapters(from), data_moved, to, from);
 	count_on_ports(from, &gate->address, pushed.psns + pulled.messages, pushed.bytes);
-	if (to && to->transport.type == IBV_QPT_RC) {
+	if (to && (to->transport.type == IBV_QPT_RC || to->domain)) {
 		back = address_of_peer(to);
 		count_on_ports(to, &back, pushed.messages + pulled.psns, pulled.bytes);
 	}

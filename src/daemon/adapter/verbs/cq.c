@@ -133,9 +133,7 @@ int verb_resize_cq(struct verb *verb)
 	error = verb_check_pinning(verb, pinned_for(capacity));
 	if (error)
 		return error;
-	for (GList *link = cq->object.context->objects[OBJECT_QP].head; link; link = link->next)
-		if (((struct qp *)link->data)->recv_cq == cq)
-			gates_close_incoming(link->data);
+	gates_close_to_cq(cq);
 	landing_sync(cq);
 	cq_lock(cq);
 	span = cq_span(cq);

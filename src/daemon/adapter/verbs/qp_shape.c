@@ -98,7 +98,7 @@ int qp_find_shape(struct verb *verb, struct qp_shape *shape)
 	if (check_capabilities(verb, &cap))
 		return -EINVAL;
 	*shape = (struct qp_shape){
-		.gates = type == IBV_QPT_UD ? UD_GATES : type != IBV_QPT_XRC_SEND,
+		.gates = type == IBV_QPT_UD || type == IBV_QPT_XRC_SEND ? MAX_GATES : 1,
 		.send_depth = depth_for(profile, cap.max_send_wr),
 		.receive_depth = depth_for(profile, cap.max_recv_wr),
 		.max_send_sge = MAX(cap.max_send_sge, 1),

@@ -125,8 +125,7 @@ int verb_modify_qp(struct verb *verb)
 	if (peer)
 		engine_touch(peer);
 	engines_drain(verb->adapters);
-	if (peer && qp->rings.shape.gates && peer->rings.shape.gates &&
-	    mem_fd_wanted(verb->owner, peer->object.owner))
+	if (peer && peer->rings.shape.gates && mem_fd_wanted(verb->owner, peer->object.owner))
 		verb->reply.wants_mem_fd = peer->object.owner->client->id;
 	return 0;
 }

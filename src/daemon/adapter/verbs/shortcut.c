@@ -1,5 +1,7 @@
 /* What posters ask for in order to take the shortcut. */
 #include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
 
 #include "daemon/adapter/engine/engine.h"
 #include "daemon/adapter/memory/mem_fd.h"
@@ -10,37 +12,42 @@
 #include "daemon/adapter/shortcut/landing.h"
 #include "daemon/adapter/verbs/handlers.h"
 
-static void describe_receives(const struct qp *to, struct destination_info *info)
+static void describe_receives(const struct gate *gate, struct destination_info *info)
 {
-	const struct srq *srq = to->srq;
+	const struct srq *srq = gate_srq(gate);
+	const struct cq *cq = gate_cq(gate);
+	const struct qp *to = gate->to;
 
-	if (srq && srq->many_cqs)
-		return;
-	info->cq = to->recv_cq->block->ref;
-	info->byte_ring =
-		to->recv_cq->byte_ring ? to->recv_cq->byte_ring->ref : (struct shm_ref){ 0 };
-	info->cq_id = to->recv_cq->object.id;
-	info->cq_capacity = to->recv_cq->ring.capacity;
-	info->timestamps = to->recv_cq->timestamps;
+	info->cq = cq->block->ref;
+	info->byte_ring = cq->byte_ring ? cq->byte_ring->ref : (struct shm_ref){ 0 };
+	info->cq_id = cq->object.id;
+	info->cq_capacity = cq->ring.capacity;
+	info->timestamps = cq->timestamps;
 	info->queue = srq ? srq->object.id : to->object.id;
 	info->rq_pd = srq ? srq->pd->number : to->pd->number;
 	info->rq = srq ? srq->block->ref : to->block->ref;
-	info->rq.offset += srq ? 0 : qp_rq_offset(to->rings.shape);
+	info->rq.offset += srq ? 0 : QP_RQ_OFFSET;
 	info->rq_shape = srq ? srq->ring.shape : to->rings.shape.rq;
 	info->shared_rq = srq || to->transport.type == IBV_QPT_UD;
+	info->locked_rq = srq && srq->many_cqs;
 }
 
 static void describe(const struct gate *gate, struct destination_info *info)
 {
+	struct process *receiver = gate_receiver(gate);
 	const struct qp *to = gate->to;
+	const struct process *keeper = xrc_keeper(to, receiver);
 	const struct ibv_qp_attr *attr = &to->transport.attr;
+	bool reliable = to->transport.type == IBV_QPT_RC || to->domain;
 
-	info->peer = to->object.owner->client->id;
-	info->peer_page = to->object.owner->page_block->ref;
-	info->mem_fd_withdrawn = mem_fd_is_withdrawn(to->object.owner, gate->from->object.owner);
+	info->peer = receiver->client->id;
+	info->peer_page = receiver->page_block->ref;
+	if (keeper && keeper != receiver)
+		info->keeper_page = keeper->page_block->ref;
+	info->mem_fd_withdrawn = mem_fd_is_withdrawn(receiver, gate->from->object.owner);
 	info->keys = to->adapter->keys->id;
 	info->locks = to->adapter->locks->id;
-	info->pd = to->pd->number;
+	info->pd = to->domain ? gate->xrc_srq->pd->number : to->pd->number;
 	info->qpn = qp_number(to);
 	info->qkey = attr->qkey;
 	info->announce = attr->qp_state == IBV_QPS_RTR;
@@ -52,12 +59,28 @@ static void describe(const struct gate *gate, struct destination_info *info)
 	if (MAX(gate->from->transport.attr.max_rd_atomic, 1) > attr->max_dest_rd_atomic)
 		info->access &= IBV_ACCESS_REMOTE_WRITE;
 	info->mtu = transport_mtu(&gate->from->transport);
-	info->waits_for_receive = qp_adapters(to)->fabric->profile.behaviour.waits &&
-				  (to->transport.type != IBV_QPT_RC ||
-				   gate->from->transport.attr.rnr_retry == RNR_RETRY_FOREVER);
+	info->waits_for_receive =
+		qp_adapters(to)->fabric->profile.behaviour.waits &&
+		(!reliable || gate->from->transport.attr.rnr_retry == RNR_RETRY_FOREVER);
 	info->address = gate->address;
 	info->path_bits = address_path_bits(to, &gate->address);
-	describe_receives(to, info);
+	describe_receives(gate, info);
+}
+
+/*
+ * A process gives its mem_fd when it connects a QP, but the owner of an XRC SRQ need never do that.
+ * So we open its memory anew, if the kernel lets us. After an exec that would be another program's,
+ * which the older descriptor shows.
+ */
+static void open_mem_fd_for(struct process *target, struct process *poster)
+{
+	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", target->client->memory);
+	int fd = mem_fd_wanted(target, poster) ? open(path, O_RDWR | O_CLOEXEC) : -1;
+
+	if (fd >= 0 && memory_is_gone(target->client->memory))
+		close(fd);
+	else if (fd >= 0)
+		mem_fd_add(target, poster, fd);
 }
 
 int verb_destination(struct verb *verb)
@@ -68,15 +91,24 @@ int verb_destination(struct verb *verb)
 	if (verb->request.destination.index >= qp->rings.shape.gates)
 		return -EINVAL;
 	gate = gate_at(qp, verb->request.destination.index);
+	if (!gate)
+		return -ENOMEM;
 	engines_drain(verb->adapters);
 	if (qp->transport.type == IBV_QPT_UD)
 		gate_review_datagram(gate, &verb->request.destination.av,
-				     verb->request.destination.qpn);
+				     verb->request.destination.number);
+	else if (qp->transport.type == IBV_QPT_XRC_SEND)
+		gate_review_xrc(gate, verb->request.destination.number);
 	else
 		gate_review(qp);
 	gate->shared->generation = verb->reply.destination.generation = gate->generation;
-	if (gate_is_open(gate))
-		describe(gate, &verb->reply.destination);
+	if (qp->shortcut->gate_table)
+		verb->reply.destination.gate_table = qp->shortcut->gate_table->ref;
+	if (!gate_is_open(gate))
+		return 0;
+	if (gate->xrc_srq)
+		open_mem_fd_for(gate_receiver(gate), verb->owner);
+	describe(gate, &verb->reply.destination);
 	return 0;
 }
 
@@ -94,17 +126,19 @@ int verb_destination_needs(struct verb *verb)
 	if (!gate_is_open(gate) || gate->generation != verb->request.needs.generation)
 		return needs == NEED_LOCK ? 0 : -ESTALE;
 	if (needs & NEED_LOCK) {
-		cq_lock(gate->to->recv_cq);
-		cq_unlock(gate->to->recv_cq);
+		srq_lock(gate_srq(gate));
+		cq_lock(gate_cq(gate));
+		cq_unlock(gate_cq(gate));
+		srq_unlock(gate_srq(gate));
 	}
 	if (needs & NEED_BYTE_RING) {
-		if (!cq_make_byte_ring(gate->to->recv_cq))
+		if (!cq_make_byte_ring(gate_cq(gate)))
 			return -ENOMEM;
-		verb->reply.byte_ring = gate->to->recv_cq->byte_ring->ref;
+		verb->reply.byte_ring = gate_cq(gate)->byte_ring->ref;
 	}
-	if ((needs & NEED_LANDING) && !deferral_close(gate->to->object.owner))
+	if ((needs & NEED_LANDING) && !deferral_close(gate_receiver(gate)))
 		return -EBUSY;
-	return (needs & NEED_DEFERRAL) && !deferral_open(gate->to->object.owner) ? -EBUSY : 0;
+	return (needs & NEED_DEFERRAL) && !deferral_open(gate_receiver(gate)) ? -EBUSY : 0;
 }
 
 int verb_give_mem_fd(struct verb *verb)

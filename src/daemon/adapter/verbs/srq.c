@@ -99,6 +99,7 @@ void srq_take_down(struct object *object)
 	struct srq *srq = (struct srq *)object;
 
 	if (srq->domain) {
+		gates_forget_srq(srq);
 		g_hash_table_remove(object->adapter->xrc_srqs, GUINT_TO_POINTER(srq->number));
 		for (GList *link = srq->domain->qps.head; link; link = link->next)
 			if (((struct qp *)link->data)->srq == srq)

@@ -6,6 +6,7 @@
 
 #include "daemon/adapter/objects/qp.h"
 #include "daemon/adapter/objects/xrc.h"
+#include "daemon/adapter/shortcut/gate.h"
 #include "daemon/adapter/verbs/handlers.h"
 
 static struct xrc_domain *domain_of_file(const struct adapter *adapter, int file)
@@ -121,6 +122,8 @@ void xrc_qp_take_down(struct object *object)
 {
 	struct qp *qp = ((struct xrc_reference *)object)->qp;
 
+	/* Posters may be watching this process: see xrc_keeper(). */
+	gates_close_incoming(qp);
 	qp->xrc_references = g_slist_remove(qp->xrc_references, object);
 	if (qp->xrc_references)
 		return;
