@@ -35,6 +35,14 @@ unsigned int timer_queue_length(const struct timer_queue *queue);
 /* Frees the queue's own memory. The entries are not touched. */
 void timer_queue_clear(struct timer_queue *queue);
 
+/* For an entry that is in the queue. */
+static inline void timer_queue_bring_forward(struct timer_queue *queue, struct timer_entry *entry,
+					     uint64_t time)
+{
+	if (time)
+		timer_queue_put(queue, entry, entry->deadline - time);
+}
+
 static inline bool timer_entry_is_queued(const struct timer_entry *entry)
 {
 	return entry->place;

@@ -16,7 +16,7 @@ enum {
 static struct {
 	const char *fabric, *hosts, *topology, *link, *net, *sm, *ordering, *seed, *capture, *wire,
 		*profile, *adapters, *rails;
-	bool private, no_shortcut, routed;
+	bool private, no_shortcut, fast_timeouts, routed;
 } given;
 
 const struct command_option fabric_name_option[] = {
@@ -46,6 +46,8 @@ const struct command_option fabric_options[] = {
 	{ "ordering", "kept|weak", "with weak, reorder all that the rules allow",
 	  .value = &given.ordering },
 	{ "seed", "N", "repeat the random choices of an earlier run", .value = &given.seed },
+	{ "fast-timeouts", NULL, "do not wait out retries that cannot succeed",
+	  .flag = &given.fast_timeouts },
 	{ "capture", "FILE", "write every packet to a pcap file", .value = &given.capture },
 	{ "no-shortcut", NULL, "send everything as packets", .flag = &given.no_shortcut },
 	{ "wire", "ADDRESS", "speak RoCEv2 to other machines from this address",
@@ -230,6 +232,11 @@ json_t *options_to_json(void)
 		json_object_set_new(options, "routed", json_true());
 	if (given.no_shortcut)
 		json_object_set_new(options, "no-shortcut", json_true());
+	if (given.fast_timeouts && given.wire)
+		fail_usage(
+			"give either --fast-timeouts or --wire, on which any answer may yet come");
+	if (given.fast_timeouts)
+		json_object_set_new(options, "fast-timeouts", json_true());
 	if (given.wire)
 		json_object_set_new(options, "wire", text("wire", given.wire));
 	return options;

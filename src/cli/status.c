@@ -52,6 +52,8 @@ void status_describe_fabric(json_t *status, GString *out)
 		g_string_append(line, ", routed");
 	if (json_is_true(json_object_get(settings, "no-shortcut")))
 		g_string_append(line, ", no shortcut");
+	if (json_is_true(json_object_get(settings, "fast-timeouts")))
+		g_string_append(line, ", fast timeouts");
 	if (*text_in(settings, "capture"))
 		g_string_append_printf(line, ", capture %s", text_in(settings, "capture"));
 	if (*text_in(settings, "wire"))

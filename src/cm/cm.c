@@ -133,11 +133,13 @@ void cm_move(struct cm_id *id, enum cm_state state)
 		forget(id->qp_type == IBV_QPT_UD ? cm->by_sidr_request : cm->by_peer_id,
 		       &id->peer_id, id);
 	id->state = state;
+	id->answer_lost = false;
 }
 
 void cm_start_timer(struct cm_id *id, uint64_t wait, uint64_t now)
 {
 	id->wait = wait;
+	id->sent_lost = false;
 	timer_queue_put(&id->cm->timers, &id->timer, now + wait);
 }
 
@@ -290,6 +292,37 @@ void cm_run(struct cm *cm, uint64_t now)
 uint64_t cm_deadline(const struct cm *cm)
 {
 	return timer_queue_deadline(&cm->timers);
+}
+
+void cm_note_loss(struct cm *cm, const struct cm_message *message, bool sent)
+{
+	struct cm_id *id = g_hash_table_lookup(
+		cm->ids, GUINT_TO_POINTER(sent ? message->local_id : message->remote_id));
+
+	if (id && message->attribute != UMAD_CM_ATTR_MRA)
+		*(sent ? &id->sent_lost : &id->answer_lost) = true;
+}
+
+void cm_survey_timeouts(struct cm *cm, struct timeouts *timeouts,
+			bool (*is_dead)(void *context, const struct cm_path *path))
+{
+	g_autoptr(GList) ids =
+		timer_queue_length(&cm->timers) ? g_hash_table_get_values(cm->ids) : NULL;
+
+	for (const GList *link = ids; link; link = link->next) {
+		struct cm_id *id = link->data;
+		struct timeout timeout = { TIMEOUT_UNCERTAIN, id, id->timer.deadline,
+					   id->timer.deadline + id->retries_left * id->wait };
+
+		if (!timer_entry_is_queued(&id->timer))
+			continue;
+		if (id->state == CM_TIMEWAIT)
+			timeout.outlook = TIMEOUT_DELAY;
+		else if (id->sent_lost || id->answer_lost || is_dead(cm->config.context, &id->path))
+			timeout.outlook = TIMEOUT_CERTAIN;
+		timer_queue_bring_forward(&cm->timers, &id->timer,
+					  timeouts_note(timeouts, timeout));
+	}
 }
 
 const char *cm_state_name(enum cm_state state)

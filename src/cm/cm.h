@@ -11,7 +11,7 @@
 #include <rdma/ib_user_verbs.h>
 #include <rdma/rdma_cma.h>
 
-#include "base/timer_queue.h"
+#include "base/timeouts.h"
 #include "cm/message.h"
 
 #define CM_NEVER UINT64_MAX
@@ -97,6 +97,8 @@ struct cm_id {
 	uint64_t response_time; /* how long the peer's CM may take */
 	uint8_t max_retries, retries_left;
 	uint64_t wait;
+	bool sent_lost;	  /* the network has lost what was last sent */
+	bool answer_lost; /* or the peer's answer, which its program has thus given already */
 	struct timer_entry timer;
 	uint8_t unanswered[CM_MAD_SIZE];
 };
@@ -143,6 +145,11 @@ void cm_receive(struct cm *cm, const struct cm_path *sender, const void *mad, ui
 void cm_run(struct cm *cm, uint64_t now);
 /* When cm_run() is next needed, or CM_NEVER. */
 uint64_t cm_deadline(const struct cm *cm);
+/* The network has lost a message that this CM sent, or that was for it. It may name no id. */
+void cm_note_loss(struct cm *cm, const struct cm_message *message, bool sent);
+/* `is_dead` says whether no CM is there to answer at the end of a path. */
+void cm_survey_timeouts(struct cm *cm, struct timeouts *timeouts,
+			bool (*is_dead)(void *context, const struct cm_path *path));
 
 /* A message whose `remote_id` passes this is for this CM, whichever port of the adapter it came to.
  */

@@ -200,6 +200,23 @@ static void send_timer_fired(void *context)
 	}
 }
 
+void mad_agent_survey_timeouts(struct mad_agent *agent, struct timeouts *timeouts)
+{
+	g_autoptr(GList) sends = g_hash_table_get_values(agent->sends);
+
+	for (const GList *link = sends; link; link = link->next) {
+		struct mad_send *send = link->data;
+		struct subnet_timer *timer = &send->timer;
+		uint64_t retries = send->retries_left * timer->delay_ms * NS_PER_MS;
+		struct timeout timeout = { TIMEOUT_CERTAIN, send, timer->entry.deadline,
+					   timer->entry.deadline + retries };
+
+		if (timer_entry_is_queued(&timer->entry))
+			timer_queue_bring_forward(timer->queue, &timer->entry,
+						  timeouts_note(timeouts, timeout));
+	}
+}
+
 void agents_resume(struct subnet_port *port)
 {
 	for (const GList *link = port->private->agents; link; link = link->next) {

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "base/timeouts.h"
 #include "subnet/subnet.h"
 
 enum {
@@ -74,6 +75,8 @@ void mad_agent_unregister(struct mad_agent *agent);
 uint32_t mad_agent_id(const struct mad_agent *agent);
 /* How many of its messages await a response or an ACK. */
 unsigned int mad_agent_outstanding(const struct mad_agent *agent);
+/* Notes their timeouts as certain. The subnet must have nothing due. */
+void mad_agent_survey_timeouts(struct mad_agent *agent, struct timeouts *timeouts);
 
 /*
  * Copies the message and queues it. -EINVAL if it is malformed, is longer than MAD_SIZE without

@@ -140,6 +140,16 @@ bool subnet_ready(const struct subnet *subnet)
 	return managers_ready(subnet);
 }
 
+bool subnet_at_rest(const struct subnet *subnet)
+{
+	unsigned int managers = 0;
+
+	for (unsigned int i = 0; i < subnet->topology->node_count; i++)
+		for (unsigned int p = 0; p <= subnet->nodes[i].info->port_count; p++)
+			managers += !!(subnet->nodes[i].ports[p].capabilities & IBV_PORT_SM);
+	return managers <= subnet->managers->len && managers_at_rest(subnet);
+}
+
 const struct topology *subnet_topology(const struct subnet *subnet)
 {
 	return subnet->topology;

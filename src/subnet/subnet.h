@@ -184,6 +184,8 @@ void subnet_run(struct subnet *subnet, uint64_t now);
 uint64_t subnet_deadline(const struct subnet *subnet);
 /* Whether the embedded SM's first sweep is over. True from the start if there is none. */
 bool subnet_ready(const struct subnet *subnet);
+/* Whether routes will stay as they are: no program is an SM, and the embedded ones are done. */
+bool subnet_at_rest(const struct subnet *subnet);
 
 const struct topology *subnet_topology(const struct subnet *subnet);
 /* By topology_node.index. */

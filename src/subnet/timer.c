@@ -2,10 +2,6 @@
 
 #include "base/container_of.h"
 
-enum {
-	NS_PER_MS = 1000000,
-};
-
 static struct subnet_timer *take_due(struct timer_queue *queue, uint64_t now)
 {
 	struct timer_entry *entry = timer_queue_take_due(queue, now);

@@ -3,6 +3,10 @@
 
 #include "base/timer_queue.h"
 
+enum {
+	NS_PER_MS = 1000000,
+};
+
 struct subnet_timer {
 	void (*fire)(void *context);
 	void *context;

@@ -139,7 +139,8 @@ static void handle_rnr(struct transport *transport, const struct packet *packet,
 		return;
 	}
 	requester->retries = requester->probes = 0;
-	requester->paused_until = now + transport_rnr_delay(packet->syndrome & AETH_VALUE_MASK);
+	requester->rnr_timer = packet->syndrome & AETH_VALUE_MASK;
+	requester->paused_until = now + transport_rnr_delay(requester->rnr_timer);
 	go_back(transport, CAUSE_NO_RECEIVE, packet);
 	/* Only the timer is left. An owner that is slower than the delay would else never rest. */
 	requester->ready = false;
@@ -271,6 +272,40 @@ static uint64_t timeout_deadline(const struct transport *transport)
 	if (requester->acked == requester->next || !transport->attr.timeout)
 		return TRANSPORT_NEVER;
 	return requester->timeout_start + transport_ack_timeout(transport);
+}
+
+bool transport_awaits_receive(const struct transport *transport)
+{
+	const struct requester *requester = &transport->requester;
+
+	return requester->paused_until && requester->retrying && !requester->retries;
+}
+
+uint64_t transport_failure_time(const struct transport *transport)
+{
+	const struct requester *requester = &transport->requester;
+	int rnr_retries = transport->attr.rnr_retry - requester->rnr_retries;
+	int retries = (int)transport_tries(transport) - 1 - requester->retries;
+
+	if (transport_awaits_receive(transport))
+		return transport->attr.rnr_retry == RNR_RETRY_FOREVER
+			       ? TRANSPORT_NEVER
+			       : requester->paused_until +
+					 (rnr_retries > 0 ? rnr_retries : 0) *
+						 transport_rnr_delay(requester->rnr_timer);
+	if (timeout_deadline(transport) == TRANSPORT_NEVER)
+		return TRANSPORT_NEVER;
+	return timeout_deadline(transport) +
+	       (retries > 0 ? retries : 0) * transport_ack_timeout(transport);
+}
+
+/* The start of an ACK timeout may wrap below 0, which leaves its end right. */
+void transport_shorten_wait(struct transport *transport, uint64_t time)
+{
+	if (transport_awaits_receive(transport))
+		transport->requester.paused_until -= time;
+	else
+		transport->requester.timeout_start -= time;
 }
 
 /* Nothing follows a lost last packet to reveal the loss, and an ACK timeout may last seconds. */

@@ -25,6 +25,7 @@ struct requester {
 	uint8_t timeout_floor;
 	uint8_t retries; /* spent since the last progress */
 	uint8_t rnr_retries;
+	uint8_t rnr_timer; /* of the last RNR NAK */
 	bool retrying;
 	bool gap_handled; /* further signs of the same loss are to be ignored */
 

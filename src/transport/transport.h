@@ -198,6 +198,15 @@ uint64_t transport_rnr_delay(unsigned int code);
 
 /* ACK timeouts, the running one too, last as if `timeout` were at least this. 0 lifts the floor. */
 void transport_set_timeout_floor(struct transport *transport, uint8_t timeout);
+/*
+ * While the requester waits for an answer or after an RNR NAK: when its request will fail if
+ * nothing changes. Else, and if it will try for ever, TRANSPORT_NEVER.
+ */
+uint64_t transport_failure_time(const struct transport *transport);
+/* Whether that wait follows an RNR NAK. */
+bool transport_awaits_receive(const struct transport *transport);
+/* Brings the end of that wait forward. */
+void transport_shorten_wait(struct transport *transport, uint64_t time);
 /* Starts a running ACK timeout afresh: for when the answer is only waiting its turn. */
 void transport_restart_timeout(struct transport *transport, uint64_t now);
 /*

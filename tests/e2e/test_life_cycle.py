@@ -189,6 +189,7 @@ def test_an_idle_daemon_does_not_wake(sandbox, ib):
     (["--hosts", "5"], "with --hosts 4"),
     (["--sm", "none"], "with --sm embedded"),
     (["--no-shortcut"], "without --no-shortcut"),
+    (["--fast-timeouts"], "without --fast-timeouts"),
     (["--seed", "8"], "with --seed 7"),
     (["--capture", "x.pcap"], "without --capture"),
 ])

@@ -1,6 +1,7 @@
 #include "daemon/adapter/module.h"
 #include "daemon/adapter/engine/egress.h"
 #include "daemon/adapter/engine/engine.h"
+#include "daemon/adapter/engine/timeouts.h"
 #include "daemon/adapter/memory/mem_fd.h"
 #include "daemon/adapter/memory/memory.h"
 #include "daemon/adapter/shortcut/gate.h"
@@ -81,5 +82,6 @@ const struct module adapter_module = {
 	.violations_changed = adapters_new_epoch,
 	.routes_changing = adapters_new_epoch,
 	.harvest_counters = harvest_counters,
+	.survey_timeouts = engines_survey_timeouts,
 	.release_descriptor = release_descriptor,
 };

@@ -1,7 +1,7 @@
 /*
  * FABRIC OPTIONS as the command line sends them: "hosts", "adapters" and "rails" are numbers,
- * "topology" and "profile-text" a file's text in base64, "no-shortcut" and "routed" true, and the
- * rest strings, each already checked for its form.
+ * "topology" and "profile-text" a file's text in base64, "no-shortcut", "fast-timeouts" and
+ * "routed" true, and the rest strings, each already checked for its form.
  */
 #include <inttypes.h>
 
@@ -120,6 +120,7 @@ struct fabric_options settings_options(json_t *given)
 		.embedded_sm = !is(given, "sm", "none"),
 		.weak_ordering = is(given, "ordering", "weak"),
 		.no_shortcut = json_is_true(json_object_get(given, "no-shortcut")),
+		.fast_timeouts = json_is_true(json_object_get(given, "fast-timeouts")),
 		.own_network = is(given, "net", "own"),
 		.routed = routed,
 		.seed = seed ? g_ascii_strtoull(seed, NULL, 10) : g_random_int(),
@@ -133,15 +134,15 @@ json_t *settings_to_json(const struct fabric *fabric)
 	const struct fabric_options *options = &fabric->options;
 	g_autofree char *seed = g_strdup_printf("%" PRIu64, options->seed);
 
-	return json_pack("{ss si si si ss ss ss ss ss sb sb ss? ss?}", "profile",
+	return json_pack("{ss si si si ss ss ss ss ss sb sb sb ss? ss?}", "profile",
 			 fabric->profile.name, "hosts", fabric->host_count, "adapters",
 			 options->adapters, "rails", options->rails, "net",
 			 options->own_network ? "own" : "shared", "link",
 			 options->link == SUBNET_ROCE ? "roce" : "ib", "sm",
 			 options->embedded_sm ? "embedded" : "none", "ordering",
 			 options->weak_ordering ? "weak" : "kept", "seed", seed, "no-shortcut",
-			 options->no_shortcut, "routed", options->routed, "capture",
-			 options->capture, "wire", options->wire);
+			 options->no_shortcut, "fast-timeouts", options->fast_timeouts, "routed",
+			 options->routed, "capture", options->capture, "wire", options->wire);
 }
 
 static bool topology_agrees(const struct fabric *fabric, json_t *given, GString *error)

@@ -32,8 +32,7 @@ static bool some_thread_shows(pid_t pid, const char *file, const char *text)
 	return false;
 }
 
-/* Whether some thread of it is running, or waiting for a CPU. */
-static bool is_runnable(pid_t pid)
+bool scheduling_is_runnable(pid_t pid)
 {
 	return some_thread_shows(pid, "status", "\nState:\tR");
 }
@@ -41,8 +40,8 @@ static bool is_runnable(pid_t pid)
 /* wchan names the kernel's function, such as do_epoll_wait or poll_schedule_timeout. */
 bool scheduling_sleeps_in_poll(pid_t pid)
 {
-	return !is_runnable(pid) && (some_thread_shows(pid, "wchan", "poll") ||
-				     some_thread_shows(pid, "wchan", "select"));
+	return !scheduling_is_runnable(pid) && (some_thread_shows(pid, "wchan", "poll") ||
+						some_thread_shows(pid, "wchan", "select"));
 }
 
 bool scheduling_is_starved(pid_t pid, uint64_t then)
@@ -51,5 +50,5 @@ bool scheduling_is_starved(pid_t pid, uint64_t then)
 		NANOSECONDS_TO_LOOK = 50 * 1000
 	};
 
-	return scheduling_cpu_time(pid) - then < NANOSECONDS_TO_LOOK && is_runnable(pid);
+	return scheduling_cpu_time(pid) - then < NANOSECONDS_TO_LOOK && scheduling_is_runnable(pid);
 }

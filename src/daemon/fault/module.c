@@ -1,6 +1,7 @@
 #include "daemon/fault/module.h"
 
 #include "daemon/fault/calls.h"
+#include "daemon/fault/fast_timeouts.h"
 #include "daemon/fault/memlock.h"
 #include "daemon/fault/packets.h"
 #include "daemon/fault/registry.h"
@@ -12,12 +13,14 @@ static bool start(struct fabric *fabric, GString *error)
 
 	faults_init(faults, fabric);
 	packets_start(faults);
+	fast_timeouts_start(faults);
 	return true;
 }
 
 /* The requests have been cancelled by now, so no fault has an owner. */
 static void stop(struct fabric *fabric)
 {
+	fast_timeouts_stop(fabric->faults);
 	packets_stop(fabric->faults);
 	faults_forget_all(fabric->faults);
 	g_clear_pointer(&fabric->faults, g_free);
@@ -35,5 +38,6 @@ const struct module fault_module = {
 	.fail_call = faults_fail_call,
 	.refuses_pinning = faults_refuse_pinning,
 	.watches_fast_calls = faults_watch_fast_calls,
+	.before_sleep = fast_timeouts_before_sleep,
 	.status = status,
 };

@@ -6,6 +6,7 @@
 #include "daemon/diagnose/observers.h"
 #include "daemon/fault/actions.h"
 #include "daemon/fault/calls.h"
+#include "daemon/fault/fast_timeouts.h"
 #include "daemon/fault/flows.h"
 #include "daemon/fault/messages.h"
 #include "daemon/fault/packets.h"
@@ -75,6 +76,14 @@ bool faults_rebooting(const struct faults *faults)
 	return false;
 }
 
+bool faults_wait_for_time(const struct faults *faults)
+{
+	LIVE_FAULTS_FOREACH(faults, fault)
+		if (timer_running(&fault->timer))
+			return true;
+	return timer_running(&faults->strike);
+}
+
 void fault_end(struct fault *fault)
 {
 	struct faults *faults = fault->faults;
@@ -138,6 +147,7 @@ static void take_effect(struct fault *fault)
 	struct faults *faults = fault->faults;
 
 	log_start(fault);
+	fast_timeouts_pause(faults);
 	LIVE_FAULTS_FOREACH(faults, other) {
 		if (other == fault || !supersedes(fault, other))
 			continue;

@@ -36,3 +36,5 @@ json_t *faults_to_json(const struct faults *faults, const struct owner *owner);
  */
 json_t *faults_expected_to_json(const struct faults *faults, uint32_t observer);
 bool faults_rebooting(const struct faults *faults);
+/* Whether some fault is going to strike or to end with no more than time passing. */
+bool faults_wait_for_time(const struct faults *faults);

@@ -66,6 +66,8 @@ struct faults {
 	GHashTable *flows;		 /* flows.c's */
 	struct message_watcher *watcher; /* messages.c's; may be NULL */
 
+	struct fast_timeouts *fast_timeouts;
+
 	/* requests.c's. */
 	GList *owners;
 	json_int_t last_owner_number;

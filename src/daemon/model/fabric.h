@@ -13,6 +13,7 @@ struct fabric_options {
 	bool embedded_sm;
 	bool weak_ordering;
 	bool no_shortcut;
+	bool fast_timeouts;
 	bool own_network;
 	bool routed;
 	uint64_t seed;	     /* chosen at random unless given */

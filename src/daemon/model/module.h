@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "base/timeouts.h"
 #include "daemon/core/request.h"
 #include "daemon/model/fabric.h"
 
@@ -73,6 +74,8 @@ struct module {
 	bool (*release_descriptor)(struct fabric *fabric);
 	/* The loop has nothing left to do. Scheduling a task here keeps it awake. */
 	void (*before_sleep)(struct fabric *fabric);
+	/* For --fast-timeouts, while the loop has nothing to do and no packet is under way. */
+	void (*survey_timeouts)(struct fabric *fabric, struct timeouts *timeouts);
 
 	/* Add members to `weft status --json`: to the whole, a host's object, a process's. */
 	void (*status)(struct fabric *fabric, json_t *status);

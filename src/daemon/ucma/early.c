@@ -97,6 +97,13 @@ void ucma_release_early(const struct ucma_id *listener)
 	}
 }
 
+uint64_t ucma_first_early_deadline(const struct ucma_port *port)
+{
+	const struct early_request *oldest = port->early.head ? port->early.head->data : NULL;
+
+	return oldest ? oldest->timer.entry.deadline : NEVER;
+}
+
 void ucma_discard_early(struct ucma_port *port)
 {
 	while (port->early.head)

@@ -14,3 +14,5 @@
 bool ucma_hold_if_early(struct ucma_port *port, const struct cm_path *sender, const void *mad);
 void ucma_release_early(const struct ucma_id *listener);
 void ucma_discard_early(struct ucma_port *port);
+/* When the first of the requests that wait is rejected, or NEVER. */
+uint64_t ucma_first_early_deadline(const struct ucma_port *port);

@@ -14,6 +14,7 @@
 #include "daemon/ucma/port.h"
 #include "daemon/ucma/report.h"
 #include "daemon/ucma/sa.h"
+#include "daemon/ucma/timeouts.h"
 #include "ipc/limits.h"
 
 static void run_timers(struct timer *timer)
@@ -128,6 +129,7 @@ static void stop_port(struct ucma_port *port)
 
 static void stop(struct fabric *fabric)
 {
+	link_unplug(fabric->link, &ucma_loss_listener);
 	for (struct host *host = fabric->hosts; host < fabric->hosts + fabric->host_count; host++) {
 		HOST_PORTS_FOREACH(host, port)
 			g_clear_pointer(&port->ucma, stop_port);
@@ -150,6 +152,8 @@ static bool start(struct fabric *fabric, GString *error)
 			}
 		}
 	}
+	if (fabric->options.fast_timeouts)
+		link_add_listener(fabric->link, (struct link_listener *)&ucma_loss_listener);
 	return true;
 }
 
@@ -214,5 +218,6 @@ const struct module ucma_module = {
 	.device_failed = device_failed,
 	.port_changed = port_changed,
 	.address_changed = address_changed,
+	.survey_timeouts = ucma_survey_timeouts,
 	.host_status = ucma_host_status,
 };

@@ -87,6 +87,19 @@ static void find_neighbour(struct timer *timer)
 				       clock_now(id->fabric->loop) + NEIGHBOUR_RETRY));
 }
 
+/* No program has a say in whether a neighbour answers. */
+void ucma_survey_resolving(struct ucma_id *id, struct timeouts *timeouts)
+{
+	struct timer *timer = &id->address_timer;
+
+	if (!timer_running(timer))
+		return;
+	id->address_deadline -= timeouts_note(timeouts, (struct timeout){ TIMEOUT_CERTAIN, id,
+									  timer->entry.deadline,
+									  id->address_deadline });
+	timer_start(timer, timer->entry.deadline - timeouts->skip);
+}
+
 static void resolve_beyond_fabric(struct ucma_id *id)
 {
 	struct gid ours = ucma_port_address(ucma_default_port(id->host));

@@ -228,6 +228,18 @@ uint16_t managers_new_lid(const struct subnet_port *port)
 	return 0;
 }
 
+bool managers_at_rest(const struct subnet *subnet)
+{
+	for (unsigned int i = 0; i < subnet->managers->len; i++) {
+		const struct sm *sm = subnet->managers->pdata[i];
+
+		if (sm->state != SM_MASTER || sm->next_step ||
+		    timer_entry_is_queued(&sm->sweep_timer.entry))
+			return false;
+	}
+	return true;
+}
+
 bool managers_ready(const struct subnet *subnet)
 {
 	for (unsigned int i = 0; i < subnet->managers->len; i++)

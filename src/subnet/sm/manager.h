@@ -7,6 +7,8 @@
 void managers_start(struct subnet *subnet);
 void managers_stop(struct subnet *subnet);
 bool managers_ready(const struct subnet *subnet);
+/* Whether each is master, and has nothing left to do. */
+bool managers_at_rest(const struct subnet *subnet);
 /* A host's port has no trap for its link, so an SM that runs on it is told here. */
 void managers_link_changed(struct subnet_port *port);
 void managers_sweep(struct subnet *subnet);
