@@ -359,6 +359,36 @@ static void queues_hold_just_what_was_asked_for(void **state)
 	}
 }
 
+static void an_atomic_write_needs_no_inline_data(void **state)
+{
+	struct pair *pair = opened(state, IBV_QPT_RC);
+	uint64_t word = 0x1122334455667788;
+	struct ibv_qp_init_attr_ex attr = {
+		.send_cq = pair->a.send_cq,
+		.recv_cq = pair->a.recv_cq,
+		.cap = { 1, 1, 1, 1, 0 },
+		.qp_type = IBV_QPT_RC,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+		.pd = pair->a.pd,
+		.send_ops_flags = IBV_QP_EX_WITH_ATOMIC_WRITE,
+	};
+
+	assert_int_equal(ibv_destroy_qp(pair->a.qp), 0);
+	pair->a.qp = ibv_create_qp_ex(pair->a.context, &attr);
+	assert_int_equal(attr.cap.max_inline_data, 0);
+	pair_connect(pair);
+
+	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(pair->a.qp);
+
+	ibv_wr_start(qp);
+	qp->wr_id = 1;
+	qp->wr_flags = IBV_SEND_SIGNALED;
+	ibv_wr_atomic_write(qp, pair->b.mr->rkey, (uintptr_t)pair->b.buffer, &word);
+	assert_int_equal(ibv_wr_complete(qp), 0);
+	expect_completion(pair->a.send_cq, 1, IBV_WC_SUCCESS);
+	assert_memory_equal(pair->b.buffer, &word, sizeof(word));
+}
+
 static struct ibv_device_attr_ex attributes(const struct end *end)
 {
 	struct ibv_device_attr_ex device;
@@ -469,6 +499,7 @@ int main(int count, char **arguments)
 		PAIR_TEST(an_old_entry_raises_no_event),
 		PAIR_TEST(undefined_fields_are_poisoned),
 		PAIR_TEST(queues_hold_just_what_was_asked_for),
+		PAIR_TEST(an_atomic_write_needs_no_inline_data),
 		PAIR_TEST(regions_need_pages_at_the_iovas_offset),
 	};
 	const struct CMUnitTest reported[] = {

@@ -36,7 +36,8 @@ static void fetch(struct qp *qp)
 	else
 		wqe->inline_length = 0;
 	wqe->num_sge = MIN(wqe->num_sge, shape->max_send_sge);
-	wqe->inline_length = MIN(wqe->inline_length, shape->max_inline);
+	/* Every slot has room for an atomic write's word, though the QP may have no inline data. */
+	wqe->inline_length = MIN(wqe->inline_length, MAX(shape->max_inline, sizeof(uint64_t)));
 	memcpy((uint8_t *)wqe + SEND_WQE_HEADER, (const uint8_t *)shared + SEND_WQE_HEADER,
 	       wqe->inline_length + wqe->num_sge * sizeof(struct ibv_sge));
 	TRACE(qp_adapters(qp), request_fetched, qp, wqe, qp->engine->fetched - 1);
