@@ -57,9 +57,9 @@ def pinned(side: int, command: Command) -> Command:
     return ["taskset", "-c", cpus[-1 if side else 0], *command]
 
 
-def run(command: Command) -> str:
+def run(command: Command, timeout: float = TIMEOUT) -> str:
     words = [str(word) for word in command]
-    result = subprocess.run(words, capture_output=True, text=True, timeout=TIMEOUT)
+    result = subprocess.run(words, capture_output=True, text=True, timeout=timeout)
     if result.returncode:
         raise RuntimeError(f"{' '.join(words)} failed:\n{result.stdout}{result.stderr}")
     return result.stdout
@@ -94,18 +94,19 @@ def serving(command: Command, port: int,
 @dataclass(frozen=True)
 class Fabric:
     name: str
+    weft: str = WEFT
 
     def on(self, host: str, command: Command) -> Command:
-        return [WEFT, "run", "--fabric", self.name, "--host", host, "--", *command]
+        return [self.weft, "run", "--fabric", self.name, "--host", host, "--", *command]
 
     def fault(self, spec: str) -> None:
-        run([WEFT, "fault", "--fabric", self.name, *spec.split()])
+        run([self.weft, "fault", "--fabric", self.name, *spec.split()])
 
 
 @contextmanager
-def fabric(*options: str) -> Iterator[Fabric]:
+def fabric(*options: str, weft: str = WEFT) -> Iterator[Fabric]:
     """A fresh fabric with these FABRIC OPTIONS, which cannot outlive this process."""
-    holder = [WEFT, "run", "--private", *options, "--", "sh", "-c", "echo $WEFT_FABRIC; exec cat"]
+    holder = [weft, "run", "--private", *options, "--", "sh", "-c", "echo $WEFT_FABRIC; exec cat"]
     with subprocess.Popen(holder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as hold:
         assert hold.stdout
-        yield Fabric(hold.stdout.readline().strip())
+        yield Fabric(hold.stdout.readline().strip(), weft)

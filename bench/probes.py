@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from framework import BUILD, Command, Probe, fabric, free_port, pinned, program, run, serving
+from framework import BUILD, WEFT, Command, Probe, fabric, free_port, pinned, program, run, serving
+from released import released_weft
 
 MIB = 1 << 20
 LATENCY, BANDWIDTH, RATE = "latency", "bandwidth", "message_rate"
@@ -32,12 +33,12 @@ def buffer_flags(shared: bool) -> Iterator[list[str]]:
 
 @cache
 def perftest(tool: str, size: int, output: str, flags: str = "", options: str = "",
-             idle_qps: int = 0, shared: bool = False) -> Probe:
+             idle_qps: int = 0, shared: bool = False, released: bool = False) -> Probe:
     """`output` is latency, bandwidth or message_rate; `options` are the fabric's.
 
-    With `shared`, each side's buffer is a file in /dev/shm.
+    With `shared`, each side's buffer is a file in /dev/shm. With `released`, the last release runs.
     """
-    fast = shared or "send" in tool
+    fast = (shared or "send" in tool) and "--no-shortcut" not in options
     count = iterations(size, 400_000 if fast else 100_000)
     count *= 8 if output == "message_rate" and fast else 1
     command: Command = [tool, "-F", "-s", size, "-n", count // 32 * 32, f"--output={output}",
@@ -48,14 +49,15 @@ def perftest(tool: str, size: int, output: str, flags: str = "", options: str = 
 
     def measure() -> float:
         port = free_port()
-        with (fabric(*options.split()) as net, buffer_flags(shared) as ours,
+        weft = released_weft() if released else WEFT
+        with (fabric(*options.split(), weft=weft) as net, buffer_flags(shared) as ours,
               buffer_flags(shared) as theirs,
               serving(net.on("h1", [*command, *theirs, "-p", port]), port)):
             client = net.on("h2", [*command, *ours, "-p", port, "h1"])
             return float(run(pinned(1, client)).split()[-1])
 
     notes = [size_name(size), options, f"{idle_qps:,} idle QPs" if idle_qps else "",
-             "shared memory" if shared else ""]
+             "shared memory" if shared else "", "last release" if released else ""]
     return Probe(", ".join(filter(None, [f"{tool} {flags}".strip(), *notes])), measure)
 
 

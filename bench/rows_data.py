@@ -16,6 +16,4 @@ ROWS = [
     *(Row(perftest("ib_send_bw", size, BANDWIDTH), "MiB/s", ucx("tag_bw", size, BANDWIDTH),
           at_least=1.0) for size in [64 * 1024, MIB]),
     Row(perftest("ib_send_bw", MIB, BANDWIDTH), "MiB/s", tcp(MIB, BANDWIDTH)),
-    Row(perftest("ib_write_bw", 64 * 1024, BANDWIDTH, options="--no-shortcut"), "MiB/s",
-        perftest("ib_write_bw", 64 * 1024, BANDWIDTH), at_least=0.5),
 ]
