@@ -26,3 +26,10 @@ ROWS = [
         ("ibv_create_ah and ibv_destroy_ah", "address-handle", "--link roce"),
     ]
 ]
+REGISTER = "ibv_reg_mr and ibv_dereg_mr"
+ROWS += [Row(call(f"{REGISTER}, 4 KiB", "region 4096 0"), "us", ROUND_TRIP, at_most=0.25)]
+ROWS += [
+    Row(call(f"{REGISTER}, 1 MiB, 5,000 more mappings{note}", f"region 1048576 5000 {flag}"), "us",
+        call("without them", f"region 1048576 0 {flag}"), at_most=1.5)
+    for note, flag in [("", ""), (", as before Linux 6.11", "no-lookup")]
+]

@@ -6,11 +6,17 @@
  * costs while both sleep between messages.
  */
 #include <err.h>
+#include <errno.h>
 #include <infiniband/verbs.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -25,6 +31,8 @@ static int echo;
 static struct ibv_context *context;
 static struct ibv_pd *pd;
 static struct ibv_ah_attr address;
+static void *buffer;
+static size_t size;
 
 #define TRY(call)                                                                                  \
 	do {                                                                                       \
@@ -113,6 +121,46 @@ static void replace_handle(void)
 	TRY(!(handles[next] = ibv_create_ah(pd, &address)));
 }
 
+/* As before Linux 6.11, which cannot look up one mapping. */
+static void refuse_lookups(void)
+{
+	struct sock_filter steps[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOTTY),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	struct sock_fprog filter = { sizeof(steps) / sizeof(*steps), steps };
+
+	TRY(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
+}
+
+/* SIZE MAPPINGS [no-lookup]. The other mappings lie below the buffer, and so come first in lists.
+ */
+static void make_buffer(char **arguments)
+{
+	TRY(!arguments[0] || !arguments[1]);
+	if (arguments[2])
+		refuse_lookups();
+	open_device(arguments);
+	size = strtoul(arguments[0], NULL, 10);
+	buffer = mmap(NULL, size, PROT_READ | PROT_WRITE,
+		      MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+	TRY(buffer == MAP_FAILED);
+	for (long i = strtol(arguments[1], NULL, 10); i > 0; i--)
+		TRY(mmap(NULL, 1, i % 2 ? PROT_READ : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
+			 0) == MAP_FAILED);
+}
+
+static void register_buffer(void)
+{
+	struct ibv_mr *mr =
+		ibv_reg_mr(pd, buffer, size, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+
+	TRY(!mr || ibv_dereg_mr(mr));
+}
+
 static const struct call {
 	const char *name;
 	void (*prepare)(char **arguments);
@@ -124,6 +172,7 @@ static const struct call {
 	{ "query-gid", open_device, query_gid },
 	{ "query-pkey", open_device, query_pkey },
 	{ "address-handle", open_device, replace_handle },
+	{ "region", make_buffer, register_buffer },
 };
 
 static double microseconds(void)

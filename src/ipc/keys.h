@@ -1,6 +1,7 @@
 /*
- * A device's table of memory keys. The daemon alone writes it; posters and the engine check every
- * access against it with key_resolve(). Each slot is a sequence lock, so a reader never waits.
+ * A device's table of memory keys. The daemon writes it, except for the pages that it has leased
+ * (ipc/lease.h). Posters and the engine check every access against it with key_resolve(). Each slot
+ * is a sequence lock, so a reader never waits.
  */
 #pragma once
 
@@ -76,6 +77,11 @@ static inline uint32_t key_index(uint32_t key)
 	return (key >> 8) & (KEY_SLOTS - 1);
 }
 
+static inline uint32_t key_with_tag(uint32_t key, uint32_t tag)
+{
+	return (key & ~0xffU) | (tag & 0xff);
+}
+
 /*
  * False if the slot was changing. Each acquire orders its field before the second load of
  * `version`, and pairs with a release in key_store(): whoever sees a new field sees a changed
@@ -107,13 +113,11 @@ ALWAYS_INLINE bool key_stands(const struct key_table *table, const struct key_gr
 }
 
 /*
- * Daemon only; pairs with key_load(). The last addition is a full fence, which orders the change
- * before a poisoning of mem_fds that follows.
+ * A slot has one writer at a time. This pairs with key_load(). The last addition is a full fence,
+ * which orders the change before a poisoning of mem_fds, or a look for visitors, that follows.
  */
-static inline void key_store(struct key_table *table, const struct key_grant *grant)
+static inline void key_store(struct key_slot *slot, const struct key_grant *grant)
 {
-	struct key_slot *slot = &table->slots[key_index(grant->key)];
-
 	atomic_fetch_add(&slot->version, 1);
 	atomic_store_explicit(&slot->key, grant->key, memory_order_release);
 	atomic_store_explicit(&slot->pd, grant->pd, memory_order_release);
@@ -131,12 +135,10 @@ static inline bool key_covers(const struct key_grant *grant, uint64_t iova, uint
 	       iova - grant->iova <= grant->length - length;
 }
 
-/* Fills `grant` with what the key's slot holds, whatever the verdict. */
-ALWAYS_INLINE enum key_verdict key_check(const struct key_table *table,
-					 const struct key_access *access, struct key_grant *grant)
+ALWAYS_INLINE enum key_verdict key_judge(const struct key_access *access,
+					 const struct key_grant *grant)
 {
-	if (!key_load(table, access->key, grant) || grant->key != access->key ||
-	    !(grant->flags & KEY_VALID))
+	if (grant->key != access->key || !(grant->flags & KEY_VALID))
 		return KEY_UNKNOWN;
 	if ((grant->flags & KEY_WINDOW) && !(access->rights & ACCESS_REMOTE))
 		return KEY_UNKNOWN;
@@ -147,6 +149,13 @@ ALWAYS_INLINE enum key_verdict key_check(const struct key_table *table,
 	if (!key_covers(grant, access->iova, access->length))
 		return KEY_OUT_OF_RANGE;
 	return (grant->flags & access->rights) == access->rights ? KEY_OK : KEY_LACKS_RIGHT;
+}
+
+/* Fills `grant` with what the key's slot holds, whatever the verdict. */
+ALWAYS_INLINE enum key_verdict key_check(const struct key_table *table,
+					 const struct key_access *access, struct key_grant *grant)
+{
+	return key_load(table, access->key, grant) ? key_judge(access, grant) : KEY_UNKNOWN;
 }
 
 /* Where an address that the grant covers lies in the owner's memory. */

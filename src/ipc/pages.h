@@ -186,9 +186,10 @@ struct process_page {
 };
 
 /*
- * A peer counts itself as a *visitor* before the checks of a write by pid, and until that is over.
- * The owner closes the way and then reads the count. Each has a full fence between its two steps,
- * so an owner that finds no visitor need not ask the daemon to stop any. One that was killed stays.
+ * A peer counts itself as a *visitor* before the checks of a write by pid or by the mem_fd, and
+ * until that is over. The owner clears a leased key or closes a way, and then reads the count. Each
+ * has a full fence between its two steps, so an owner that finds no visitor need not ask the daemon
+ * to stop any. One that was killed stays.
  */
 static inline void visit_begin(struct process_page *page)
 {

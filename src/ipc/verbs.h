@@ -37,6 +37,8 @@ enum verbs_op {
 	VERBS_DESTINATION_NEEDS, /* see enum destination_need */
 	VERBS_GIVE_MEM_FD,	 /* the request brings a mem_fd for `peer` to use */
 	VERBS_GET_MEM_FD,	 /* the reply brings the one that `peer` gave */
+	VERBS_LEASE,		 /* the reply brings the memfd of the keys, for writing */
+	VERBS_ADOPT_MR,		 /* one of a lease, by its key */
 	VERBS_STOP_COPIES,	 /* those of peers into or out of this process */
 	VERBS_GIVE_MAPS,	 /* the request brings the process's /proc/PID/maps */
 	VERBS_ASK,		 /* with ALERT_ASK: may this call go ahead? */
@@ -92,6 +94,7 @@ struct verbs_request {
 		uint32_t device; /* VERBS_OPEN: its position in the host */
 		uint32_t port;
 		uint32_t peer;
+		uint32_t key;
 		uint32_t entries;
 		uint32_t mw_type;
 		uint64_t dm_length;
@@ -242,7 +245,14 @@ struct verbs_reply {
 			char interface[16]; /* the name of its network interface */
 		} port;
 		uint32_t pd;
-		uint32_t key;
+		struct {
+			uint32_t key;
+			bool allows_leases; /* VERBS_REG_MR: until the epoch ends */
+		};
+		struct {
+			uint32_t first; /* the index of its first key */
+			struct shm_ref notes;
+		} lease;
 		uint32_t allowance; /* VERBS_CREATE_AH: for more handles like this one */
 		struct {
 			struct shm_ref memory;

@@ -13,6 +13,7 @@ void adapters_review_fast_calls(struct fabric *fabric)
 	GHashTableIter iterator;
 	void *process;
 
+	adapters_new_epoch(fabric);
 	g_hash_table_iter_init(&iterator, fabric->adapters->processes);
 	while (g_hash_table_iter_next(&iterator, NULL, &process))
 		process_review_alert(process);

@@ -45,17 +45,27 @@ static uint64_t own_limit(pid_t pid)
 	return limit;
 }
 
+static struct fault *memlock_on(const struct host *host)
+{
+	LIVE_FAULTS_FOREACH(host->fabric->faults, fault)
+		if (fault->spec.kind == FAULT_MEMLOCK && fault->state == FAULT_ACTIVE &&
+		    fault->spec.target.host == host)
+			return fault;
+	return NULL;
+}
+
+bool faults_limit_pinning(const struct host *host)
+{
+	return memlock_on(host);
+}
+
 bool faults_refuse_pinning(const struct client *client, uint64_t bytes, uint64_t *limit)
 {
-	LIVE_FAULTS_FOREACH(client->host->fabric->faults, fault) {
-		const struct fault_spec *spec = &fault->spec;
+	struct fault *fault = memlock_on(client->host);
 
-		if (spec->kind != FAULT_MEMLOCK || fault->state != FAULT_ACTIVE ||
-		    spec->target.host != client->host)
-			continue;
-		*limit = spec->has_limit ? spec->limit : own_limit(client->pid);
-		fault->fired += bytes > *limit;
-		return bytes > *limit;
-	}
-	return false;
+	if (!fault)
+		return false;
+	*limit = fault->spec.has_limit ? fault->spec.limit : own_limit(client->pid);
+	fault->fired += bytes > *limit;
+	return bytes > *limit;
 }

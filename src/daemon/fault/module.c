@@ -36,6 +36,7 @@ const struct module fault_module = {
 	.stop = stop,
 	.requests = fault_requests,
 	.fail_call = faults_fail_call,
+	.limits_pinning = faults_limit_pinning,
 	.refuses_pinning = faults_refuse_pinning,
 	.watches_fast_calls = faults_watch_fast_calls,
 	.before_sleep = fast_timeouts_before_sleep,

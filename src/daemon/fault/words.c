@@ -8,7 +8,7 @@
 
 enum {
 	LONGEST_WORD = 64,
-	FAST_VERBS = 9, /* they come first in `verbs` */
+	FAST_VERBS = 11, /* they come first in `verbs` */
 };
 
 static const char *const verbs[] = {
@@ -21,12 +21,12 @@ static const char *const verbs[] = {
 	"ibv_query_port",
 	"ibv_create_ah",
 	"ibv_destroy_ah",
+	"ibv_reg_mr",
+	"ibv_dereg_mr",
 	"ibv_open_device",
 	"ibv_alloc_pd",
 	"ibv_dealloc_pd",
-	"ibv_reg_mr",
 	"ibv_rereg_mr",
-	"ibv_dereg_mr",
 	"ibv_alloc_mw",
 	"ibv_dealloc_mw",
 	"ibv_alloc_dm",

@@ -41,6 +41,8 @@ struct module {
 	 */
 	int (*fail_call)(const struct client *client, const struct device *device,
 			 const char *verb);
+	/* Whether refuses_pinning may say yes. The epoch must end when this changes. */
+	bool (*limits_pinning)(const struct host *host);
 	/* Whether the process may not have so many bytes pinned in all. If so, sets its limit. */
 	bool (*refuses_pinning)(const struct client *client, uint64_t bytes, uint64_t *limit);
 	/* Whether fail_call is also to be asked about verbs that need no daemon, like posts. */

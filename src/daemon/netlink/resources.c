@@ -2,8 +2,8 @@
 
 #include "daemon/adapter/objects/allowance.h"
 #include "daemon/adapter/objects/cq.h"
+#include "daemon/adapter/objects/lease.h"
 #include "daemon/adapter/objects/qp.h"
-#include "daemon/adapter/objects/region.h"
 #include "daemon/adapter/shortcut/gate.h"
 #include "daemon/ucma/state.h"
 
@@ -213,6 +213,8 @@ static GArray *list(const struct resource_kind *kind, const struct device *devic
 {
 	GArray *resources = g_array_new(false, false, sizeof(struct resource));
 
+	if (device->adapter)
+		leases_adopt(device->adapter, NULL);
 	if (kind->list)
 		kind->list(device, resources);
 	else

@@ -78,8 +78,10 @@ bool write_by_mem_fd(struct transfer *transfer)
 
 		pthread_mutex_lock(&peer->lock);
 		seek(peer, position);
+		visit_begin(peer->page);
 		allowed = transfer_is_allowed(transfer);
 		copied = allowed && write_pieces(peer, position, pieces, count, length);
+		visit_end(peer->page);
 		if (copied && transfer->tail)
 			anticipate(peer, position);
 		pthread_mutex_unlock(&peer->lock);

@@ -219,6 +219,7 @@ void send_conclude(struct qp *qp, bool queued, uintptr_t site)
 		tell_of_post(&qp->queues.object, true, site);
 	else
 		ring_doorbell(&qp->queues.object);
+	atomic_store_explicit(&qp->queues.object.process->has_queued, true, memory_order_release);
 	if (process_alert(qp->queues.object.process) & ALERT_DEAD)
 		orphan_wake(cq_of(qp->ibv.send_cq));
 }

@@ -40,6 +40,7 @@ int call_daemon(struct process *process, struct call *call)
 	if (process->page)
 		hold_alive_mutex(process->page);
 	call->request.site = process_site(process, call->request.site);
+	process->has_queued = false;
 	message_init(&message, MSG_VERBS, &call->request, sizeof(call->request));
 	if (call->give)
 		message_add_fd(&message, *call->give);
@@ -47,6 +48,7 @@ int call_daemon(struct process *process, struct call *call)
 	if (message.length == sizeof(call->reply)) {
 		memcpy(&call->reply, message.body, sizeof(call->reply));
 		call->fd = message_take_fd(&message, 0);
+		call->answered = true;
 	}
 	message_close_fds(&message);
 	return status == -ENODEV ? EIO : -status;
@@ -72,7 +74,7 @@ int call_destroy(const struct object *object, struct call *call)
 	if (process_inherited(object->process))
 		return error;
 	aliases_tidy(object->process);
-	if (error != EIO)
+	if (error != EIO || call->answered)
 		return error;
 	call->reply.destroy.async_events = call->request.destroy.async_events;
 	call->reply.destroy.completion_events = call->request.destroy.completion_events;

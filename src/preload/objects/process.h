@@ -48,7 +48,8 @@ struct process {
 	LIST_HEAD(, peer) peers;
 	unsigned int mem_fd_count;
 	struct aliases *_Atomic aliases; /* NULL until a peer's shared memory is reached */
-	atomic_uint mappable_regions;	 /* our own that have KEY_MAPPABLE */
+	atomic_bool has_queued; /* a request for the engine, since the last call to the daemon */
+	atomic_uint mappable_regions; /* our own that have KEY_MAPPABLE */
 
 	pthread_mutex_t answers_lock; /* for what contexts and PDs remember; held over no call */
 
@@ -72,6 +73,7 @@ struct call {
 	struct verbs_reply reply;
 	const int *give; /* a descriptor to send along, or NULL */
 	int fd;		 /* the one that came back */
+	bool answered;
 };
 
 /* Joins the fabric on first use, and again after a fork. NULL with errno set if that fails. */

@@ -26,7 +26,12 @@ static void stop_copies(struct process *process)
 	errno = cause;
 }
 
-/* A signal handler may call exec, so the daemon is asked only if need be. */
+void ways_stop_visitors(struct process *process)
+{
+	if (process->page->visitors)
+		stop_copies(process);
+}
+
 static void before_exec(void)
 {
 	struct process *process = own_process();
@@ -34,8 +39,7 @@ static void before_exec(void)
 	if (!process)
 		return;
 	atomic_fetch_or(&process->page->closed_ways, WAY_PID);
-	if (process->page->visitors)
-		stop_copies(process);
+	ways_stop_visitors(process);
 }
 
 static void exec_failed(void)

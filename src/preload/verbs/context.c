@@ -23,6 +23,7 @@ int context_open(struct process *process, struct context *context, uintptr_t sit
 		return error;
 	}
 	memset(context->answers, 0, sizeof(context->answers));
+	memset(&context->leases, 0, sizeof(context->leases));
 	context->object.id = made.id;
 	context->object.process = process;
 	*async_fd = call.fd;

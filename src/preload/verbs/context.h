@@ -4,6 +4,7 @@
 #include "ipc/device.h"
 #include "preload/objects/event_socket.h"
 #include "preload/objects/keys.h"
+#include "preload/objects/leases.h"
 
 /*
  * An adapter that has failed or been removed returns as another ibv_device, since librdmacm knows
@@ -30,6 +31,7 @@ struct answer {
 struct context {
 	struct object object;
 	struct keys keys;
+	struct leases leases;
 	struct event_socket async;
 	bool told_fatal;
 	struct answer answers[1 + HOST_MAX_PORTS];   /* about the device, and then each port */

@@ -207,6 +207,7 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 		if (verb_result(object_destroy(&context->object, CALL_SITE)))
 			return -1;
 		context_forget_queues(context);
+		leases_unmap(&context->leases, context->object.process);
 	}
 	event_socket_close(&context->async);
 	close(ibv->cmd_fd);

@@ -123,6 +123,30 @@ static void fill(struct mr *mr, struct ibv_pd *pd, const struct key_grant *grant
 	};
 }
 
+/* Gives the region its `object`, and the call's reply its key. Returns 0 or an errno. */
+static int make_region(struct pd *pd, struct mr *mr, struct key_grant grant, struct call *call)
+{
+	struct leases *leases = &context_of(pd->ibv.context)->leases;
+	struct process *process = pd->object.process;
+	uint64_t epoch = process_epoch(process);
+	int error;
+
+	grant.pd = pd->number;
+	mr->plain = !call->request.mr.kind && !call->request.mr.dm && !(grant.flags & KEY_VALID) &&
+		    lease_may_hold(&grant, process_profile(process)->limits.mr_size);
+	if (mr->plain &&
+	    lease_register(leases, &pd->object, &grant, call->request.site, &mr->leased)) {
+		/* Above every object id, so that its handle is no other object's. */
+		mr->object = (struct object){ process, LIMIT_OBJECTS + key_index(grant.key) };
+		call->reply.key = grant.key;
+		return 0;
+	}
+	error = call_create(process, call, &mr->object);
+	if (!error)
+		leases->epoch = call->reply.allows_leases ? epoch : 0;
+	return error;
+}
+
 struct ibv_mr *mr_register(struct pd *pd, struct key_grant grant, uint32_t dm, uintptr_t site)
 {
 	struct process *process = pd_ready(pd, "ibv_reg_mr", site);
@@ -137,12 +161,21 @@ struct ibv_mr *mr_register(struct pd *pd, struct key_grant grant, uint32_t dm, u
 	call.request.mr.dm = dm;
 	error = check_memory(process, &call, &grant);
 	if (!error)
-		error = call_create(process, &call, &mr->object);
+		error = make_region(pd, mr, grant, &call);
 	if (error)
 		return fail_with(error, mr);
 	mr->on_device = dm != NO_OBJECT;
 	fill(mr, &pd->ibv, &grant, &call);
 	return &mr->ibv;
+}
+
+/* Comes before any verb on the region that goes to the daemon. Returns 0 or an errno. */
+static int make_known(struct mr *mr)
+{
+	if (!mr->leased.leases)
+		return 0;
+	return lease_hand_over(&context_of(mr->ibv.context)->object, &mr->leased, mr->grant.key,
+			       &mr->object.id);
 }
 
 struct ibv_mr *mr_register_memory(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
@@ -201,7 +234,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 		return IBV_REREG_MR_ERR_INPUT;
 	}
 	if (OBJECT_CHECK(&mr->object, ibv, "ibv_rereg_mr", CALL_SITE) ||
-	    !pd_ready(pd_of(pd), "ibv_rereg_mr", CALL_SITE))
+	    !pd_ready(pd_of(pd), "ibv_rereg_mr", CALL_SITE) || verb_result(make_known(mr)))
 		return IBV_REREG_MR_ERR_CMD;
 	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
 		grant.address = grant.iova = (uintptr_t)address;
@@ -220,17 +253,33 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 	return 0;
 }
 
+/* As with any object, that succeeds if the daemon has gone. */
+static int end_key(struct mr *mr, uintptr_t site)
+{
+	int error;
+
+	if (mr->leased.leases &&
+	    lease_deregister(mr->object.process, &mr->leased, &mr->grant, site))
+		return 0;
+	error = make_known(mr);
+	return error && error != EIO ? error : object_destroy(&mr->object, site);
+}
+
 EXPORT int ibv_dereg_mr(struct ibv_mr *ibv)
 {
 	struct mr *mr = (struct mr *)ibv;
-	int error = OBJECT_CHECK(&mr->object, ibv, "ibv_dereg_mr", CALL_SITE);
+	int error =
+		OBJECT_CHECK(&mr->object, ibv, "ibv_dereg_mr", CALL_SITE) ?: end_key(mr, CALL_SITE);
 
-	if (!error)
-		error = object_destroy(&mr->object, CALL_SITE);
 	if (error)
 		return verb_result(error);
 	revoke_receives(mr->object.process, &mr->keys, mr->grant.key);
 	set_mappable(mr, false);
+	if (mr->leased.leases)
+		lease_free_slot(&mr->leased);
+	else if (mr->plain)
+		leases_note_miss(&context_of(ibv->context)->leases,
+				 &context_of(ibv->context)->object);
 	free(mr);
 	return 0;
 }

@@ -8,6 +8,8 @@ struct mr {
 	struct object object;
 	struct key_grant grant; /* the range and the rights, for re-registration */
 	struct keys keys;	/* the PD's */
+	struct leased_key leased;
+	bool plain; /* a lease could hold it */
 	bool on_device;
 	bool mappable; /* it has KEY_MAPPABLE */
 };

@@ -7,6 +7,10 @@
 
 #include "ipc/maps.h"
 
+enum {
+	INSTEAD_OF_LIST = 4 << 20
+};
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the rest */
 static const struct process *prepared;
 static struct private_fd maps;
@@ -93,7 +97,9 @@ enum range_kind own_memory_examine(uint64_t address, uint64_t length, bool write
 
 	if (!length)
 		return RANGE_PRIVATE;
-	present = populate && make_present(address, end, write);
+	/* That costs less than the list of mappings can, where no mapping can be looked up. */
+	present = (populate || (pagemap.inode && length <= INSTEAD_OF_LIST)) &&
+		  make_present(address, end, write);
 	pthread_mutex_lock(&lock);
 	if (present && private_fd_valid(&pagemap))
 		kind = pages_are_private(pagemap.fd, address, end) ? RANGE_PRIVATE : RANGE_SHARED;

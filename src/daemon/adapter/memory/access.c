@@ -3,6 +3,7 @@
 
 #include "daemon/adapter/memory/private.h"
 #include "daemon/adapter/memory/shadow.h"
+#include "daemon/adapter/objects/lease.h"
 
 const struct memory_failure *memory_last_failure(const struct qp *qp)
 {
@@ -15,6 +16,22 @@ void memory_flush(struct adapters *adapters)
 	adapters->memory->known.process = NULL;
 }
 
+/* A process can write a slot that it has leased, so for those we go by our own copy. */
+static enum key_verdict resolve(struct adapter *adapter, struct memory_failure *last,
+				uint64_t *address)
+{
+	const struct key_record *record;
+	enum key_verdict verdict;
+
+	if (!key_is_leased(last->access.key) || !adapter->leases)
+		return key_resolve(adapter_keys(adapter), &last->access, &last->grant, address);
+	record = key_record_adopted(adapter, last->access.key);
+	last->grant = record && record->region ? record->region->grant : (struct key_grant){ 0 };
+	verdict = key_judge(&last->access, &last->grant);
+	*address = key_translate(&last->grant, last->access.iova);
+	return verdict;
+}
+
 /* An SRQ's receives are in the SRQ's PD, and so is all that an XRC receive QP reaches. */
 int memory_locate(struct qp *qp, const struct memory_ref *ref, struct location *location)
 {
@@ -25,8 +42,7 @@ int memory_locate(struct qp *qp, const struct memory_ref *ref, struct location *
 	last->why = NULL;
 	last->access = (struct key_access){ ref->key,	   pd ? pd->number : 0, ref->access,
 					    qp_number(qp), ref->address,	ref->length };
-	last->verdict =
-		key_resolve(adapter_keys(qp->adapter), &last->access, &last->grant, &address);
+	last->verdict = resolve(qp->adapter, last, &address);
 	if (last->verdict != KEY_OK)
 		return -EACCES;
 	*location = (struct location){ qp_owner(qp), address, ref->length,

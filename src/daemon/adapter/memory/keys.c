@@ -7,7 +7,7 @@ void memory_grant(struct region *region, uint64_t site)
 {
 	region->record->key = region->grant.key;
 	region->record->made_site = site;
-	key_store(adapter_keys(region->object.adapter), &region->grant);
+	region_publish(region);
 }
 
 /*
@@ -26,7 +26,7 @@ void memory_revoke(struct region *region, const char *how, uint64_t site)
 	stage_land(memory);
 	weak_land_all(memory);
 	region->grant.flags &= ~KEY_VALID;
-	key_store(adapter_keys(region->object.adapter), &region->grant);
+	region_publish(region);
 	mem_fd_poison(region->object.owner, NULL);
 	if (region->grant.flags & KEY_MAPPABLE)
 		mem_fds_tell_of_stale_alias(region->object.owner);

@@ -1,10 +1,10 @@
 #include "daemon/adapter/memory/window.h"
 #include "daemon/adapter/memory/private.h"
-#include "daemon/adapter/objects/region.h"
+#include "daemon/adapter/objects/lease.h"
 
 static struct region *region_at(const struct qp *qp, uint32_t key, enum object_kind kind)
 {
-	const struct key_record *record = key_record_of(qp->adapter, key);
+	const struct key_record *record = key_record_adopted(qp->adapter, key);
 	struct region *region = record ? record->region : NULL;
 
 	return region && region->object.kind == kind ? region : NULL;

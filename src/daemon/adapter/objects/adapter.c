@@ -19,6 +19,7 @@ void adapter_free(struct adapter *adapter)
 	g_hash_table_unref(adapter->key_records);
 	g_clear_pointer(&adapter->groups, g_hash_table_unref);
 	g_queue_clear(&adapter->spare_keys);
+	g_free(adapter->leases);
 	g_free(adapter);
 }
 

@@ -65,6 +65,8 @@ struct adapter {
 
 	GHashTable *key_records; /* by index */
 	GQueue spare_keys;	 /* the longest unused comes first */
+	struct lease **leases;	 /* by page, and NULL if that is free; NULL until there is one */
+	uint32_t next_lease;
 };
 
 /* The hooks are called from now until the fabric's end. */

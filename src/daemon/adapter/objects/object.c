@@ -1,3 +1,6 @@
+#include <sys/param.h>
+#include <unistd.h>
+
 #include "daemon/adapter/objects/context.h"
 
 const struct object_kind_info object_kinds[OBJECT_KINDS] = {
@@ -86,6 +89,21 @@ void object_release(struct object *user, void *used)
 		return;
 	*hold_of(user, used) = NULL;
 	((struct object *)used)->users--;
+}
+
+uint64_t pages_spanned(uint64_t address, uint64_t length)
+{
+	uint64_t page = getpagesize();
+
+	return roundup(address % page + length, page);
+}
+
+bool host_limits_pinning(const struct host *host)
+{
+	MODULES_WITH(host->fabric, module, limits_pinning)
+		if (module->limits_pinning(host))
+			return true;
+	return false;
 }
 
 void object_pin(struct object *object, uint64_t bytes)

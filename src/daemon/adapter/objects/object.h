@@ -30,6 +30,10 @@ GPtrArray *adapter_objects(const struct adapter *adapter, enum object_kind kind)
 /* `used` cannot be destroyed while `user` exists. Takes NULL for `used`. */
 void object_hold(struct object *user, void *used);
 void object_release(struct object *user, void *used);
+/* The bytes of the pages that a range touches. */
+uint64_t pages_spanned(uint64_t address, uint64_t length);
+/* Whether some module may refuse to let the host's processes pin memory. */
+bool host_limits_pinning(const struct host *host);
 /* Counts so many bytes, in place of the earlier figure, as pinned by the object's process. */
 void object_pin(struct object *object, uint64_t bytes);
 /* Sends an async event to the object's context. */

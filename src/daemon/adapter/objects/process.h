@@ -39,6 +39,11 @@ static inline struct process *process_by_id(const struct adapters *adapters, uin
 	return g_hash_table_lookup(adapters->processes, GUINT_TO_POINTER(id));
 }
 
+static inline bool process_has_spare_id(const struct process *process)
+{
+	return process->spare_ids->len || process->objects->len < LIMIT_OBJECTS;
+}
+
 /* NULL if the process has no object with that id. */
 static inline struct object *object_at(const struct process *owner, uint32_t id)
 {

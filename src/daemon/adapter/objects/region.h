@@ -21,6 +21,7 @@ struct region {
 	struct pd *pd;
 	struct key_record *record;
 	struct key_grant grant;
+	bool leased;	       /* it was adopted from a lease */
 	enum ibv_mw_type type; /* of a window */
 	struct region *bound;  /* a window's region */
 };
@@ -31,7 +32,27 @@ static inline struct key_record *key_record_of(const struct adapter *adapter, ui
 	return g_hash_table_lookup(adapter->key_records, GUINT_TO_POINTER(key_index(key)));
 }
 
-static inline uint32_t key_with_tag(uint32_t key, uint32_t tag)
+static inline struct key_record *key_record_new(struct adapter *adapter, uint32_t key)
 {
-	return (key & ~0xffU) | (tag & 0xff);
+	struct key_record *record = g_new0(struct key_record, 1);
+
+	record->key = key;
+	g_hash_table_insert(adapter->key_records, GUINT_TO_POINTER(key_index(key)), record);
+	return record;
+}
+
+/*
+ * With index 0. Hosts differ in the bits above the index, and a host's devices in the tag below it,
+ * so that one's key is seldom good on another.
+ */
+static inline uint32_t adapter_first_key(const struct adapter *adapter)
+{
+	return adapter_host(adapter)->number << 26 | adapter->device->position << 4 | 1;
+}
+
+/* Shows posters and the engine the region's `grant`. */
+static inline void region_publish(const struct region *region)
+{
+	key_store(&adapter_keys(region->object.adapter)->slots[key_index(region->grant.key)],
+		  &region->grant);
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define FIRST_SEGMENT ((size_t)64 << 20)
@@ -18,10 +19,29 @@ struct arena {
 	bool discard;
 };
 
+static int reopen(int fd, int flags)
+{
+	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
+
+	return open(path, flags | O_CLOEXEC);
+}
+
+int segment_open_for_writing(const struct segment *segment)
+{
+	return reopen(segment->fd, O_RDWR);
+}
+
+/* Takes over `fd`. With this mode, only the daemon's own user can open it for writing again. */
+static int keep_for_reading(int fd)
+{
+	int kept = fchmod(fd, S_IRUSR | S_IWUSR) ? -1 : reopen(fd, O_RDONLY);
+
+	close(fd);
+	return kept;
+}
+
 struct segment *segment_new(struct segments *all, size_t size, bool writable)
 {
-	int seals =
-		F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL | (writable ? 0 : F_SEAL_FUTURE_WRITE);
 	int fd = memfd_create(SEGMENT_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	struct segment *segment;
 	void *base = MAP_FAILED;
@@ -34,7 +54,12 @@ struct segment *segment_new(struct segments *all, size_t size, bool writable)
 		close(fd);
 		return NULL;
 	}
-	fcntl(fd, F_ADD_SEALS, seals);
+	fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
+	fd = writable ? fd : keep_for_reading(fd);
+	if (fd < 0) {
+		munmap(base, size);
+		return NULL;
+	}
 	madvise(base, size, MADV_DONTDUMP);
 	segment = g_new(struct segment, 1);
 	*segment = (struct segment){ all, ++all->last_id, fd, base, size, writable };

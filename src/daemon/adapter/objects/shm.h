@@ -42,6 +42,8 @@ struct block {
 
 /* NULL if memory or descriptors have run out. */
 struct segment *segment_new(struct segments *all, size_t size, bool writable);
+/* A new descriptor, also of one that is not `writable`; or -1. */
+int segment_open_for_writing(const struct segment *segment);
 void segment_free(struct segment *segment);
 struct segment *segment_find(const struct segments *all, uint64_t id);
 /* Every segment must have been freed. */

@@ -2,8 +2,8 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <sys/param.h>
-#include <unistd.h>
+
+#include "daemon/adapter/objects/lease.h"
 
 int verb_refuse(struct verb *verb, int error, const char *format, ...)
 {
@@ -62,7 +62,7 @@ static void *new_object(struct verb *verb, struct adapter *adapter, enum object_
 			    adapter->counts[kind], info->name);
 		return NULL;
 	}
-	if (!owner->spare_ids->len && owner->objects->len == LIMIT_OBJECTS) {
+	if (!process_has_spare_id(owner)) {
 		verb_refuse(verb_past_limit(verb), ENOMEM,
 			    "the process is at its limit of %u objects", LIMIT_OBJECTS - 1);
 		return NULL;
@@ -102,19 +102,16 @@ struct block *verb_new_block(struct verb *verb, enum block_kind kind, size_t siz
 	return block;
 }
 
-uint64_t pages_spanned(uint64_t address, uint64_t length)
-{
-	uint64_t page = getpagesize();
-
-	return roundup(address % page + length, page);
-}
-
 /* The errnos are those of ib_umem_get() in Linux. */
 int verb_check_pinning(struct verb *verb, uint64_t bytes)
 {
-	uint64_t pinned = verb->owner->pinned;
-	uint64_t limit;
+	uint64_t pinned, limit;
 
+	if (!host_limits_pinning(verb->client->host))
+		return 0;
+	for (GList *link = verb->owner->contexts.head; link; link = link->next)
+		leases_adopt(((struct object *)link->data)->adapter, link->data);
+	pinned = verb->owner->pinned;
 	MODULES_WITH(verb->adapters->fabric, module, refuses_pinning)
 		if (bytes && module->refuses_pinning(verb->client, pinned + bytes, &limit))
 			return verb_refuse(verb, limit ? ENOMEM : EPERM,

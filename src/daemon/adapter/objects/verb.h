@@ -42,8 +42,6 @@ struct context *verb_new_context(struct verb *verb, struct adapter *adapter);
 /* Shared memory in the process's arena. NULL, with the reason given, is -ENOMEM. */
 struct block *verb_new_block(struct verb *verb, enum block_kind kind, size_t size);
 
-/* The bytes of the pages that a range touches. */
-uint64_t pages_spanned(uint64_t address, uint64_t length);
 /* 0, or verb_refuse() if a fault keeps the process from pinning so many bytes more. */
 int verb_check_pinning(struct verb *verb, uint64_t bytes);
 

@@ -3,16 +3,19 @@
 
 #include "daemon/adapter/objects/allowance.h"
 #include "daemon/adapter/objects/cq.h"
+#include "daemon/adapter/objects/lease.h"
 #include "daemon/adapter/verbs/handlers.h"
 
 static void context_take_down(struct object *object)
 {
 	struct context *context = (struct context *)object;
 
+	leases_adopt(object->adapter, context);
 	/* The newest first: a parent domain before its PD. */
 	for (int kind = 0; kind < OBJECT_CONTEXT; kind++)
 		while (context->objects[kind].length)
 			object_destroy(g_queue_peek_tail(&context->objects[kind]));
+	leases_end(context);
 	event_socket_free(context->events);
 }
 
@@ -58,8 +61,10 @@ int verb_destroy(struct verb *verb)
 {
 	struct object *object = verb->object;
 
-	if (object->kind == OBJECT_PD)
+	if (object->kind == OBJECT_PD) {
 		allowances_withdraw(object->owner);
+		leases_adopt(object->adapter, object->context);
+	}
 	if (object->users)
 		return verb_refuse(verb, EBUSY, "the %s is still in use (%u %s)",
 				   object_kinds[object->kind].name, object->users,

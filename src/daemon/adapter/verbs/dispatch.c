@@ -84,6 +84,8 @@ static const struct operation {
 	[VERBS_DESTINATION_NEEDS] = { NULL, verb_destination_needs, QP },
 	[VERBS_GIVE_MEM_FD] = { NULL, verb_give_mem_fd },
 	[VERBS_GET_MEM_FD] = { NULL, verb_get_mem_fd },
+	[VERBS_LEASE] = { NULL, verb_lease, CONTEXT },
+	[VERBS_ADOPT_MR] = { NULL, verb_adopt_mr, CONTEXT },
 	[VERBS_STOP_COPIES] = { NULL, verb_stop_copies },
 	[VERBS_GIVE_MAPS] = { NULL, verb_give_maps },
 	[VERBS_BARRIER] = { NULL, verb_barrier },

@@ -37,6 +37,8 @@ void dm_take_down(struct object *object);
 /* region.c */
 int verb_reg_mr(struct verb *verb);
 int verb_rereg_mr(struct verb *verb);
+int verb_lease(struct verb *verb);
+int verb_adopt_mr(struct verb *verb);
 int verb_stop_copies(struct verb *verb);
 int verb_alloc_mw(struct verb *verb);
 void region_take_down(struct object *object);

@@ -4,7 +4,7 @@
 
 #include "daemon/adapter/memory/mem_fd.h"
 #include "daemon/adapter/memory/memory.h"
-#include "daemon/adapter/objects/region.h"
+#include "daemon/adapter/objects/lease.h"
 #include "daemon/adapter/verbs/handlers.h"
 
 enum {
@@ -15,15 +15,9 @@ enum {
 	OPTIONAL_FLAGS = 0x3ff * IBV_ACCESS_OPTIONAL_FIRST,
 };
 
-/*
- * Hosts differ in the bits above the index, and a host's devices in the tag below it, so that one's
- * key is seldom good on another.
- */
 static struct key_record *take_record(struct adapter *adapter)
 {
 	uint32_t used = g_hash_table_size(adapter->key_records);
-	uint32_t own_bits =
-		adapter_host(adapter)->number << 26 | adapter->device->position << 4 | 1;
 	struct key_record *record;
 	uint32_t key;
 
@@ -34,12 +28,9 @@ static struct key_record *take_record(struct adapter *adapter)
 		return record;
 	}
 	do
-		key = number_to_try(adapter, own_bits | ++used << 8);
+		key = number_to_try(adapter, adapter_first_key(adapter) | ++used << 8);
 	while (!key_index(key) || key_record_of(adapter, key));
-	record = g_new0(struct key_record, 1);
-	record->key = key;
-	g_hash_table_insert(adapter->key_records, GUINT_TO_POINTER(key_index(key)), record);
-	return record;
+	return key_record_new(adapter, key);
 }
 
 static struct region *region_new(struct verb *verb, enum object_kind kind)
@@ -65,7 +56,10 @@ void region_take_down(struct object *object)
 	memory_revoke(region, object->kind == OBJECT_MR ? "deregistered" : "deallocated",
 		      object->site);
 	region->record->region = NULL;
-	g_queue_push_tail(&object->adapter->spare_keys, region->record);
+	if (region->leased)
+		lease_take_back(region);
+	else
+		g_queue_push_tail(&object->adapter->spare_keys, region->record);
 }
 
 /* What pinning asks of a region of host memory. */
@@ -131,11 +125,18 @@ static void describe(struct region *region, const struct verbs_request *request)
 
 int verb_reg_mr(struct verb *verb)
 {
+	struct adapter *adapter = verb->object->adapter;
 	int error = check_region(verb) ?: verb_check_pinning(verb, pinned_by(&verb->request));
-	struct region *region = error ? NULL : region_new(verb, OBJECT_MR);
+	struct region *region;
 
+	if (error)
+		return error;
+	if (adapter->counts[OBJECT_MR] == verb_profile(verb)->limits.mr)
+		leases_withdraw(adapter);
+	region = region_new(verb, OBJECT_MR);
 	if (!region)
-		return error ? error : -ENOMEM;
+		return -ENOMEM;
+	verb->reply.allows_leases = leases_are_allowed(verb->object->context);
 	object_hold(&region->object, verb_find(verb, verb->request.mr.dm, OBJECT_DM));
 	describe(region, &verb->request);
 	return 0;
@@ -164,6 +165,30 @@ int verb_rereg_mr(struct verb *verb)
 	describe(region, &verb->request);
 	verb->reply.key = region->grant.key;
 	return 0;
+}
+
+int verb_lease(struct verb *verb)
+{
+	int fd = segment_open_for_writing(verb->object->adapter->keys);
+	const struct lease *lease = fd < 0 ? NULL : lease_new((struct context *)verb->object);
+
+	if (lease) {
+		verb->reply.lease.first = lease->first;
+		verb->reply.lease.notes = lease->notes->ref;
+		verb->replies_later = true;
+		client_reply(verb->client, 0, &verb->reply, sizeof(verb->reply), &fd, 1);
+	}
+	if (fd >= 0)
+		close(fd);
+	return lease ? 0 : -ENOMEM;
+}
+
+int verb_adopt_mr(struct verb *verb)
+{
+	const struct key_record *record =
+		key_record_adopted(verb->object->adapter, verb->request.key);
+
+	return record && record->region ? 0 : -ENOMEM;
 }
 
 int verb_stop_copies(struct verb *verb)
