@@ -66,7 +66,7 @@ static bool is_users(const struct frame *frame)
 	const char *file = frame->file ?: "";
 
 	return !library_carries_calls(library) &&
-	       !g_regex_match_simple("^(libc|libm|libpthread|libstdc\\+\\+|libc\\+\\+(abi)?|"
+	       !g_regex_match_simple("^(libm|libpthread|libstdc\\+\\+|libc\\+\\+(abi)?|"
 				     "libgcc_s|libubsan|ld-linux.*|linux-vdso)\\.so",
 				     library, 0, 0) &&
 	       !g_regex_match_simple("/(infiniband/verbs|rdma/rdma_verbs|rdma/rdma_cma)\\.h$|"

@@ -188,6 +188,12 @@ void cm_disconnect(struct cm_id *id, uint64_t now);
  */
 int cm_qp_attributes(const struct cm_id *id, enum ibv_qp_state state,
 		     struct ib_uverbs_qp_attr *attributes);
+/* How long the id waits in all for an answer to a request, unless the peer asks for more time. */
+static inline uint64_t cm_patience(const struct cm_id *id)
+{
+	return id->response_time * (id->max_retries + 1U);
+}
+
 /* The QP's `timeout`. */
 uint8_t cm_qp_timeout(const struct cm_id *id);
 /* How long that QP repeats a request before RETRY_EXC_ERR, or CM_NEVER. */

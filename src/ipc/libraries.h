@@ -4,12 +4,13 @@
 #include <stdbool.h>
 #include <string.h>
 
-/* rdma-core's, weft's own, and the sanitizers', which stand between the two. */
+/* rdma-core's, weft's own, the sanitizers', and libc, which starts librdmacm's threads. */
 static inline bool library_carries_calls(const char *path)
 {
 	static const char *const names[] = {
-		"libibverbs.so",      "librdmacm.so", "libibumad.so", "libibmad.so",
-		"libweft-preload.so", "libasan.so",   "libtsan.so",   "libclang_rt.",
+		"libibverbs.so", "librdmacm.so",       "libibumad.so",
+		"libibmad.so",	 "libweft-preload.so", "libasan.so",
+		"libtsan.so",	 "libclang_rt.",       "libc.so",
 	};
 	const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
 

@@ -533,4 +533,4 @@ if LONG:
         asking.expect("UNREACHABLE", -errno.ETIMEDOUT, timeout=120000)
         connecting.expect("UNREACHABLE", -errno.ETIMEDOUT, timeout=120000)
         leaving.expect("DISCONNECTED", -errno.ETIMEDOUT)
-        assert "timed out: h1 has crashed" in logged(each_link, "timeout")
+        assert "h1 has crashed (ETIMEDOUT; the CM waits " in logged(each_link, "timeout")

@@ -7,7 +7,7 @@ import pytest
 
 from harness import free_port
 from harness.cm import start_listener
-from harness.probe import probe_pair
+from harness.probe import RETRY_EXCEEDED, Probe, probe_pair
 
 MAPPED = r"::ffff:127\.1\.0\.\d"
 
@@ -38,6 +38,23 @@ def test_a_timeout_names_the_culprit(sandbox, link, fault, words):
     assert near.write(1) == [0]
     entry = fabric.wait_for_event(status="IBV_WC_RETRY_EXC_ERR")
     assert re.search(words, entry["text"]), entry["text"]
+
+
+def test_a_timeout_says_that_a_lid_is_a_switchs(ib):
+    near = Probe(ib, "h1")
+    [lid] = re.findall(r"lid (\d+)", ib.run("h1", "ibswitches").output)
+    assert near.connect(near.qpn, lid, *near.address[2:], 8, 1) == [0]
+    assert near.do("write") == [RETRY_EXCEEDED]
+    assert "the address is a switch's" in ib.events(kind="completion")[0]["text"]
+
+
+def test_a_timeout_gives_both_gids(sandbox):
+    fabric = sandbox.fabric("--link", "roce")
+    near, far, third = (Probe(fabric, host) for host in ["h1", "h2", "h3"])
+    assert near.connect(*far.address, 8, 1) == far.connect(*third.address, 8, 1) == [0]
+    assert near.do("write") == [RETRY_EXCEEDED]
+    assert f"another GID (to {third.address[2]}, and the packet is from {near.address[2]})" in (
+        fabric.events(kind="completion")[0]["text"])
 
 
 def test_an_address_that_cannot_be_resolved_is_an_error(ib):

@@ -28,6 +28,8 @@ __attribute__((noinline)) int work(struct rdma_cm_id *id)
         return 2;
     if (rdma_post_recv(id, NULL, buffer, 8, rdma_reg_msgs(id, buffer, 8))) /* receive */
         return 2;
+    if (ibv_destroy_cq(id->recv_cq) != EBUSY)
+        return 2;
     if (system("weft fault cq-overrun h1 >/dev/null") || ibv_modify_qp(id->qp, &change, 1))
         return 2;
     return ibv_poll_cq(id->recv_cq, 1, &wc) > 1;
@@ -66,6 +68,7 @@ def test_the_place_is_outside_headers_and_libraries(sandbox, ib, compiler):
     log = run_built(sandbox, ib, *compiler.split(), "-g")
     assert f"ibv_post_send at {place_of('refused')} in {NAME} failed" in log
     assert f"of {NAME}, created at {place_of('create')} has overrun" in log
+    assert f"first destroy the QP made at {place_of('create')}" in log
     assert f"posted at {place_of('receive')})" in log
 
 

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from harness import ROOT
+from harness.raw_client import start_client
 
 SOURCE = (ROOT / "tests/programs/stall.c").read_text().split("\n")
 # HERE is the line of stall.c that has the kind in a comment.
@@ -45,3 +46,20 @@ def test_each_stall_is_told_once_and_a_plain_wait_never(sandbox, options):
         assert len(re.findall("^weft: (?!IBV_)", run.errors, re.M)) == 1, kind
     assert idle.errors == unobserved.errors == ""
     assert len(fabric.events(kind="stall")) == len(STALLS) + 1
+
+
+def test_the_daemon_says_when_asked_what_each_process_waits_for(ib):
+    """With no option, and of a plain wait too."""
+    for kind in ["idle", "destroy_id", "unpolled"]:
+        ib.start("h1", "stall", kind)
+    asker = start_client(ib, """
+import json, time
+causes = set()
+while len(causes) < 3:
+    time.sleep(0.02)
+    link = greeted()
+    send(link, JSON, b'{"request": "stalls"}')
+    causes = {stall["cause"] for stall in json.loads(receive(link)[1])["stalls"]}
+print(*sorted(causes))
+""")
+    assert asker.finish().output == "cq_empty send_queue_full unacked_event\n"

@@ -107,6 +107,7 @@ static void not_armed(void)
 
 static void never_armed(void)
 {
+	assert_non_null(ibv_create_cq(pair.b.context, 1, NULL, pair.b.channel, 0));
 	assert_false(ibv_get_cq_event(pair.b.channel, &cq, &unused)); /* never_armed */
 }
 

@@ -105,7 +105,6 @@ void explain_add_mismatch(struct story *story, const char *cause, const struct s
 			  struct evidence seen)
 {
 	const struct address *address = &seen.packet->address;
-	const struct fabric *fabric = host_behind(port)->fabric;
 	const struct qp *qp = seen.responder;
 
 	if (g_str_equal(cause, "no_such_qp")) {
@@ -129,7 +128,7 @@ void explain_add_mismatch(struct story *story, const char *cause, const struct s
 		story_add(story, ", and the packet is from ");
 		story_add_address(story, qp, address->slid, &address->sgid);
 		story_add(story, ")");
-		add_former_owner(story, fabric, expected.dlid, &expected.dgid);
+		add_former_owner(story, qp_adapters(qp)->fabric, expected.dlid, &expected.dgid);
 	}
 }
 
@@ -182,6 +181,8 @@ bool explain_add_no_way(struct story *story, const struct frame *frame, struct s
 
 	if (route.drop == DROP_LINK_DOWN)
 		add_why_down(story, route.port);
+	if (route.drop == DROP_WRONG_ADDRESS && !port_of(route.port))
+		story_add(story, "; the address is a switch's");
 	if (route.drop == DROP_TOO_LONG)
 		story_add(story, " (%u bytes, and the link takes %u)", frame->packet.length,
 			  subnet_link_mtu(route.port));

@@ -160,10 +160,36 @@ static const char *why_no_event(const struct cq *cq, uint32_t head, uint32_t arm
 	return "was armed only after they came, which raises no event: poll again after ibv_req_notify_cq()";
 }
 
-/* A thread that sleeps beside an empty CQ may well be waiting for another to arm it. */
-void stall_examine_cq(const struct stall_search *search, const struct cq *cq)
+/* Whether no CQ of the channel is armed. Only the first says yes, so that it is told once. */
+static bool leads_unarmed_channel(const struct cq *cq)
 {
-	pid_t pid = search->client->pid;
+	bool passed = false;
+
+	for (GList *link = cq->object.context->objects[OBJECT_CQ].head; link; link = link->next) {
+		const struct cq *other = link->data;
+
+		passed |= other == cq;
+		if (other->channel == cq->channel &&
+		    (!passed || (other->ring.shared->notify & CQ_ARM_MASK)))
+			return false;
+	}
+	return true;
+}
+
+static bool sleeps_in_poll(struct stall_search *search)
+{
+	if (!search->knows_sleep)
+		search->sleeps_in_poll = scheduling_sleeps_in_poll(search->client->pid);
+	search->knows_sleep = true;
+	return search->sleeps_in_poll;
+}
+
+/*
+ * Unless a thread sleeps in the verb beside completions, another thread may yet arm or poll the CQ.
+ * So the wait then counts only while the whole process is idle.
+ */
+void stall_examine_cq(struct stall_search *search, const struct cq *cq)
+{
 	uint64_t sleeper = cq->channel ? sleeper_on(cq->channel) : 0;
 	uint32_t head = cq_position(cq->ring.shared->head);
 	uint32_t notify = cq->ring.shared->notify;
@@ -173,12 +199,13 @@ void stall_examine_cq(const struct stall_search *search, const struct cq *cq)
 			       (uint64_t)notify << 32 | head, sleeper ?: cq->object.site };
 	struct story story;
 
-	if (!cq->channel || (!sleeper && !holds) || (!holds && arm && !search->found) ||
-	    (!holds && !arm && cq->channel->object.users > 1) || has_event(cq->channel) ||
-	    (!sleeper && !scheduling_sleeps_in_poll(pid)))
+	if (!cq->channel || !(sleeper || (holds && sleeps_in_poll(search))))
+		return;
+	if ((!holds && (arm ? !search->found : !leads_unarmed_channel(cq))) ||
+	    has_event(cq->channel))
 		return;
 	if (!sleeper || !holds)
-		stall.progress += scheduling_cpu_time(pid) / IDLE_TIME;
+		stall.progress += scheduling_cpu_time(search->client->pid) / IDLE_TIME;
 	if (!stall_begin(&story, search, stall))
 		return;
 	add_sleep(&story, cq, sleeper);

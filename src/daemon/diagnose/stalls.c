@@ -64,7 +64,7 @@ void stall_end(struct story *story, const struct stall_search *search)
 	story_discard(story);
 }
 
-static void examine(const struct stall_search *search)
+static void examine(struct stall_search *search)
 {
 	const struct process *process = search->client->process;
 

@@ -13,6 +13,8 @@ struct stall_search {
 	const struct client *client;
 	json_t *found;	     /* the answer to a request; NULL for the timer */
 	GHashTable *earlier; /* the timer's: what its last look found */
+	bool knows_sleep;    /* the next member has been read from /proc */
+	bool sleeps_in_poll;
 };
 
 struct stall {
@@ -33,6 +35,6 @@ void stall_examine_qp(const struct stall_search *search, struct qp *qp);
 
 /* stall_sleeps.c: threads that sleep for a completion, or in a destroy. */
 void stall_examine_sleeps(const struct stall_search *search);
-void stall_examine_cq(const struct stall_search *search, const struct cq *cq);
+void stall_examine_cq(struct stall_search *search, const struct cq *cq);
 /* As the hook cm_id_destroyed. Returns whether the call will wait. */
 bool stall_note_cm_id(struct client *client, uint64_t address, uint32_t number, uint32_t events);

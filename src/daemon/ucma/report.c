@@ -72,9 +72,10 @@ static void log_silence(const struct ucma_id *id, const char *what)
 		port_of(subnet_find_gid(id->fabric->subnet, &id->path.address.dgid));
 	g_autofree char *why = peer ? ucma_why_unreachable(id->port, peer, id->path.pkey) : NULL;
 
-	ucma_log(id, "timeout", "%s %s timed out: %s", what,
+	ucma_log(id, "timeout", "%s %s timed out: %s (ETIMEDOUT; the CM waits %.3g s)", what,
 		 ucma_address_format(&id->destination).text,
-		 why ?: "the peer's program did not answer, or the packets were lost");
+		 why ?: "the peer's program did not answer, or the packets were lost",
+		 (double)cm_patience(id->connection) / SECOND);
 }
 
 void ucma_log_event(const struct ucma_id *id, enum rdma_cm_event_type type, int status)

@@ -185,10 +185,8 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 	call.request.destroy.completion_events =
 		events_acknowledged(&ibv->mutex, &ibv->comp_events_completed);
 	pthread_mutex_lock(&process->lock);
-	/* The daemon knows this too, for as long as it lives. */
-	error = cq->users ? refuse(process, "ibv_destroy_cq", CALL_SITE, EBUSY,
-				   "a QP or an SRQ still uses the CQ: destroy that first")
-			  : call_destroy(&cq->object, &call);
+	/* The daemon refuses a CQ in use too, and says who uses it, but only while it lives. */
+	error = call_destroy(&cq->object, &call) ?: cq->users ? EBUSY : 0;
 	if (!error) {
 		LIST_REMOVE(cq, link);
 		if (ibv->channel)

@@ -20,18 +20,24 @@ static bool covers(const struct dm *dm, uint64_t offset, size_t length)
 }
 
 /* Adapters copy in words of 4 bytes. */
-static int check_copy(const struct dm *dm, uint64_t offset, size_t length)
+static int check_copy(const struct dm *dm, uint64_t offset, size_t length, uintptr_t site)
 {
 	if (!covers(dm, offset, length))
-		return verb_result(EFAULT);
-	return (offset | length) % 4 ? verb_result(EINVAL) : 0;
+		return refuse(dm->object.process, "a copy of device memory", site, EFAULT,
+			      "%zu bytes at offset %zu do not fit in its %zu", length,
+			      (size_t)offset, (size_t)dm->length);
+	if ((offset | length) % 4)
+		return refuse(dm->object.process, "a copy of device memory", site, EINVAL,
+			      "the offset (%zu) and the length (%zu) must be multiples of 4",
+			      (size_t)offset, length);
+	return 0;
 }
 
 static int copy_to(struct ibv_dm *ibv, uint64_t offset, const void *from, size_t length)
 {
 	struct dm *dm = (struct dm *)ibv;
 
-	if (check_copy(dm, offset, length))
+	if (check_copy(dm, offset, length, CALL_SITE))
 		return errno;
 	memcpy(dm->bytes + offset, from, length);
 	return 0;
@@ -41,7 +47,7 @@ static int copy_from(void *to, struct ibv_dm *ibv, uint64_t offset, size_t lengt
 {
 	struct dm *dm = (struct dm *)ibv;
 
-	if (check_copy(dm, offset, length))
+	if (check_copy(dm, offset, length, CALL_SITE))
 		return errno;
 	memcpy(to, dm->bytes + offset, length);
 	return 0;
@@ -58,7 +64,9 @@ static struct ibv_dm *alloc_dm(struct ibv_context *ibv, struct ibv_alloc_dm_attr
 	if (!process)
 		return NULL;
 	if (attr->comp_mask || !attr->length)
-		return fail_with(EINVAL, NULL);
+		return fail_with(refuse(process, "ibv_alloc_dm", CALL_SITE, EINVAL,
+					"comp_mask is set, or the length is 0"),
+				 NULL);
 	dm = calloc(1, sizeof(*dm));
 	if (!dm)
 		return NULL;

@@ -128,7 +128,11 @@ static struct ibv_xrcd *open_xrcd(struct ibv_context *ibv, struct ibv_xrcd_init_
 	if (!process)
 		return NULL;
 	if (attr->comp_mask != needed)
-		return fail_with(attr->comp_mask & ~needed ? EOPNOTSUPP : EINVAL, NULL);
+		return fail_with(refuse(process, "ibv_open_xrcd", CALL_SITE,
+					attr->comp_mask & ~needed ? EOPNOTSUPP : EINVAL,
+					"comp_mask is 0x%x, and must be FD and OFLAGS",
+					attr->comp_mask),
+				 NULL);
 	if (attr->fd != -1 && fcntl(attr->fd, F_GETFD) < 0)
 		return NULL;
 	xrcd = calloc(1, sizeof(*xrcd));

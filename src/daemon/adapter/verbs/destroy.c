@@ -66,9 +66,10 @@ int verb_destroy(struct verb *verb)
 		leases_adopt(object->adapter, object->context);
 	}
 	if (object->users)
-		return verb_refuse(verb, EBUSY, "the %s is still in use (%u %s)",
+		return verb_refuse(verb, EBUSY, "the %s is still in use (%u %s%s)",
 				   object_kinds[object->kind].name, object->users,
-				   object->kind == OBJECT_QP ? "multicast groups" : "objects");
+				   object->kind == OBJECT_QP ? "multicast group" : "object",
+				   object->users == 1 ? "" : "s");
 	TRACE(object->adapter->all, object_ending, object);
 	object->site = verb->request.site;
 	take_down(object);
