@@ -70,7 +70,10 @@ void own_memory_prepare(struct process *process)
 
 static enum range_kind examine_mappings(uint64_t address, uint64_t end, bool write)
 {
-	struct reach reach = maps_reach(number_of(&maps), address, end, write);
+	/* A file of the program's that has taken the number knows no lookup, and shows no mapping.
+	 */
+	struct reach reach =
+		maps_reach(pagemap.inode ? number_of(&maps) : maps.fd, address, end, write);
 
 	if (reach.end < end && !maps_is_readable(number_of(&maps))) {
 		replace(&maps, maps_open("self"));
