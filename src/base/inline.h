@@ -5,3 +5,6 @@
 
 /* Keeps a function out of the data path. */
 #define COLD __attribute__((cold, noinline))
+/* For the data path, whose many early returns would make its usual course seem rare. */
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)

@@ -10,6 +10,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -17,7 +18,7 @@
 
 /* A copy goes on only while `*word` is `value`, and the thread stays on `cpu`. */
 struct restart_guard {
-	const _Atomic uint64_t *word;
+	_Atomic uint64_t *word;
 	uint64_t value;
 	int32_t cpu;
 };
@@ -48,10 +49,10 @@ ALWAYS_INLINE int32_t restartable_cpu(void)
 }
 
 /*
- * `last` is the one instruction that has an effect, and `done` follows only if it was completed.
+ * `done` follows only if the last of the `steps` was completed.
  * The kernel wants glibc's signature just before the place where an ended sequence goes on.
  */
-#define RESTARTABLE(last, done)                                                                    \
+#define RESTARTABLE(steps, done)                                                                   \
 	".pushsection __rseq_cs, \"aw\"\n"                                                         \
 	".balign 32\n"                                                                             \
 	"0: .quad 0, 1f, 2f - 1f, 3f\n"                                                            \
@@ -61,7 +62,7 @@ ALWAYS_INLINE int32_t restartable_cpu(void)
 	"1: cmpl %[cpu], 4(%[area])\n"                                                             \
 	"jne 4f\n"                                                                                 \
 	"cmpq %[value], (%[word])\n"                                                               \
-	"jne 4f\n" last "\n"                                                                       \
+	"jne 4f\n" steps "\n"                                                                      \
 	"2: " done "\n"                                                                            \
 	"4:\n"                                                                                     \
 	".pushsection __rseq_failure, \"ax\"\n"                                                    \
@@ -73,33 +74,65 @@ ALWAYS_INLINE int32_t restartable_cpu(void)
 	[area] "r"(restart_area()), [cpu] "r"((guard)->cpu), [word] "r"((guard)->word),            \
 		[value] "r"((guard)->value)
 
-/*
- * Returns how many of the bytes it has copied. They may land in any order, but after all earlier
- * stores and before all later ones. 4 or 8 bytes are one load and one store.
- */
-ALWAYS_INLINE size_t restartable_copy(const struct restart_guard *guard, void *to, const void *from,
-				      size_t length)
+/* One load and one store of the register `part` of RAX. */
+#define RESTARTABLE_MOVE(part)                                                                     \
+	__asm__ volatile(RESTARTABLE("mov (%[from]), %%" part "; mov %%" part ", (%[to])",         \
+				     "xorl %k[left], %k[left]")                                    \
+			 : [left] "+&r"(left)                                                      \
+			 : RESTARTABLE_INPUTS(guard), [to] "r"(to), [from] "r"(from)               \
+			 : "rax", "cc", "memory")
+
+/* Copies 1, 2, 4 or 8 bytes with one load and one store. Returns exactly whether it did. */
+ALWAYS_INLINE bool restartable_move(const struct restart_guard *guard, void *to, const void *from,
+				    size_t length)
 {
 	size_t left = length;
 
 	if (length == 8)
-		__asm__ volatile(RESTARTABLE("movq (%[from]), %%rax; movq %%rax, (%[to])",
-					     "xorl %k[left], %k[left]")
-				 : [left] "+&r"(left)
-				 : RESTARTABLE_INPUTS(guard), [to] "r"(to), [from] "r"(from)
-				 : "rax", "cc", "memory");
+		RESTARTABLE_MOVE("rax");
 	else if (length == 4)
-		__asm__ volatile(RESTARTABLE("movl (%[from]), %%eax; movl %%eax, (%[to])",
-					     "xorl %k[left], %k[left]")
-				 : [left] "+&r"(left)
-				 : RESTARTABLE_INPUTS(guard), [to] "r"(to), [from] "r"(from)
-				 : "rax", "cc", "memory");
-	else if (length)
-		__asm__ volatile(RESTARTABLE("rep movsb", "")
-				 : "+&c"(left), "+&D"(to), "+&S"(from)
-				 : RESTARTABLE_INPUTS(guard)
-				 : "rax", "cc", "memory");
-	return length - left;
+		RESTARTABLE_MOVE("eax");
+	else if (length == 2)
+		RESTARTABLE_MOVE("ax");
+	else
+		RESTARTABLE_MOVE("al");
+	return !left;
+}
+
+/*
+ * Copies a multiple of 8 bytes, and returns how many it is sure of: a few more may have landed.
+ * `rep movsb` would be shorter, but is ten times as slow on AMD's cores for some pairs of
+ * addresses.
+ */
+ALWAYS_INLINE size_t restartable_copy(const struct restart_guard *guard, void *to, const void *from,
+				      size_t length)
+{
+	size_t done = 0;
+
+	__asm__ volatile(RESTARTABLE("jmp 6f\n"
+				     "5: movups (%[from], %[done]), %%xmm0\n"
+				     "movups 16(%[from], %[done]), %%xmm1\n"
+				     "movups 32(%[from], %[done]), %%xmm2\n"
+				     "movups 48(%[from], %[done]), %%xmm3\n"
+				     "movups %%xmm0, (%[to], %[done])\n"
+				     "movups %%xmm1, 16(%[to], %[done])\n"
+				     "movups %%xmm2, 32(%[to], %[done])\n"
+				     "movups %%xmm3, 48(%[to], %[done])\n"
+				     "addq $64, %[done]\n"
+				     "6: cmpq %[lines], %[done]\n"
+				     "jb 5b\n"
+				     "jmp 8f\n"
+				     "7: movq (%[from], %[done]), %%rax\n"
+				     "movq %%rax, (%[to], %[done])\n"
+				     "addq $8, %[done]\n"
+				     "8: cmpq %[length], %[done]\n"
+				     "jb 7b",
+				     "")
+			 : [done] "+&r"(done)
+			 : RESTARTABLE_INPUTS(guard), [to] "r"(to), [from] "r"(from),
+			   [lines] "r"(length & ~(size_t)63), [length] "r"(length)
+			 : "rax", "xmm0", "xmm1", "xmm2", "xmm3", "cc", "memory");
+	return done;
 }
 
 #else
@@ -107,6 +140,12 @@ ALWAYS_INLINE size_t restartable_copy(const struct restart_guard *guard, void *t
 ALWAYS_INLINE int32_t restartable_cpu(void)
 {
 	return -1;
+}
+
+ALWAYS_INLINE bool restartable_move(const struct restart_guard *guard, void *to, const void *from,
+				    size_t length)
+{
+	return false;
 }
 
 ALWAYS_INLINE size_t restartable_copy(const struct restart_guard *guard, void *to, const void *from,

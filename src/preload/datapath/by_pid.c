@@ -90,7 +90,7 @@ static size_t write_once(const struct plan *plan, bool *voided)
 		written = call(SYS_process_vm_writev, plan, parts);
 	visit_end(plan->peer->page);
 	*voided = *permit.word != permit.value;
-	permit_return(&permit);
+	permit_return(permit.word);
 	return written;
 }
 

@@ -17,6 +17,21 @@ struct destination_name {
 	struct ibv_ah_attr av; /* all zero on XRC */
 };
 
+/*
+ * A stretch of one of the peer's regions that has an alias here. `theirs` may be used only with a
+ * permit, and while the slot has this version. Zeroed, it serves no request.
+ */
+struct spot {
+	uint32_t rkey;
+	uint32_t rights;
+	uint32_t longest; /* request; no more than `length` */
+	uint32_t version;
+	const struct key_slot *slot;
+	uint64_t iova;
+	uint64_t length;
+	uint8_t *theirs;
+};
+
 struct destination {
 	struct gate_shared *gate;	   /* NULL while the QP has no struct gate_table */
 	struct peer *peer;		   /* NULL unless the daemon gave the destination */
@@ -31,6 +46,7 @@ struct destination {
 	uint32_t listed; /* the peer's `deferral` when we last listed its CQ, or 0 */
 	bool asked_for_mem_fd;
 	bool has_mem_fd;
+	struct spot spot; /* see shortcut_direct.h */
 
 	/* In a struct destination_table. */
 	struct destination_name name;

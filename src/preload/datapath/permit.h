@@ -13,9 +13,9 @@ struct permit {
 };
 
 /* The release orders the copy before it, and pairs with the daemon's look at a voided permit. */
-ALWAYS_INLINE void permit_return(const struct permit *permit)
+ALWAYS_INLINE void permit_return(_Atomic uint64_t *word)
 {
-	atomic_store_explicit(permit->word, 0, memory_order_release);
+	atomic_store_explicit(word, 0, memory_order_release);
 }
 
 /*
@@ -31,7 +31,7 @@ ALWAYS_INLINE bool permit_take(struct process *process, const struct peer *peer,
 
 		permit->index = usual_permit;
 		permit->word = &process->page->permits.held[permit->index].word;
-		if (atomic_compare_exchange_strong(permit->word, &free, permit->value))
+		if (likely(atomic_compare_exchange_strong(permit->word, &free, permit->value)))
 			return true;
 		usual_permit = (usual_permit + 1) % PERMITS;
 	}

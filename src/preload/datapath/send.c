@@ -269,7 +269,11 @@ ALWAYS_INLINE enum post_result post_quickly(struct qp *qp, const struct ibv_send
 {
 	if (wr->opcode == IBV_WR_RDMA_WRITE)
 		return quick_write(qp, wr);
-	return wr->opcode == IBV_WR_RDMA_READ ? quick_read(qp, wr) : quick_send(qp, wr);
+	if (wr->opcode == IBV_WR_RDMA_READ)
+		return quick_read(qp, wr);
+	if (wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
+		return quick_atomic(qp, wr);
+	return quick_send(qp, wr);
 }
 
 static int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad)

@@ -3,6 +3,7 @@
 #include "preload/datapath/by_alias.h"
 #include "preload/datapath/by_mem_fd.h"
 #include "preload/datapath/by_pid.h"
+#include "preload/objects/alias.h"
 
 enum {
 	/* Below this a read of the mem_fd is as fast as one by pid. */
@@ -89,7 +90,6 @@ bool shortcut_write(struct attempt *attempt, const struct key_access *remote, ui
 static bool apply(struct transfer *transfer, uint64_t *original)
 {
 	const struct send_wqe *wqe = transfer->attempt->wqe;
-	bool adds = wqe->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
 	uint64_t value;
 	struct iovec word = { &value, sizeof(value) };
 
@@ -97,9 +97,9 @@ static bool apply(struct transfer *transfer, uint64_t *original)
 	if (!read_any_way(transfer))
 		return false;
 	*original = value;
-	if (!adds && value != wqe->remote.compare_add)
+	if (!atomic_changes(wqe->opcode, wqe->remote.compare_add, wqe->remote.swap, *original,
+			    &value))
 		return true;
-	value = adds ? value + wqe->remote.compare_add : wqe->remote.swap;
 	transfer->done = 0;
 	return write_any_way(transfer);
 }
@@ -108,7 +108,6 @@ static bool apply(struct transfer *transfer, uint64_t *original)
  */
 enum post_result shortcut_atomic(struct attempt *attempt, const struct key_access *remote)
 {
-	uint32_t holder = 0;
 	struct transfer transfer;
 	_Atomic uint32_t *lock;
 	uint64_t original;
@@ -119,14 +118,10 @@ enum post_result shortcut_atomic(struct attempt *attempt, const struct key_acces
 	    is_on_demand(&transfer))
 		return POST_NEEDS_ENGINE;
 	transfer.lock = lock = atomic_lock_for(attempt->destination->locks, transfer.address);
-	/*
-	 * Orders our read of the word after the last holder's write: pairs with its unlock, below.
-	 */
-	if (!atomic_compare_exchange_strong(lock, &holder, attempt->qp->poster))
+	if (!atomic_lock_try(lock, attempt->qp))
 		return POST_BUSY;
 	done = apply(&transfer, &original);
-	holder = attempt->qp->poster;
-	atomic_compare_exchange_strong(lock, &holder, 0);
+	atomic_unlock(lock, attempt->qp);
 	if (!done)
 		return POST_NEEDS_ENGINE;
 	for (unsigned int i = 0; i < attempt->count; i++) {

@@ -55,6 +55,26 @@ ALWAYS_INLINE bool is_plain_length(const struct qp *qp, uint32_t length, uint32_
 	       length <= process_profile(qp->queues.object.process)->limits.message;
 }
 
+/* Orders our read of the word after the last holder's write: pairs with its atomic_unlock(). */
+ALWAYS_INLINE bool atomic_lock_try(_Atomic uint32_t *lock, const struct qp *qp)
+{
+	return atomic_compare_exchange_strong(lock, &(uint32_t){ 0 }, qp->poster);
+}
+
+/* The daemon may have taken the lock from us. */
+ALWAYS_INLINE void atomic_unlock(_Atomic uint32_t *lock, const struct qp *qp)
+{
+	atomic_compare_exchange_strong(lock, &(uint32_t){ qp->poster }, 0);
+}
+
+/* Whether an atomic writes its word, and if so what. */
+ALWAYS_INLINE bool atomic_changes(unsigned int opcode, uint64_t compare_add, uint64_t swap,
+				  uint64_t original, uint64_t *value)
+{
+	*value = opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ? original + compare_add : swap;
+	return opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || original == compare_add;
+}
+
 bool shortcut_read(struct attempt *attempt, const struct key_access *remote);
 /* Copies from the buffers, from `offset` on. */
 bool shortcut_write(struct attempt *attempt, const struct key_access *remote, uint32_t offset);

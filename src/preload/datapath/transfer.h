@@ -25,6 +25,12 @@ struct transfer {
 		*lock; /* if set, it may go on only while it holds this atomic lock */
 };
 
+/* Programs poll on a WRITE's last bytes, so its last word must land last. */
+ALWAYS_INLINE uint8_t tail_of(uint64_t address, uint32_t length)
+{
+	return MIN(length, (address + length - 1) % 8 + 1);
+}
+
 /* With the attempt's buffers. False if the key does not allow the access. */
 ALWAYS_INLINE bool transfer_begin(struct transfer *transfer, const struct attempt *attempt,
 				  const struct key_access *remote)
@@ -37,11 +43,9 @@ ALWAYS_INLINE bool transfer_begin(struct transfer *transfer, const struct attemp
 	transfer->done = transfer->offset = 0;
 	transfer->buffers = attempt->buffers;
 	transfer->lock = NULL;
-	/* Programs poll on a WRITE's last bytes, so its last word must land last. */
-	transfer->tail =
-		remote->rights == IBV_ACCESS_REMOTE_WRITE
-			? MIN(remote->length, (transfer->address + remote->length - 1) % 8 + 1)
-			: 0;
+	transfer->tail = remote->rights == IBV_ACCESS_REMOTE_WRITE
+				 ? tail_of(transfer->address, remote->length)
+				 : 0;
 	return true;
 }
 
