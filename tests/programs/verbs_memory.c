@@ -174,6 +174,39 @@ static void on_demand_regions_follow_the_mappings(void **state)
 	assert_false(ibv_dereg_mr(implicit) || ibv_dereg_mr(explicit));
 }
 
+/* The way that carries a SEND or an atomic would write to a page that is read-only. */
+static void sends_and_atomics_heed_an_on_demand_regions_protection(void **state)
+{
+	for (int round = 0; round < 3; round++) {
+		struct pair *pair = *state;
+		uint8_t *memory = map(4096, PROT_READ | PROT_WRITE);
+		enum ibv_wr_opcode opcode = round ? IBV_WR_SEND : IBV_WR_ATOMIC_FETCH_AND_ADD;
+		struct request request;
+		struct ibv_mr *mr;
+
+		pair_open(pair, IBV_QPT_RC);
+		if (round == 2)
+			end_add_srq(&pair->b, 8);
+		pair_connect(pair);
+		mr = ibv_reg_mr(pair->b.pd, memory, 4096, ALL_ACCESS | IBV_ACCESS_ON_DEMAND);
+		request_init(&request, &pair->a,
+			     &(struct card){ .rkey = mr->rkey, .address = (uintptr_t)memory },
+			     opcode, 8);
+		for (int i = 0; i < 3; i++) {
+			assert_false(post_receive_sge(
+				&pair->b, 5, (struct ibv_sge){ (uintptr_t)memory, 8, mr->lkey }));
+			memset(memory, 0, 8);
+			assert_false(i == 2 && mprotect(memory, 4096, PROT_READ));
+			assert_int_equal(post(pair->a.qp, &request.wr), 0);
+			assert_int_equal(wait_completion(pair->a.send_cq).status != 0, i == 2);
+			assert_int_equal(all_zero(memory, 8), i == 2);
+		}
+		assert_int_equal(ibv_dereg_mr(mr), 0);
+		end_close(&pair->a);
+		end_close(&pair->b);
+	}
+}
+
 static void device_memory_is_zero_based(void **state)
 {
 	struct pair *pair = connected(state, IBV_QPT_RC);
@@ -416,6 +449,7 @@ int main(void)
 		PAIR_TEST(adjacent_writes_each_complete_or_fail),
 		PAIR_TEST(writes_to_one_place_outlast_other_revocations),
 		PAIR_TEST(on_demand_regions_follow_the_mappings),
+		PAIR_TEST(sends_and_atomics_heed_an_on_demand_regions_protection),
 		PAIR_TEST(device_memory_is_zero_based),
 		PAIR_TEST(a_type_1_window_moves_with_each_bind),
 		PAIR_TEST(only_the_qp_that_bound_a_window_invalidates_it),

@@ -39,8 +39,9 @@ static inline void note_key_user(const struct queues *queues, uint32_t key)
 }
 
 /*
- * Whether a payload may be copied to the buffer by its address, with no further check. If so, adds
- * its region's flags to `*flags`.
+ * Whether a payload may be copied to the buffer by its address. If so, adds its region's flags to
+ * `*flags`. An on-demand region counts as shared, so its payloads are placed, which checks the
+ * pages.
  */
 ALWAYS_INLINE bool is_plain(const struct queues *queues, const struct ibv_sge *sge, uint32_t *flags)
 {
@@ -51,7 +52,7 @@ ALWAYS_INLINE bool is_plain(const struct queues *queues, const struct ibv_sge *s
 			      &buffer) != KEY_OK)
 		return false;
 	*flags |= buffer.flags;
-	return buffer.address == sge->addr && !(buffer.flags & IBV_ACCESS_ON_DEMAND);
+	return buffer.address == sge->addr;
 }
 
 static inline bool find_slot(struct receive_queue *rq, uint32_t *slot)

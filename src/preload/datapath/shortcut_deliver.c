@@ -63,6 +63,22 @@ static bool unstage(const struct attempt *attempt, const struct delivery *delive
 	return write_payload(&copy, delivery, push->room) && cq_unstage(&push->claim);
 }
 
+/* A staged payload counts as delivered, so its buffer's pages must be known to be there. */
+static bool may_be_on_demand(const struct destination *destination, uint64_t room)
+{
+	struct key_grant grant;
+	struct recv_wqe wqe;
+
+	if (!(room & ROOM_SHARED))
+		return false;
+	rq_copy_wqe(&destination->rq, rq_slot(&destination->rq, room), &wqe);
+	for (uint32_t i = 0; i < wqe.num_sge; i++)
+		if (!key_load(destination->keys, wqe.sge[i].lkey, &grant) ||
+		    (grant.flags & IBV_ACCESS_ON_DEMAND))
+			return true;
+	return false;
+}
+
 /*
  * Where other senders take from the queue too, the payload is placed under the CQ's lock. A sender
  * that lost the lock halfway would leave its bytes in another message's buffer. So it first stages
@@ -84,11 +100,14 @@ static enum post_result place_locked(struct attempt *attempt)
 	result = begin_push(attempt, &delivery, &push);
 	if (result != POST_READY)
 		return result;
-	if ((push.claim.tail & CQ_DEGRADED) ||
-	    destination_deferral(destination) != DEFERRAL_CLOSED) {
+	if ((push.claim.tail & CQ_DEGRADED) || may_be_on_demand(destination, push.room))
+		result = POST_NEEDS_ENGINE;
+	else if (destination_deferral(destination) != DEFERRAL_CLOSED)
+		result = POST_BUSY;
+	if (result != POST_READY) {
 		abandon_push(attempt, &push);
 		attempt->landed = false;
-		return push.claim.tail & CQ_DEGRADED ? POST_NEEDS_ENGINE : POST_BUSY;
+		return result;
 	}
 	gather(attempt, &delivery, destination->cq.ring.bytes);
 	fill(attempt, &delivery, &push.claim, push.ordinal, push.room);

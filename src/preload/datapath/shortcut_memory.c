@@ -32,10 +32,17 @@ static bool begin(struct transfer *transfer, struct attempt *attempt,
 	       transfer_begin(transfer, attempt, remote);
 }
 
-/* A mem_fd ignores protections, and nobody checked such a region's pages at registration. */
 static bool is_on_demand(const struct transfer *transfer)
 {
 	return transfer->grant.flags & IBV_ACCESS_ON_DEMAND;
+}
+
+/* It ignores protections, and nobody checked an on-demand region's pages at registration. */
+static bool may_use_mem_fd(const struct transfer *transfer, bool write)
+{
+	return !is_on_demand(transfer) ||
+	       peer_pages_allow(transfer->attempt->destination->peer, transfer->address,
+				transfer->length, write);
 }
 
 static bool read_any_way(struct transfer *transfer)
@@ -46,7 +53,7 @@ static bool read_any_way(struct transfer *transfer)
 	    (transfer->length >= LONG_READ || is_on_demand(transfer)) &&
 	    copy_by_pid(transfer, true))
 		return true;
-	return !is_on_demand(transfer) && read_by_mem_fd(transfer);
+	return may_use_mem_fd(transfer, false) && read_by_mem_fd(transfer);
 }
 
 bool shortcut_read(struct attempt *attempt, const struct key_access *remote)
@@ -70,7 +77,7 @@ static bool write_any_way(struct transfer *transfer)
 		return true;
 	if (may_write_by_pid(transfer) && copy_by_pid(transfer, false))
 		return true;
-	return !is_on_demand(transfer) && write_by_mem_fd(transfer);
+	return may_use_mem_fd(transfer, true) && write_by_mem_fd(transfer);
 }
 
 bool shortcut_write(struct attempt *attempt, const struct key_access *remote, uint32_t offset)
@@ -115,8 +122,10 @@ enum post_result shortcut_atomic(struct attempt *attempt, const struct key_acces
 	bool done;
 
 	if (attempt->on_demand || !begin(&transfer, attempt, remote) || transfer.address % 8 ||
-	    is_on_demand(&transfer))
+	    !may_use_mem_fd(&transfer, true))
 		return POST_NEEDS_ENGINE;
+	/* Its page has been checked, for the read too. */
+	transfer.grant.flags &= ~IBV_ACCESS_ON_DEMAND;
 	transfer.lock = lock = atomic_lock_for(attempt->destination->locks, transfer.address);
 	if (!atomic_lock_try(lock, attempt->qp))
 		return POST_BUSY;

@@ -1,14 +1,17 @@
 #include "preload/objects/peer.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "ipc/maps.h"
 #include "preload/objects/mapping.h"
 
 static void free_peer(struct process *process, struct peer *peer)
 {
 	mapping_put(process, peer->page);
 	private_fd_close(&peer->mem_fd);
+	private_fd_close(&peer->maps);
 	free(peer);
 }
 
@@ -68,8 +71,38 @@ void peers_close_mem_fds(struct process *parent)
 {
 	struct peer *peer;
 
-	LIST_FOREACH(peer, &parent->peers, link)
+	LIST_FOREACH(peer, &parent->peers, link) {
 		private_fd_close(&peer->mem_fd);
+		private_fd_close(&peer->maps);
+	}
+}
+
+static void open_maps(struct peer *peer)
+{
+	char pid[16];
+	int maps;
+
+	snprintf(pid, sizeof(pid), "%d", peer->pid);
+	maps = peer->pid ? maps_open(pid) : -1;
+	if (maps >= 0)
+		private_fd_adopt(&peer->maps, maps);
+	peer->tried_maps = true;
+}
+
+bool peer_pages_allow(struct peer *peer, uint64_t address, uint32_t length, bool write)
+{
+	int cause = errno;
+	bool allowed;
+
+	pthread_mutex_lock(&peer->lock);
+	if (!peer->tried_maps)
+		open_maps(peer);
+	allowed =
+		peer->maps.inode &&
+		maps_reach(peer->maps.fd, address, address + length, write).end >= address + length;
+	pthread_mutex_unlock(&peer->lock);
+	errno = cause;
+	return allowed;
 }
 
 /* Destinations that still count on the mem_fd have closed gates, so none writes through it. */
