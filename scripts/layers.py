@@ -18,7 +18,7 @@ MAY_INCLUDE = {name: LAYERS[: i + 1] for i, name in enumerate(LAYERS)} | {
     "sockets": ["base", "watch", "sockets"],
 }
 MAY_USE_GLIB = ["base", "cm", "subnet", "profile", "proc", "daemon", "cli", "warden"]
-NEEDS_GLIB = ("glib", "base/timer_queue.h")
+NEEDS_GLIB = ("glib", "base/name.h", "base/timer_queue.h")
 
 # The same inside a program, for includes and for calls. A name with a slash at its end stands for
 # the files that are directly in that directory, and one without for one .c file and its header.

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "base/name.h"
 #include "cli/control.h"
 #include "profile/profile.h"
 #include "subnet/topology.h"
@@ -59,12 +60,8 @@ const char *option_fabric(void)
 {
 	const char *name = given.fabric;
 
-	if (name && (!g_ascii_isalnum(name[0]) || strlen(name) > MAX_FABRIC_NAME ||
-		     name[strspn(name, G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "._-")]))
-		fail_usage(
-			"--fabric '%s': a name starts with a letter or digit, goes on with those "
-			"or . _ -, and is at most %d long",
-			name, MAX_FABRIC_NAME);
+	if (name && !name_is_plain(name, MAX_FABRIC_NAME))
+		fail_usage("--fabric '%s': a name " NAME_RULE, name, MAX_FABRIC_NAME);
 	if (name && given.private)
 		fail_usage("give either --fabric or --private");
 	return name;

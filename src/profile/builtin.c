@@ -98,7 +98,10 @@ static void behave_as_connectx(struct profile_behaviour *behaviour)
 {
 	/*
 	 * _sq_overhead(), mlx5_calc_send_wqe() and mlx5_calc_sq_size(). The longest WQE is the
-	 * firmware's to say, and is in no source: 1,024 bytes is assumed.
+	 * firmware's to say. Aya Levin's patch to mlx5e of February 2022, which reads
+	 * max_wqe_sz_sq, gives 16 blocks for all firmware until then. In linux-rdma/perftest's pull
+	 * request 176, a ConnectX-4 Lx takes a SEND with 1,004 bytes inline and no more, which
+	 * agrees.
 	 */
 	behaviour->least_inline = 0;
 	behaviour->wqe = (struct wqe_layout){

@@ -4,6 +4,7 @@
  */
 #include <inttypes.h>
 
+#include "base/name.h"
 #include "profile/profile.h"
 
 enum {
@@ -15,6 +16,7 @@ enum limit_trait {
 	REQUIRED = 1 << 0,	   /* `ibv_devinfo -v` has always printed it */
 	ZERO_IS_UNSTATED = 1 << 1, /* some drivers leave it at 0, though they have the feature */
 	NOT_ZERO = 1 << 2,
+	WITH_SRQS = 1 << 3, /* it is printed whenever max_srq is not 0 */
 };
 
 #define LIMIT(key, member, traits)                                                                 \
@@ -43,17 +45,23 @@ static const struct limit {
 	LIMIT("max_mcast_qp_attach", mcast_qps, REQUIRED),
 	LIMIT("max_ah", ah, REQUIRED | ZERO_IS_UNSTATED),
 	LIMIT("max_srq", srq, REQUIRED),
-	LIMIT("max_srq_wr", srq_wr, 0),
-	LIMIT("max_srq_sge", srq_sge, 0),
+	LIMIT("max_srq_wr", srq_wr, WITH_SRQS),
+	LIMIT("max_srq_sge", srq_sge, WITH_SRQS),
 	LIMIT("maximum available device memory", device_memory, 0),
 	LIMIT("max_msg_sz", message, ZERO_IS_UNSTATED),
 	LIMIT("num_comp_vectors", completion_vectors, ZERO_IS_UNSTATED),
 };
 
+/* A line with an hca_id. */
+struct heading {
+	unsigned int line; /* 0 before the first */
+	char name[PROFILE_TEXT_SIZE];
+};
+
 /* What the text has said of the device that is being read. */
 struct device {
-	unsigned int line; /* of its hca_id; 0 before the first */
-	char name[PROFILE_TEXT_SIZE];
+	struct heading heading;
+	struct profile_identity identity; /* without names */
 	bool stated[G_N_ELEMENTS(limits)];
 	uint64_t values[G_N_ELEMENTS(limits)];
 	bool has_flags, has_atomics;
@@ -65,8 +73,10 @@ struct reader {
 	struct profile *profile;
 	struct profile_error *error;
 	unsigned int line;
-	unsigned int device_count; /* of those that have ended */
 	struct device device;
+	/* People paste the output without -v too, so a device may come briefly and also in full. */
+	GHashTable *full; /* the names of those that have come in full */
+	GArray *brief;	  /* of struct heading */
 };
 
 static G_GNUC_PRINTF(3, 4) bool refuse(struct reader *reader, unsigned int line, const char *format,
@@ -132,26 +142,60 @@ static void intersect(struct profile_features *to, const struct profile_features
 	to->timestamps &= with->timestamps;
 }
 
+static size_t index_of(const char *key)
+{
+	size_t i = 0;
+
+	while (i < G_N_ELEMENTS(limits) && !g_str_equal(key, limits[i].key))
+		i++;
+	return i;
+}
+
 static const char *first_missing(const struct device *device)
 {
+	unsigned int needed = REQUIRED | (device->values[index_of("max_srq")] ? WITH_SRQS : 0);
+
 	for (size_t i = 0; i < G_N_ELEMENTS(limits); i++)
-		if ((limits[i].traits & REQUIRED) && !device->stated[i])
+		if ((limits[i].traits & needed) && !device->stated[i])
 			return limits[i].key;
 	return !device->has_flags ? "device_cap_flags" : !device->has_atomics ? "atomic_cap" : NULL;
+}
+
+static bool refuse_incomplete(struct reader *reader, const struct heading *heading,
+			      const char *missing)
+{
+	return refuse(reader, heading->line,
+		      "%s has no %s; give the whole output of `ibv_devinfo -v`, with the -v",
+		      heading->name, missing);
+}
+
+/* The device of the text that comes first in full gives the ids. Each gives a name, once. */
+static void take_identity(struct reader *reader)
+{
+	struct profile_identity *identity = &reader->profile->identity;
+	unsigned int place = g_hash_table_size(reader->full);
+
+	if (!place)
+		*identity = reader->device.identity;
+	if (g_hash_table_add(reader->full, g_strdup(reader->device.heading.name)) &&
+	    place < PROFILE_DEVICE_NAMES)
+		g_strlcpy(identity->device_names[place], reader->device.heading.name,
+			  PROFILE_TEXT_SIZE);
 }
 
 static bool end_device(struct reader *reader)
 {
 	const struct device *device = &reader->device;
-	const char *missing = first_missing(device);
 
-	if (!device->line)
+	if (!device->heading.line)
 		return true;
-	if (missing)
-		return refuse(
-			reader, device->line,
-			"%s has no %s; give the whole output of `ibv_devinfo -v`, with the -v",
-			device->name, missing);
+	if (!memchr(device->stated, true, sizeof(device->stated))) {
+		g_array_append_vals(reader->brief, &device->heading, 1);
+		return true;
+	}
+	if (first_missing(device))
+		return refuse_incomplete(reader, &device->heading, first_missing(device));
+	take_identity(reader);
 	for (size_t i = 0; i < G_N_ELEMENTS(limits); i++) {
 		uint64_t *limit = G_STRUCT_MEMBER_P(&reader->profile->limits, limits[i].offset);
 
@@ -159,32 +203,20 @@ static bool end_device(struct reader *reader)
 			*limit = MIN(*limit, device->values[i]);
 	}
 	intersect(&reader->profile->features, &device->features);
-	reader->device_count++;
 	return true;
 }
 
-/* The name becomes that of a directory. One that comes twice is the same device, pasted again. */
+/* The name becomes that of a directory. */
 static bool begin_device(struct reader *reader, const char *name)
 {
-	struct profile_identity *identity = &reader->profile->identity;
-	unsigned int i = 0;
-
 	if (!end_device(reader))
 		return false;
-	if (!g_ascii_isalnum(*name) || strlen(name) > LONGEST_DEVICE_NAME ||
-	    name[strspn(name, G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "._-")])
-		return refuse(
-			reader, reader->line,
-			"hca_id must start with a letter or digit, go on with those or . _ -, "
-			"and be at most %d long",
-			LONGEST_DEVICE_NAME);
-	reader->device = (struct device){ .line = reader->line };
-	g_strlcpy(reader->device.name, name, sizeof(reader->device.name));
-	while (i < PROFILE_DEVICE_NAMES && *identity->device_names[i] &&
-	       !g_str_equal(identity->device_names[i], name))
-		i++;
-	if (i < PROFILE_DEVICE_NAMES)
-		g_strlcpy(identity->device_names[i], name, PROFILE_TEXT_SIZE);
+	if (!name_is_plain(name, LONGEST_DEVICE_NAME))
+		return refuse(reader, reader->line, "hca_id " NAME_RULE, LONGEST_DEVICE_NAME);
+	reader->device =
+		(struct device){ .heading.line = reader->line,
+				 .identity = { .firmware = "0.0.0", .board_id = "unknown" } };
+	g_strlcpy(reader->device.heading.name, name, sizeof(reader->device.heading.name));
 	return true;
 }
 
@@ -201,6 +233,9 @@ static bool read_limit(struct reader *reader, size_t i, const char *value)
 		device->values[i] = UINT64_MAX;
 	else if (!read_number(reader, limits[i].key, value, UINT64_MAX, &device->values[i]))
 		return false;
+	/* Marvell's driver has SRQs, and leaves this at 0. */
+	if (!device->values[i] && i == index_of("max_srq_sge"))
+		device->values[i] = device->values[index_of("max_sge")];
 	if (!device->values[i] && (limits[i].traits & NOT_ZERO))
 		return refuse(reader, reader->line, "%s is 0, so no program could use the device",
 			      limits[i].key);
@@ -209,7 +244,7 @@ static bool read_limit(struct reader *reader, size_t i, const char *value)
 
 static bool read_identity(struct reader *reader, const char *key, const char *value)
 {
-	struct profile_identity *identity = &reader->profile->identity;
+	struct profile_identity *identity = &reader->device.identity;
 
 	if (g_str_equal(key, "fw_ver"))
 		return read_text(reader, key, value, identity->firmware);
@@ -241,17 +276,16 @@ static bool read_pair(struct reader *reader, const char *key, const char *value)
 
 	if (g_str_equal(key, "hca_id"))
 		return begin_device(reader, value);
-	if (!device->line)
+	if (!device->heading.line)
 		return true;
 	device->odp_list = odp_list_named(&device->features, key);
-	for (size_t i = 0; i < G_N_ELEMENTS(limits); i++)
-		if (g_str_equal(key, limits[i].key))
-			return read_limit(reader, i, value);
+	if (index_of(key) < G_N_ELEMENTS(limits))
+		return read_limit(reader, index_of(key), value);
 	if (g_str_equal(key, "transport") && g_ascii_strncasecmp(value, "InfiniBand", 10))
 		return refuse(reader, reader->line,
 			      "%s is neither an InfiniBand nor a RoCE device, which are all that "
 			      "weft has; choose one with `ibv_devinfo -v -d NAME`",
-			      device->name);
+			      device->heading.name);
 	if (g_str_equal(key, "device_cap_flags")) {
 		device->has_flags = true;
 		return read_uint32(reader, key, value, UINT32_MAX, &device->features.flags);
@@ -261,7 +295,7 @@ static bool read_pair(struct reader *reader, const char *key, const char *value)
 		device->features.atomics = g_ascii_strncasecmp(value, "ATOMIC_NONE", 11);
 	}
 	device->features.timestamps |= g_str_equal(key, "completion timestamp_mask");
-	return reader->device_count || read_identity(reader, key, value);
+	return read_identity(reader, key, value);
 }
 
 /* A line with no colon, which may be an item of a list of capabilities. */
@@ -288,12 +322,25 @@ static void read_item(struct device *device, const char *item)
 			*device->odp_list |= operations[i].bit;
 }
 
+/* People add remarks after a value, as in "max_qp: 8192 # too few". */
+static void cut_note(char *line)
+{
+	for (char *mark = line; (mark = strchr(mark, '#')); mark++)
+		if (mark > line && g_ascii_isspace(mark[-1])) {
+			*mark = 0;
+			return;
+		}
+}
+
 /* Mail puts "> " before a line, and web pages give no-break spaces for tabs. */
 static bool read_line(struct reader *reader, const char *text)
 {
 	g_auto(GStrv) pieces = g_strsplit(text, "\u00a0", -1);
 	g_autofree char *line = g_strjoinv(" ", pieces);
 	char *start = line + strspn(line, "> \t");
+
+	cut_note(start);
+
 	char *colon = strchr(start, ':');
 	g_autofree char *key = g_strchomp(g_ascii_strdown(start, colon ? colon - start : -1));
 
@@ -301,6 +348,25 @@ static bool read_line(struct reader *reader, const char *text)
 		return read_pair(reader, key, g_strstrip(colon + 1));
 	read_item(&reader->device, key);
 	return true;
+}
+
+static bool read_lines(struct reader *reader, char **lines)
+{
+	for (char **line = lines; *line; line++) {
+		reader->line++;
+		if (!read_line(reader, *line))
+			return false;
+	}
+	if (!end_device(reader))
+		return false;
+	for (unsigned int i = 0; i < reader->brief->len; i++) {
+		const struct heading *heading = &g_array_index(reader->brief, struct heading, i);
+
+		if (!g_hash_table_contains(reader->full, heading->name))
+			return refuse_incomplete(reader, heading, limits[0].key);
+	}
+	return g_hash_table_size(reader->full) ||
+	       refuse(reader, 0, "there is no hca_id; give the output of `ibv_devinfo -v`");
 }
 
 /* Sets what follows from the rest. */
@@ -334,7 +400,9 @@ static char *decode(const char *text, size_t length)
 bool profile_parse(const char *text, size_t length, struct profile *profile,
 		   struct profile_error *error)
 {
-	struct reader reader = { profile, error };
+	g_autoptr(GHashTable) full = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	g_autoptr(GArray) brief = g_array_new(false, false, sizeof(struct heading));
+	struct reader reader = { profile, error, .full = full, .brief = brief };
 	g_autofree char *decoded = length <= PROFILE_MAX_TEXT ? decode(text, length) : NULL;
 
 	if (length > PROFILE_MAX_TEXT)
@@ -347,18 +415,9 @@ bool profile_parse(const char *text, size_t length, struct profile *profile,
 
 	*profile = *profile_default();
 	g_strlcpy(profile->name, "file", sizeof(profile->name));
-	profile->identity = (struct profile_identity){ .firmware = "0.0.0", .board_id = "unknown" };
 	profile->limits.completion_vectors = MOST_COMPLETION_VECTORS;
-	for (char **line = lines; *line; line++) {
-		reader.line++;
-		if (!read_line(&reader, *line))
-			return false;
-	}
-	if (!end_device(&reader))
+	if (!read_lines(&reader, lines))
 		return false;
-	if (!reader.device_count)
-		return refuse(&reader, 0,
-			      "there is no hca_id; give the output of `ibv_devinfo -v`");
 	conclude(profile);
 	return true;
 }

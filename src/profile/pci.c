@@ -3,6 +3,10 @@
 
 uint16_t profile_pci_vendor(uint32_t vendor_id)
 {
+	/* Soft-RoCE has all ones, which on PCI means an empty slot. Red Hat's is for virtual
+	 * devices. */
+	if ((vendor_id & UINT16_MAX) == UINT16_MAX)
+		return 0x1b36;
 	/* Most drivers give verbs their PCI id. Mellanox's give the company's OUI. */
 	return vendor_id == 0x02c9 ? 0x15b3 : vendor_id & UINT16_MAX;
 }

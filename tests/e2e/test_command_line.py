@@ -102,7 +102,7 @@ def test_the_users_own_preload_and_sanitizer_options_are_kept(sandbox):
     ("run --link iwarp true", 125, "give ib or roce"),
     ("run --topology absent true", 125, "absent: No such file"),
     ("run --topology /dev/zero true", 125, "at most 16 MiB"),
-    ("up --fabric ../up", 2, "a name starts with a letter or digit"),
+    ("up --fabric ../up", 2, "a name must start with a letter or digit"),
     ("status -j", 2, "unknown option '-j'"),
     ("status now", 2, "'now' was not expected"),
     ("status --fabric absent", 1, "fabric absent is not running"),

@@ -9,6 +9,8 @@ from harness.cm import run_cm_pair
 from harness.devinfo import ADAPTERS, WEFT, devinfo, figures
 
 TEXT = devinfo("qedr0")
+BRIEF = TEXT[:TEXT.index("\tmax_")]
+SRQ_SIZES = {"max_srq_wr", "max_srq_sge"}
 
 
 def facts(output):
@@ -77,11 +79,20 @@ def test_a_file_gives_its_names_ids_and_limits(sandbox, name):
     if given["vendor_part_id"]:
         assert (device["vendor_id"], int(device["vendor_part_id"])) == (
             given["vendor_id"], given["vendor_part_id"])
-    given["max_sge_rd"] = given["max_sge_rd"] or given["max_sge"]
-    for key in WEFT.keys() - {"atomic_cap"}:
+    for key in ["max_sge_rd", "max_srq_sge"]:
+        given[key] = given[key] or given["max_sge"]
+    given["max_ah"] = given["max_ah"] or WEFT["max_ah"]
+    for key in WEFT.keys() - {"atomic_cap"} - (set() if given["max_srq"] else SRQ_SIZES):
         assert int(device[key], 0) == min(int(str(given[key]), 0), int(str(WEFT[key]), 0)), key
     assert not int(device["device_cap_flags"], 0) & ~int(given["device_cap_flags"], 0)
     fabric.run("h1", "verbs_profiles", "reported")
+
+
+def test_soft_roces_vendor_is_no_empty_pci_slot(sandbox):
+    text = devinfo("rxe0", vendor_id="0xffffff")
+    fabric = sandbox.fabric("--profile", sandbox.write("adapter.txt", text))
+    assert facts(fabric.run("h1", "ibv_devinfo").output)["vendor_id"] == "0xffffff"
+    assert fabric.run("h1", "cat", "/sys/class/infiniband/rxe0/device/vendor").output == "0x1b36\n"
 
 
 def test_a_file_takes_away_features(sandbox, path):
@@ -111,6 +122,12 @@ PASTED = {
     "capitals": re.sub(r"(?m)^\s*\w+:", lambda key: key[0].upper(), TEXT).encode(),
     "latin1": b"r\xe9seau\n" + TEXT.encode(),
     "twice": 2 * TEXT.encode(),
+    "notes": TEXT.replace("\n", " # note this: 12\n").encode(),
+    "also brief": f"$ ibv_devinfo\n{BRIEF}$ ibv_devinfo -v\n{TEXT}{BRIEF}".encode(),
+    "no transport": re.sub(".*transport.*\n", "", TEXT).encode(),
+    "vendor's lines": TEXT.replace("\tmax_mw", "\tdevice_cap_exp_flags:\t0x5000401600000000\n"
+                                   "\tlog max atomic inline\t3\n\tmax_size:\t0x0\n"
+                                   "\tdc_odp_caps:\n\t\tSUPPORT_SEND\n\tmax_mw").encode(),
 }
 
 
@@ -131,8 +148,9 @@ def test_several_devices_give_the_least_of_each_limit(sandbox):
 @pytest.mark.parametrize("text, error", [
     ("", ": there is no hca_id"),
     ("\0\1", ": this is no text"),
-    ("$ ibv_devinfo\n" + TEXT[:TEXT.index("\tmax_")],
-     ":2: qedr0 has no max_mr_size; .* with the -v"),
+    ("$ ibv_devinfo\n" + BRIEF, ":2: qedr0 has no max_mr_size; .* with the -v"),
+    (BRIEF + devinfo("rxe0"), ":1: qedr0 has no max_mr_size"),
+    (TEXT[:TEXT.index("\tmax_srq_sge:")], ":1: qedr0 has no max_srq_sge"),
     (TEXT[:TEXT.index("\tmax_srq:")], ":1: qedr0 has no max_srq"),
     (devinfo("qedr0", max_qp="many"), ":4: max_qp must be a number"),
     (devinfo("qedr0", max_qp=0), ":4: max_qp is 0"),
@@ -140,7 +158,8 @@ def test_several_devices_give_the_least_of_each_limit(sandbox):
     (TEXT.replace("qedr0", "../../x"), ":1: hca_id must start with"),
     (TEXT.replace("InfiniBand (0)", "iWARP (1)"), ":2: qedr0 is neither an InfiniBand nor a RoCE"),
     (TEXT * 2000, ": a profile file may have at most 1 MiB"),
-], ids=["empty", "binary", "brief", "cut", "word", "zero", "escape", "path", "iwarp", "huge"])
+], ids=["empty", "binary", "brief", "one-brief", "head", "cut", "word", "zero", "escape", "path",
+        "iwarp", "huge"])
 def test_a_bad_file_is_refused_with_its_line_and_the_cause(sandbox, text, error):
     path = sandbox.write("adapter.txt", text)
     result = sandbox.run("weft", "run", "--private", "--profile", path, "--", "true", status=125)

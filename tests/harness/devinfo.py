@@ -1,6 +1,6 @@
 """Texts in the layout of `ibv_devinfo -v`, with the figures that users have published.
 
-A figure that the source does not show is weft's own.
+A figure that the source does not show is weft's own. One that is None is not printed.
 """
 
 WEFT = {
@@ -22,6 +22,12 @@ ADAPTERS = {
         "max_mcast_qp_attach": 248, "max_ah": 2147483647, "max_srq": 65472, "max_srq_wr": 16383,
         "max_srq_sge": 31,
     },
+    # A first ConnectX, from a mail of March 2009 to Open MPI's users' list.
+    "mlx4_0": {
+        "fw_ver": "2.3.000", "vendor_id": "0x02c9", "vendor_part_id": 25418, "hw_ver": "0xA0",
+        "max_mr_size": "0xffffffffffffffff", "max_qp": 131008, "max_qp_wr": 16351,
+        "device_cap_flags": "0x001c1c66", "max_sge_rd": 0, "max_mw": 0, "max_ah": 0,
+    },
     # Marvell FastLinQ, from issue 5148 of openucx/ucx.
     "qedr0": {
         "fw_ver": "8.37.7.0", "vendor_id": "0x1077", "vendor_part_id": 32880,
@@ -29,6 +35,9 @@ ADAPTERS = {
         "device_cap_flags": "0x00209080", "max_sge": 4, "max_sge_rd": 4, "max_cq": 17136,
         "max_cqe": 8388480, "max_mr": 131070, "max_pd": 65536, "max_qp_rd_atom": 32,
         "max_qp_init_rd_atom": 32,
+        # These are from a report of the same part as an iWARP device.
+        "atomic_cap": "ATOMIC_GLOB (2)", "max_mw": 0, "max_mcast_grp": 0, "max_mcast_qp_attach": 0,
+        "max_ah": 8192, "max_srq": 8192, "max_srq_wr": 32767, "max_srq_sge": 0,
     },
     # Huawei, from issue 6891 of ofiwg/libfabric.
     "hrn0_0": {
@@ -36,6 +45,16 @@ ADAPTERS = {
         "max_mr_size": "0xffffffffffffffff", "max_qp": 860158, "max_qp_wr": 8191,
         "device_cap_flags": "0x01321400", "max_sge": 8, "max_sge_rd": 0, "max_cq": 860160,
         "max_cqe": 65535, "max_mr": 130944, "max_pd": 131072,
+    },
+    # Intel E810, from a user's published notes on irdma.
+    "irdma1": {
+        "fw_ver": "1.54", "vendor_id": "0x8086", "vendor_part_id": 5522,
+        "max_mr_size": "0x200000000000", "max_qp": 65533, "max_qp_wr": 4063,
+        "device_cap_flags": "0x00229000", "max_sge": 13, "max_sge_rd": 13, "max_cq": 131069,
+        "max_cqe": 1048574, "max_mr": 2097150, "max_pd": 262141, "max_qp_rd_atom": 127,
+        "max_qp_init_rd_atom": 255, "atomic_cap": "ATOMIC_NONE (0)", "max_mw": 2097150,
+        "max_mcast_grp": 65536, "max_mcast_qp_attach": 8, "max_srq": 0, "max_srq_wr": None,
+        "max_srq_sge": None,
     },
     # Linux's Soft-RoCE, from issue 5045 of openucx/ucx.
     "rxe0": {
@@ -51,6 +70,7 @@ def figures(name, **changes):
 
 
 def devinfo(name, **changes):
-    lines = [f"\t{key}:\t\t\t{value}\n" for key, value in figures(name, **changes).items()]
+    lines = [f"\t{key}:\t\t\t{value}\n" for key, value in figures(name, **changes).items()
+             if value is not None]
     return (f"hca_id:\t{name}\n\ttransport:\t\t\tInfiniBand (0)\n{''.join(lines)}"
             "\t\tport:\t1\n\t\t\tstate:\t\t\tPORT_ACTIVE (4)\n\n")
