@@ -29,6 +29,19 @@ enum {
 	PATH_GIDS = 4,
 };
 
+/* A LAP's path has the same fields, but some at other places. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `path` names a member, and so can have none. */
+#define REQ_PATH(path, start)                                                                      \
+	FIELD(path.address.slid, (start), 0, 16), FIELD(path.address.dlid, (start) + 2, 0, 16),    \
+		FIELD(path.address.flow_label, (start) + 36, 0, 20),                               \
+		FIELD(path.rate, (start) + 39, 2, 6),                                              \
+		FIELD(path.address.traffic_class, (start) + 40, 0, 8),                             \
+		FIELD(path.address.hop_limit, (start) + 41, 0, 8),                                 \
+		FIELD(path.address.sl, (start) + 42, 0, 4),                                        \
+		FIELD(path.subnet_local, (start) + 42, 4, 1),                                      \
+		FIELD(path.ack_timeout, (start) + 43, 0, 5)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 static const struct field req_fields[] = {
 	FIELD(local_id, 0, 0, 32),
 	FIELD(ece.vendor_id, 5, 0, 24),
@@ -50,24 +63,8 @@ static const struct field req_fields[] = {
 	FIELD(max_retries, 51, 0, 4),
 	FIELD(srq, 51, 4, 1),
 	FIELD(extended_transport, 51, 5, 3),
-	FIELD(primary.address.slid, 52, 0, 16),
-	FIELD(primary.address.dlid, 54, 0, 16),
-	FIELD(primary.address.flow_label, 88, 0, 20),
-	FIELD(primary.rate, 91, 2, 6),
-	FIELD(primary.address.traffic_class, 92, 0, 8),
-	FIELD(primary.address.hop_limit, 93, 0, 8),
-	FIELD(primary.address.sl, 94, 0, 4),
-	FIELD(primary.subnet_local, 94, 4, 1),
-	FIELD(primary.ack_timeout, 95, 0, 5),
-	FIELD(alternate.address.slid, 96, 0, 16),
-	FIELD(alternate.address.dlid, 98, 0, 16),
-	FIELD(alternate.address.flow_label, 132, 0, 20),
-	FIELD(alternate.rate, 135, 2, 6),
-	FIELD(alternate.address.traffic_class, 136, 0, 8),
-	FIELD(alternate.address.hop_limit, 137, 0, 8),
-	FIELD(alternate.address.sl, 138, 0, 4),
-	FIELD(alternate.subnet_local, 138, 4, 1),
-	FIELD(alternate.ack_timeout, 139, 0, 5),
+	REQ_PATH(primary, REQ_PRIMARY),
+	REQ_PATH(alternate, REQ_ALTERNATE),
 };
 
 static const struct field mra_fields[] = {

@@ -50,5 +50,13 @@ static inline const struct profile *verb_profile(const struct verb *verb)
 	return &verb->adapters->fabric->profile;
 }
 
+/* What a queue that asks for `entries` holds: what `round` makes of that, if the profile rounds. */
+static inline uint32_t verb_queue_size(const struct verb *verb, uint32_t entries,
+				       uint32_t (*round)(uint32_t entries), uint32_t limit)
+{
+	return verb_profile(verb)->behaviour.rounds_queues_up ? MIN(round(entries), limit)
+							      : entries;
+}
+
 /* verb_refuse() for a feature that the profile leaves out. */
 int verb_lacks(struct verb *verb, const char *feature);

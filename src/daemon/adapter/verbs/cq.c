@@ -29,10 +29,7 @@ static int check_entries(struct verb *verb, uint32_t entries)
 
 static uint32_t capacity_for(const struct verb *verb, uint32_t entries)
 {
-	const struct profile *profile = verb_profile(verb);
-
-	return profile->behaviour.rounds_queues_up ? MIN(cq_capacity(entries), profile->limits.cqe)
-						   : entries;
+	return verb_queue_size(verb, entries, cq_capacity, verb_profile(verb)->limits.cqe);
 }
 
 static void adopt_ring(struct verb *verb, struct cq *cq, struct block *block, uint32_t capacity)

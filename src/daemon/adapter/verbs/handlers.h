@@ -67,13 +67,15 @@ void xrc_qp_take_down(struct object *object);
 int verb_create_qp(struct verb *verb);
 void qp_take_down(struct object *object);
 /* Gives a zeroed QP, whose queues are set, its number and each layer's state. 0 or -ENOMEM. */
+int qp_set_up(struct qp *qp, struct verb *verb, enum ibv_qp_type type);
+void qp_dismantle(struct qp *qp);
+
+/* qp_shape.c */
 /* The sizes of the queues that a request for a QP gets. 0 or a negative errno. */
 int qp_find_shape(struct verb *verb, struct qp_shape *shape);
 /* The bytes that an adapter would pin for a receive queue, and for both queues of a QP. */
 uint64_t rq_pinned(uint32_t depth, uint32_t sges);
 uint64_t qp_pinned(const struct verb *verb, const struct qp_shape *shape);
-int qp_set_up(struct qp *qp, struct verb *verb, enum ibv_qp_type type);
-void qp_dismantle(struct qp *qp);
 
 /* qp_state.c */
 int verb_modify_qp(struct verb *verb);

@@ -74,11 +74,9 @@ static int fit_wqes(struct verb *verb, const struct ibv_qp_cap *cap, struct qp_s
 	return 0;
 }
 
-static uint32_t depth_for(const struct profile *profile, uint32_t entries)
+static uint32_t depth_for(const struct verb *verb, uint32_t entries)
 {
-	return profile->behaviour.rounds_queues_up
-		       ? MIN(queue_depth(entries), profile->limits.qp_wr)
-		       : entries;
+	return verb_queue_size(verb, entries, queue_depth, verb_profile(verb)->limits.qp_wr);
 }
 
 int qp_find_shape(struct verb *verb, struct qp_shape *shape)
@@ -99,8 +97,8 @@ int qp_find_shape(struct verb *verb, struct qp_shape *shape)
 		return -EINVAL;
 	*shape = (struct qp_shape){
 		.gates = type == IBV_QPT_UD || type == IBV_QPT_XRC_SEND ? MAX_GATES : 1,
-		.send_depth = depth_for(profile, cap.max_send_wr),
-		.receive_depth = depth_for(profile, cap.max_recv_wr),
+		.send_depth = depth_for(verb, cap.max_send_wr),
+		.receive_depth = depth_for(verb, cap.max_recv_wr),
 		.max_send_sge = MAX(cap.max_send_sge, 1),
 		.max_inline = MAX(cap.max_inline_data, profile->behaviour.least_inline),
 		.rq.max_sge = receives ? MAX(cap.max_recv_sge, 1) : 0,

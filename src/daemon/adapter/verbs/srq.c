@@ -16,11 +16,9 @@ static int check_size(struct verb *verb, uint32_t max_wr)
 }
 
 /* Rounded as a CQ is. UCX asks both for one size, and then fills the SRQ to what it was given. */
-static uint32_t depth_for(const struct profile *profile, uint32_t max_wr)
+static uint32_t depth_for(const struct verb *verb, uint32_t max_wr)
 {
-	return profile->behaviour.rounds_queues_up
-		       ? MIN(cq_capacity(max_wr), profile->limits.srq_wr)
-		       : max_wr;
+	return verb_queue_size(verb, max_wr, cq_capacity, verb_profile(verb)->limits.srq_wr);
 }
 
 int verb_query_srq(struct verb *verb)
@@ -69,7 +67,7 @@ int verb_create_srq(struct verb *verb)
 				   attr->max_sge, (uint32_t)limits->srq_sge);
 	if (verb->request.srq.xrcd && (!xrcd || !cq))
 		return verb_refuse(verb, EINVAL, "the XRC domain or the CQ is another context's");
-	pinned = rq_pinned(depth_for(verb_profile(verb), attr->max_wr), shape.max_sge);
+	pinned = rq_pinned(depth_for(verb, attr->max_wr), shape.max_sge);
 	error = verb_check_pinning(verb, pinned);
 	if (error)
 		return error;
@@ -82,7 +80,7 @@ int verb_create_srq(struct verb *verb)
 	srq->pd = (struct pd *)verb->object;
 	srq->block = block;
 	srq->ring = rq_view(block->memory, shape);
-	srq->max_wr = depth_for(verb_profile(verb), attr->max_wr);
+	srq->max_wr = depth_for(verb, attr->max_wr);
 	object_pin(&srq->object, pinned);
 	object_hold(&srq->object, srq->pd);
 	if (xrcd)
@@ -139,7 +137,7 @@ int verb_modify_srq(struct verb *verb)
 	if (limit > max_wr)
 		return verb_refuse(verb, EINVAL, "srq_limit is %u, above max_wr (%u)", limit,
 				   max_wr);
-	srq->max_wr = depth_for(verb_profile(verb), max_wr);
+	srq->max_wr = depth_for(verb, max_wr);
 	srq->ring.shared->limit = srq->limit = limit;
 	return verb_query_srq(verb);
 }
