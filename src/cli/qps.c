@@ -7,11 +7,21 @@ enum {
 	MAX_PER_PROCESS = 16
 };
 
+/* MIGRATED is left out, since every QP that has no alternate path is in it. */
+static char *describe_state(json_t *qp)
+{
+	const char *migration = text_in(qp, "migration");
+	bool notable = *migration && !g_str_equal(migration, "MIGRATED");
+
+	return g_strjoin(",", text_in(qp, "state"), notable ? migration : NULL, NULL);
+}
+
 static void add_qp(struct table *table, json_t *host, json_int_t pid, json_t *qp)
 {
 	g_autofree char *bytes = g_format_size(number_in(qp, "bytes"));
 	g_autoptr(GString) peer = g_string_new(text_in(qp, "peer_host"));
 	g_autofree char *label = status_device_label(host, text_in(qp, "device"));
+	g_autofree char *state = describe_state(qp);
 
 	if (peer->len && strchr(label, '/'))
 		g_string_append_printf(peer, "/%s", text_in(qp, "peer_device"));
@@ -19,9 +29,9 @@ static void add_qp(struct table *table, json_t *host, json_int_t pid, json_t *qp
 		g_string_append_printf(peer, "%s0x%llx", peer->len ? " " : "",
 				       number_in(qp, "peer_qpn"));
 	table_add(table, "%s\t%lld\t0x%llx\t%s\t%s\t%s\t%lld\t%lld\t%s\t%lld", label, pid,
-		  number_in(qp, "qpn"), text_in(qp, "type"), text_in(qp, "state"),
-		  peer->len ? peer->str : "-", number_in(qp, "shortcut_messages"),
-		  number_in(qp, "engine_messages"), bytes, number_in(qp, "retries"));
+		  number_in(qp, "qpn"), text_in(qp, "type"), state, peer->len ? peer->str : "-",
+		  number_in(qp, "shortcut_messages"), number_in(qp, "engine_messages"), bytes,
+		  number_in(qp, "retries"));
 }
 
 /* Returns how many it left out. */

@@ -45,6 +45,9 @@ def test_qps_outlast_a_cut_cable_and_come_back(fabric):
         ports.extend([port, port])
         program.wait_until(lambda: len(program.output.splitlines()) == len(ports), f"port {port}")
         assert program.output.splitlines() == [f"armed on port {each}" for each in ports]
+        [process] = fabric.host("h2")["processes"]
+        assert [qp["migration"] for qp in process["qps"]] == ["ARMED"]
+        assert fabric.weft("status").output.count(" RTS,ARMED ") == 2
         before = carried(port)
         program.wait_until(lambda: carried(port) > before, "traffic")
 

@@ -10,6 +10,7 @@ static json_t *describe_qp(struct qp *qp)
 {
 	const struct qp *peer = qp_peer(qp);
 	const struct qp_notes *notes = qp_notes(qp);
+	const struct ibv_qp_attr *attr = &qp->transport.attr;
 	json_t *object;
 
 	gates_harvest(qp);
@@ -21,8 +22,9 @@ static json_t *describe_qp(struct qp *qp)
 			   (json_int_t)notes->bytes, "retries", (json_int_t)notes->retries,
 			   "outstanding", work_outstanding(qp));
 	if (qp->transport.type != IBV_QPT_UD && qp_state(qp) >= IBV_QPS_RTR)
-		json_object_set_new(object, "peer_qpn",
-				    json_integer(qp->transport.attr.dest_qp_num));
+		json_object_update_new(
+			object, json_pack("{si ss}", "peer_qpn", attr->dest_qp_num, "migration",
+					  migration_state_name(attr->path_mig_state)));
 	if (peer)
 		json_object_update_new(
 			object, json_pack("{ss ss}", "peer_host", adapter_host(peer->adapter)->name,

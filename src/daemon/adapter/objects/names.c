@@ -54,6 +54,13 @@ const char *qp_state_name(enum ibv_qp_state state)
 	return LOOK_UP(names, state);
 }
 
+const char *migration_state_name(enum ibv_mig_state state)
+{
+	static const char *const names[] = { "MIGRATED", "REARM", "ARMED" };
+
+	return LOOK_UP(names, state);
+}
+
 const char *qp_type_name(enum ibv_qp_type type)
 {
 	static const char *const names[] = {
