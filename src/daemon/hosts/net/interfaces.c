@@ -19,9 +19,9 @@
 
 enum {
 	CREATE = NLM_F_CREATE | NLM_F_EXCL,
-	DIVERT_TABLE = 1,	  /* of routes, in the hub */
-	HUB_ADDRESS = 0x7f000002, /* no host can reach it; see prepare_to_forward() */
-	LOOSE_FILTER = 2,	  /* for rp_filter */
+	DIVERT_TABLE = 1,	    /* of routes, in the hub */
+	HUB_ADDRESSES = 0x7f000000, /* no host can reach them; see prepare_to_forward() */
+	LOOSE_FILTER = 2,	    /* for rp_filter */
 	POLL_MICROSECONDS = 100,
 	MOST_POLLS = 10000,
 };
@@ -159,6 +159,7 @@ static int add_route(const struct namespace *namespace, uint8_t table, uint32_t 
 /*
  * The hub inherits the machine's rp_filter, and in a container /proc/sys may be read-only. The
  * loose setting overrides it, and passes diverted packets so long as the interface has an address.
+ * Each has its own, since the kernel walks through all the routes to an address when it adds one.
  */
 static int prepare_to_forward(const struct namespace *hub, int ifindex)
 {
@@ -174,7 +175,7 @@ static int prepare_to_forward(const struct namespace *hub, int ifindex)
 	mnl_attr_nest_end(header, family);
 	mnl_attr_nest_end(header, families);
 	return netlink_call(hub->routing, header, NULL, NULL)
-		       ?: add_address(hub, ifindex, HUB_ADDRESS, 32);
+		       ?: add_address(hub, ifindex, HUB_ADDRESSES + ifindex, 32);
 }
 
 /* The relay gets what is diverted, and what has no other route, so that it can say why. */

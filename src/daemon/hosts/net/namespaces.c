@@ -31,6 +31,19 @@ struct maker {
 	int socket;
 };
 
+/*
+ * Only for speed, so it may fail. Each interface that comes up with IPv6 gets a route for
+ * multicast, for which the kernel walks through those of all the others.
+ */
+static void switch_off_ipv6(void)
+{
+	int fd = syscall(SYS_openat, AT_FDCWD, "/proc/sys/net/ipv6/conf/default/disable_ipv6",
+			 O_WRONLY);
+
+	syscall(SYS_write, fd, "1", 1);
+	syscall(SYS_close, fd);
+}
+
 static int move_to_new_network(struct message *answer, int count)
 {
 	static const int kinds[SOCKET_KINDS][2] = {
@@ -41,6 +54,8 @@ static int move_to_new_network(struct message *answer, int count)
 
 	if (unshare(CLONE_NEWNET))
 		return -errno;
+	if (count > SOCKET_RELAY)
+		switch_off_ipv6();
 	for (int i = 0; i < count; i++) {
 		int fd = syscall(SYS_socket, kinds[i][0], SOCK_RAW, kinds[i][1]);
 
