@@ -3,13 +3,17 @@
 import errno
 import re
 import time
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from harness.cm import Shell, establish
 from harness.probe import (DEVICE_FATAL, GID_CHANGE, LID_CHANGE, PORT_ACTIVE, PORT_ERR, QP_FATAL,
                            RETRY_EXCEEDED, Probe, probe_pair)
+from harness.sandbox import Sandbox
 
+CAP_IPC_LOCK = 14
 TWO_SPINES = """\
 Switch 4 "spine1"
 Switch 4 "spine2"
@@ -168,6 +172,28 @@ def test_memlock_counts_regions_and_queues(sandbox):
     assert probe.pin(1) == [errno.ENOMEM]
     fabric.fault("clear memlock h1")
     assert probe.pin(1 << 20) == [0]
+
+
+def has_cap_ipc_lock():
+    """Root in a container mostly lacks it."""
+    capabilities = re.search(r"CapEff:\s(\w+)", Path("/proc/self/status").read_text())[1]
+    return (int(capabilities, 16) >> CAP_IPC_LOCK & 1
+            and "4294967295" in Path("/proc/self/uid_map").read_text())
+
+
+@pytest.mark.skipif(not has_cap_ipc_lock(), reason="the tests' user lacks CAP_IPC_LOCK")
+def test_cap_ipc_lock_lifts_a_processs_own_limit(build_copy):
+    with closing(Sandbox(build_copy, as_root=True)) as sandbox:
+        fabric = sandbox.fabric()
+        capable, incapable, contained = (
+            Probe(fabric, "h1", under=["prlimit", "--memlock=0", *under])
+            for under in [[], ["setpriv", "--bounding-set=-ipc_lock", "--inh-caps=-ipc_lock"],
+                          ["unshare", "--map-root-user"]])
+        fabric.fault("memlock h1")
+        assert incapable.pin(1) == contained.pin(1) == [errno.EPERM]
+        assert capable.pin(1 << 20) == [0]
+        fabric.fault("memlock h1 limit=64KiB")
+        assert capable.pin(1 << 20) == [errno.ENOMEM]
 
 
 @pytest.mark.parametrize("profile, before, after", [

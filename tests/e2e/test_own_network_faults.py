@@ -60,6 +60,20 @@ def test_a_pulled_cable_takes_the_carrier_away(own):
     one.transfer(two, 1000)
 
 
+@pytest.mark.parametrize("spec, cause", [("lossy h2/weft1 drop=100%", "fault"),
+                                         ("partition h1/weft1 h2", "fault"),
+                                         ("link-down h2/weft1", "link_down")])
+def test_a_fault_on_one_rail_spares_the_ip_of_the_other(sandbox, link, spec, cause):
+    fabric = sandbox.fabric("--net", "own", "--link", link, "--rails", 2)
+    one, two = Peer(fabric, "h1"), Peer(fabric, "h2")
+    fabric.fault(spec)
+    one("tell('h2-p1', 'is lost')")
+    fabric.wait_for_event(kind="ip-drop", host="h1", cause=cause)
+    assert (one.reaches(two), two.reaches(one)) == ("198.18.0.1", "198.18.0.2")
+    fabric.fault("clear")
+    assert one.reaches(two, "h2-p1") == "198.18.32.1" and diverted(fabric) == []
+
+
 def test_ip_follows_the_switches(sandbox, link):
     fabric = sandbox.fabric("--net", "own", "--link", link, "--topology",
                             topology_file(sandbox, "two-spines"))

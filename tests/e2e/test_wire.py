@@ -55,6 +55,21 @@ def test_ipv6_with_jumbo_frames(sandbox, check):
     assert dropped(a) == dropped(b) == {}
 
 
+def test_connectx_reaches_another_profile_by_gid_3(sandbox):
+    a, b = two_machines(sandbox)
+    a.bring_up(a.ipv4, "--profile", "connectx")
+    b.bring_up(b.ipv4)
+    table = a.launch("ibv_devinfo", "-v").finish().output
+    assert re.search(rf"GID\[ *3\]:\s+::ffff:{a.ipv4}, RoCE v2", table)
+    command = ["ibv_rc_pingpong", "-c", "-e", "-g", 3, "-n", 20]
+    for server, client in [(a, b), (b, a)]:
+        for side in run_across(server, client, command, [*command, server.address], 18515):
+            assert "20 iters" in side.output and "invalid data" not in side.output
+        for check in ["rping", "udaddy", "memory_operations", "access_error"]:
+            CHECKS[check](server, client, server.address)
+    assert dropped(a) == dropped(b) == {}
+
+
 def test_two_fabrics_on_one_machine(sandbox):
     machine = Machine(sandbox, 1)
     a, b = (copy.copy(machine).bring_up(address) for address in ["127.0.0.2", "127.0.0.3"])
