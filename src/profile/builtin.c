@@ -93,27 +93,29 @@ static void describe_connectx(struct profile *profile)
 	profile->features.xrc_odp = IBV_ODP_SUPPORT_SEND | ODP_RDMA | IBV_ODP_SUPPORT_SRQ_RECV;
 }
 
+/*
+ * From _sq_overhead(), mlx5_calc_send_wqe() and mlx5_calc_sq_size() in rdma-core's providers/mlx5.
+ *
+ * The longest WQE is the firmware's to say. Aya Levin's patch to mlx5e of February 2022, which
+ * reads max_wqe_sz_sq, gives 16 blocks for all firmware until then. In linux-rdma/perftest's pull
+ * request 176, a ConnectX-4 Lx takes a SEND with 1,004 bytes inline and no more, which agrees.
+ */
+static const struct wqe_layout connectx_wqe = {
+	.block = 64,
+	.send_header = 16,
+	.rdma_header = 32,
+	.atomic_header = 48,
+	.window_header = 192,
+	.datagram_header = 48,
+	.xrc_header = 16,
+	.most_bytes = 1024,
+};
+
 /* The functions that are named are in rdma-core's providers/mlx5, or else in Linux. */
 static void behave_as_connectx(struct profile_behaviour *behaviour)
 {
-	/*
-	 * _sq_overhead(), mlx5_calc_send_wqe() and mlx5_calc_sq_size(). The longest WQE is the
-	 * firmware's to say. Aya Levin's patch to mlx5e of February 2022, which reads
-	 * max_wqe_sz_sq, gives 16 blocks for all firmware until then. In linux-rdma/perftest's pull
-	 * request 176, a ConnectX-4 Lx takes a SEND with 1,004 bytes inline and no more, which
-	 * agrees.
-	 */
 	behaviour->least_inline = 0;
-	behaviour->wqe = (struct wqe_layout){
-		.block = 64,
-		.send_header = 16,
-		.rdma_header = 32,
-		.atomic_header = 48,
-		.window_header = 192,
-		.datagram_header = 48,
-		.xrc_header = 16,
-		.most_bytes = 1024,
-	};
+	behaviour->wqe = connectx_wqe;
 
 	/* _mlx5_post_send() compares num_sge first, with a limit that is -1 until RTS. */
 	behaviour->refused_send_error = ENOMEM;
