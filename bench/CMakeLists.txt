@@ -1,3 +1,10 @@
 add_library(idle-qps MODULE EXCLUDE_FROM_ALL idle_qps.c)
 target_link_libraries(idle-qps ibverbs)
 add_dependencies(test-programs idle-qps)
+
+pkg_check_modules(bench_mpi QUIET IMPORTED_TARGET ompi-c)
+if(bench_mpi_FOUND)
+	add_executable(allreduce EXCLUDE_FROM_ALL allreduce.c)
+	target_link_libraries(allreduce PkgConfig::bench_mpi)
+	add_dependencies(test-programs allreduce)
+endif()

@@ -112,7 +112,9 @@ struct cq_shared {
 	_Atomic uint64_t released;	     /* the tail as the last poster to push left it */
 	_Alignas(128) _Atomic uint64_t head; /* the consumer's cursor and position, as in `tail` */
 	_Alignas(128) _Atomic uint32_t notify; /* a count of events, above enum cq_arm */
-	_Atomic uint32_t delivered; /* `notify` when the daemon last sent events, unarmed */
+	_Atomic uint64_t delivered; /* how many of those have been claimed: see ipc/ticket.h */
+	uint32_t id;		    /* the CQ's object id, for posters, as is the next */
+	uint32_t channel_page;	    /* an index in its process's page; 0 if there is none */
 	_Alignas(128) _Atomic uint32_t copier; /* the consumer's; see ipc/landing.h */
 	_Atomic uint32_t daemon_lands;	       /* the daemon's, as is the rest of the line */
 	struct shm_ref byte_ring;	       /* in segment 0 until there is one */
@@ -276,23 +278,30 @@ static inline uint16_t cq_reserve(uint16_t head, uint16_t tail, uint32_t length)
 
 /*
  * To be called after a commit: if the CQ is armed for the entry, disarms it and counts an event.
- * Returns whether the daemon owes the consumer an event, for this push or for one whose poster has
- * stalled.
+ * Returns whether the consumer is owed an event, for this push or for one whose poster has stalled.
  *
  * The commit orders the entry before this load of `notify`. It pairs with the read-modify-write in
  * the library's arm(), which orders the arming before the consumer's look at the slots. So either
  * the consumer sees the entry, or this sees the CQ armed.
+ *
+ * A poster gives `locked`, the tail as it locked it; others give 0. If it has lost the lock, the
+ * daemon fires for it. A second firing could meet the next arming, and bring nothing to poll.
  */
-ALWAYS_INLINE bool cq_fire(struct cq_shared *shared, bool solicited)
+ALWAYS_INLINE bool cq_fire_as(struct cq_shared *shared, bool solicited, uint64_t locked)
 {
 	uint32_t notify = atomic_load(&shared->notify);
 	uint32_t wakes = solicited ? CQ_ARM_MASK : CQ_ARM_ANY;
 
-	while (notify & wakes)
+	while ((notify & wakes) && (!locked || shared->tail == locked))
 		if (atomic_compare_exchange_weak(&shared->notify, &notify,
 						 (notify & ~CQ_ARM_MASK) + CQ_FIRED_ONCE))
 			return true;
-	return (notify & ~CQ_ARM_MASK) != atomic_load(&shared->delivered);
+	return (notify & ~CQ_ARM_MASK) != (uint32_t)atomic_load(&shared->delivered);
+}
+
+static inline bool cq_fire(struct cq_shared *shared, bool solicited)
+{
+	return cq_fire_as(shared, solicited, 0);
 }
 
 /* The capacity that a CQ gets when `entries` are asked for: rounded up, as adapters do. */

@@ -128,7 +128,7 @@ ALWAYS_INLINE void cq_prefetch(const struct cq_producer *producer, uint32_t ahea
 }
 
 /*
- * Lets go of the lock after a commit. Returns whether the daemon must be told, as cq_fire() does.
+ * Lets go of the lock after a commit. Returns whether an event is owed, as cq_fire() does.
  */
 ALWAYS_INLINE bool cq_finish(struct cq_producer *producer, const struct cq_claim *claim,
 			     bool solicited)
@@ -136,7 +136,7 @@ ALWAYS_INLINE bool cq_finish(struct cq_producer *producer, const struct cq_claim
 	struct cq_shared *shared = producer->ring.shared;
 	uint64_t locked = claim->tail;
 	uint64_t kept = locked & ~(CQ_DEGRADED - 1) & ~CQ_LOCKED;
-	bool owed = cq_fire(shared, solicited);
+	bool owed = cq_fire_as(shared, solicited, locked);
 
 	producer->left = kept | cq_word(locked + 1, claim->cursor);
 	/* The release orders the push before the unlock, and pairs with cq_resolve(). */

@@ -8,6 +8,7 @@
 #include <time.h>
 
 #include "base/barriers.h"
+#include "ipc/channel_page.h"
 #include "ipc/limits.h"
 #include "ipc/permit.h"
 #include "ipc/profile.h"
@@ -183,6 +184,7 @@ struct process_page {
 	_Alignas(128) struct sleep_note sleeps[SLEEP_NOTES];
 
 	_Atomic uint32_t spare_handles[ALLOWANCES]; /* what is left of each allowance */
+	struct channel_page channels[CHANNEL_PAGES];
 };
 
 /*

@@ -21,6 +21,10 @@ enum verbs_op {
 	VERBS_ALLOC_DM,
 	VERBS_CREATE_AH,
 	VERBS_CREATE_CHANNEL, /* the reply brings the socket for completion events */
+	/* The request brings a channel's epoll set and the reply a new pipe; with none it ends
+	 * that. */
+	VERBS_SET_EVENT_PIPE,
+	VERBS_GET_EVENT_PIPE, /* the reply brings the one of a peer's channel */
 	VERBS_CREATE_CQ,
 	VERBS_RESIZE_CQ,
 	VERBS_SYNC_CQ, /* finish or undo the push that is under way, and land every payload */
@@ -163,6 +167,11 @@ struct verbs_request {
 			uint32_t set; /* of enum destination_need */
 		} needs;
 		struct {
+			uint32_t consumer; /* the process */
+			uint32_t cq;	   /* any of the channel's */
+			uint32_t id;
+		} pipe;
+		struct {
 			uint32_t kind;
 			int32_t error;
 			char call[CALL_NAME_SIZE];
@@ -253,7 +262,9 @@ struct verbs_reply {
 			uint32_t first; /* the index of its first key */
 			struct shm_ref notes;
 		} lease;
-		uint32_t allowance; /* VERBS_CREATE_AH: for more handles like this one */
+		uint32_t allowance;    /* VERBS_CREATE_AH: for more handles like this one */
+		uint32_t channel_page; /* an index in the process's page, or 0 */
+		uint32_t pipe;	       /* the id of an event pipe */
 		struct {
 			struct shm_ref memory;
 			uint32_t capacity;

@@ -9,10 +9,17 @@ enum {
 	HIGH_FD = 512
 };
 
+void private_fd_identify(struct private_fd *private, int fd)
+{
+	struct stat status = { 0 };
+
+	NEXT(fstat)(fd, &status);
+	*private = (struct private_fd){ fd, status.st_dev, status.st_ino };
+}
+
 void private_fd_adopt(struct private_fd *private, int fd)
 {
 	struct rlimit limit;
-	struct stat status = { 0 };
 
 	getrlimit(RLIMIT_NOFILE, &limit);
 
@@ -23,8 +30,7 @@ void private_fd_adopt(struct private_fd *private, int fd)
 		syscall(SYS_close, fd);
 		fd = high;
 	}
-	NEXT(fstat)(fd, &status);
-	*private = (struct private_fd){ fd, status.st_dev, status.st_ino };
+	private_fd_identify(private, fd);
 }
 
 bool private_fd_valid(const struct private_fd *private)

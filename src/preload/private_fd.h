@@ -15,6 +15,8 @@ struct private_fd {
 
 /* Takes over `fd`, moving it to a high number, with FD_CLOEXEC, if there is room. */
 void private_fd_adopt(struct private_fd *private, int fd);
+/* Takes it over where it is. */
+void private_fd_identify(struct private_fd *private, int fd);
 /* Whether the number still means the same file. One system call. */
 bool private_fd_valid(const struct private_fd *private);
 /* Closes it if it is still valid. */

@@ -57,8 +57,9 @@ def test_the_engine_carries_the_longest_message(sandbox):
     sandbox.fabric("--no-shortcut").run("h1", "verbs_limits", "the_longest_message")
 
 
-def test_a_dead_daemon_is_a_fatal_device_error(fabric):
-    program = fabric.start("h1", "verbs_orphan")
+@pytest.mark.parametrize("sleep", ["block", "poll"])
+def test_a_dead_daemon_is_a_fatal_device_error(fabric, sleep):
+    program = fabric.start("h1", "verbs_orphan", sleep)
     program.wait_for("^ready")
     fabric.kill_daemon()
     program.finish()

@@ -1,6 +1,6 @@
 /*
  * Waking a sleeper on a completion channel: cq_fire() in ipc/cq.h, the doorbell in ipc/pages.h,
- * and the daemon's cq_deliver() and on_doorbell().
+ * and the daemon's cq_deliver() and on_doorbell(). event_pipe.pml has the way past the daemon.
  *
  * The consumer arms and sleeps, and polls as few entries as it likes. If the CQ holds an entry when
  * it is armed, the consumer either fires it or has the daemon watch it (arm() in the library's

@@ -2,17 +2,9 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-#include "support/rig.h"
+#include "support/events.h"
 
-static void expect_wake_up(const struct end *end)
-{
-	struct ibv_cq *cq;
-	void *context;
-
-	assert_int_equal(ibv_get_cq_event(end->channel, &cq, &context), 0);
-	assert_ptr_equal(cq, end->recv_cq);
-	ibv_ack_cq_events(cq, 1);
-}
+static bool polls; /* it sleeps in poll(), not in ibv_get_cq_event() */
 
 static void everything_flushes_and_nothing_hangs(void **state)
 {
@@ -24,6 +16,8 @@ static void everything_flushes_and_nothing_hangs(void **state)
 	pair_open(pair, IBV_QPT_RC);
 	pair->a.attr.rnr_retry = 7;
 	pair_connect(pair);
+	/* b then has the channel's event pipe, which must not hide the daemon's end from a. */
+	warm_channel(&(struct pair){ pair->b, pair->a });
 	post_receive(&pair->a, 7, 1 << 20, 64);
 	post_receive(&pair->b, 5, 0, 1000);
 	for (int i = 1; i <= 3; i++)
@@ -38,7 +32,8 @@ static void everything_flushes_and_nothing_hangs(void **state)
 	puts("ready");
 	fflush(stdout);
 
-	expect_wake_up(&pair->a);
+	assert_true(!polls || is_readable(pair->a.channel->fd, -1));
+	take_event(&pair->a, pair->a.recv_cq);
 	expect_completion(pair->a.recv_cq, 7, IBV_WC_WR_FLUSH_ERR);
 	for (int i = 1; i <= 3; i++)
 		expect_completion(pair->a.send_cq, i,
@@ -57,7 +52,7 @@ static void everything_flushes_and_nothing_hangs(void **state)
 
 	assert_int_equal(ibv_req_notify_cq(pair->a.recv_cq, 0), 0);
 	post_receive(&pair->a, 8, 0, 64);
-	expect_wake_up(&pair->a);
+	take_event(&pair->a, pair->a.recv_cq);
 	expect_completion(pair->a.recv_cq, 8, IBV_WC_WR_FLUSH_ERR);
 	assert_int_equal(post(pair->a.qp, &(struct ibv_send_wr){ 4, .opcode = IBV_WR_SEND }), 0);
 	expect_completion(pair->a.send_cq, 4, IBV_WC_WR_FLUSH_ERR);
@@ -67,9 +62,10 @@ static void everything_flushes_and_nothing_hangs(void **state)
 	assert_false(ibv_destroy_ah(handles[0]) || ibv_destroy_ah(handles[1]));
 }
 
-int main(void)
+int main(int count, char **arguments)
 {
 	const struct CMUnitTest tests[] = { PAIR_TEST(everything_flushes_and_nothing_hangs) };
 
+	polls = count > 1 && !strcmp(arguments[1], "poll");
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

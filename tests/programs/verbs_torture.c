@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "support/rig.h"
+#include "support/events.h"
 
 enum {
 	SENDERS = 3,
@@ -44,10 +44,6 @@ static struct end home;
 static struct ibv_srq *srqs[2];
 static struct ibv_cq *cqs[SENDERS];
 static int cq_count = 1;
-
-#define AWAIT(condition)                                                                           \
-	for (uint64_t start_ = now_ns(); !(condition); usleep(50))                                 \
-	assert_true(now_ns() - start_ < 50 * UINT64_C(1000000000))
 
 static uint32_t length_of(uint64_t number)
 {

@@ -4,6 +4,7 @@
 #include "daemon/adapter/engine/timeouts.h"
 #include "daemon/adapter/memory/mem_fd.h"
 #include "daemon/adapter/memory/memory.h"
+#include "daemon/adapter/objects/event_pipe.h"
 #include "daemon/adapter/shortcut/gate.h"
 #include "daemon/adapter/shortcut/shortcut.h"
 #include "daemon/adapter/verbs/verbs.h"
@@ -69,7 +70,8 @@ static void host_changing(struct host *host, enum host_state next)
 
 static bool release_descriptor(struct fabric *fabric)
 {
-	return mem_fd_withdraw_one(fabric->adapters, gates_close_all);
+	return event_pipes_close_one(fabric->adapters) ||
+	       mem_fd_withdraw_one(fabric->adapters, gates_close_all);
 }
 
 const struct module adapter_module = {

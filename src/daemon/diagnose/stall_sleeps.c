@@ -3,6 +3,7 @@
 #include <rdma/rdma_cma.h>
 
 #include "daemon/adapter/objects/cq.h"
+#include "daemon/adapter/objects/event_pipe.h"
 #include "daemon/core/scheduling.h"
 #include "daemon/diagnose/stalls.h"
 
@@ -138,7 +139,7 @@ static bool has_event(const struct channel *channel)
 {
 	struct pollfd end = { event_socket_program_end(channel->events), POLLIN };
 
-	return poll(&end, 1, 0) > 0;
+	return poll(&end, 1, 0) > 0 || event_pipe_holds_any(channel);
 }
 
 static void add_sleep(struct story *story, const struct cq *cq, uint64_t sleeper)

@@ -2,6 +2,7 @@
 
 #include "preload/datapath/arm_check.h"
 #include "preload/datapath/orphan.h"
+#include "preload/datapath/wake.h"
 
 /*
  * Returns whether the daemon must be woken. We add to the set and then set `watching_arms`. The
@@ -35,8 +36,10 @@ static bool arm(struct cq *cq, bool solicited_only)
 	cq->armed_over_entries =
 		process_profile(cq->object.process)->behaviour.event_for_old_entries &&
 		cq_holds_entry(&cq->ring, cq->position, solicited_only);
-	tell = cq->armed_over_entries &&
-	       (cq->sleeps_on_entries ? cq_fire(cq->ring.shared, true) : ask_daemon_to_watch(cq));
+	if (cq->armed_over_entries && cq->sleeps_on_entries)
+		tell = cq_fire(cq->ring.shared, true) && !wake_own_consumer(cq);
+	else
+		tell = cq->armed_over_entries && ask_daemon_to_watch(cq);
 	pthread_mutex_unlock(&cq->lock);
 	return tell;
 }

@@ -18,7 +18,7 @@ struct attempt {
 	bool on_demand; /* its buffers may not be mapped, so only the kernel may touch them */
 	bool landed;	/* the payloads of all SENDs that came before it are in the peer's memory */
 	bool ring_full; /* it has waited in vain for room in the byte ring */
-	bool owed; /* the daemon has a completion event to send, so the doorbell must be rung */
+	bool owed;	/* a CQ that it pushed to is owed an event */
 	const struct cq_claim *claim; /* if set, it may write only while it holds this lock */
 	unsigned int count;
 	struct iovec *buffers;

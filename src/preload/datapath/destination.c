@@ -5,6 +5,7 @@
 
 #include "ipc/cqe.h"
 #include "preload/datapath/destination_table.h"
+#include "preload/objects/event_pipe.h"
 #include "preload/objects/mapping.h"
 
 enum {
@@ -21,6 +22,8 @@ static void release(struct process *process, struct destination *destination)
 	mapping_put(process, destination->cq.ring.shared);
 	mapping_put(process, destination->cq.ring.bytes);
 	mapping_put(process, destination->rq.shared);
+	event_pipe_put(process, destination->pipe);
+	destination->pipe = NULL;
 	destination->peer = NULL;
 	destination->keeper = NULL;
 	destination->keys = NULL;

@@ -42,8 +42,9 @@ struct destination {
 	struct cq_producer cq;
 	struct rq_ring rq;
 	struct destination_info info;
-	uint32_t source; /* as in the peer's CQEs */
-	uint32_t listed; /* the peer's `deferral` when we last listed its CQ, or 0 */
+	uint32_t source;	 /* as in the peer's CQEs */
+	uint32_t listed;	 /* the peer's `deferral` when we last listed its CQ, or 0 */
+	struct event_pipe *pipe; /* the one last used to wake its CQ's consumer, or NULL */
 	bool asked_for_mem_fd;
 	bool has_mem_fd;
 	struct spot spot; /* see shortcut_direct.h */

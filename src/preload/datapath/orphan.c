@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "ipc/ticket.h"
 #include "preload/datapath/poll.h"
 #include "preload/objects/channel.h"
 #include "preload/objects/qp.h"
@@ -114,7 +115,8 @@ bool orphan_take_event(struct cq *cq)
 
 	if (has_work(cq))
 		cq_fire(shared, true);
-	fired = shared->notify & ~CQ_ARM_MASK;
+	fired = firings_in(shared->notify);
+	/* That ends a ticket too, whose poster may never finish it. */
 	return atomic_exchange(&shared->delivered, fired) != fired;
 }
 

@@ -7,6 +7,7 @@
 #include "preload/datapath/shortcut_memory.h"
 #include "preload/datapath/shortcut_push.h"
 #include "preload/datapath/wait.h"
+#include "preload/datapath/wake.h"
 
 static inline bool find_buffers(struct attempt *attempt, unsigned int traits)
 {
@@ -205,7 +206,8 @@ static enum post_result carry(struct attempt *attempt, struct send_wqe *wqe, uin
 	if (result != POST_DELIVERED)
 		return result;
 	count(attempt, info->traits);
-	attempt->owed |= attempt->destination->info.announce;
+	if (attempt->destination->info.announce)
+		ring_doorbell(&qp->queues.object);
 	attempt->destination->info.announce = false;
 	return POST_DELIVERED;
 }
@@ -230,6 +232,6 @@ enum post_result shortcut_post(struct qp *qp, struct send_wqe *wqe, enum post_re
 		return result;
 	result = wqe->flags & IBV_SEND_SIGNALED ? complete(&attempt) : POST_COMPLETED;
 	if (attempt.owed)
-		ring_doorbell(&qp->queues.object);
+		wake_consumers(qp, attempt.destination);
 	return result;
 }

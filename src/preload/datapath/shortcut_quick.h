@@ -7,6 +7,7 @@
 #include "preload/datapath/destination_table.h"
 #include "preload/datapath/send.h"
 #include "preload/datapath/shortcut_push.h"
+#include "preload/datapath/wake.h"
 
 /* For a SEND to the QP's recent destination, which has receives. */
 ALWAYS_INLINE bool quick_applies(const struct qp *qp, const struct ibv_send_wr *wr)
@@ -35,7 +36,7 @@ ALWAYS_INLINE enum post_result conclude_quickly(struct attempt *attempt, unsigne
 		qp->posted++;
 	}
 	if (attempt->owed)
-		ring_doorbell(&qp->queues.object);
+		wake_consumers(qp, attempt->destination);
 	return result;
 }
 

@@ -1,9 +1,15 @@
 #include "preload/datapath/wait.h"
 
+#include <linux/time_types.h>
 #include <sched.h>
+#include <sys/param.h>
+#include <valgrind/valgrind.h>
+
+#include "ipc/cores.h"
 
 #define MICROSECOND UINT64_C(1000)
 #define MILLISECOND (1000 * MICROSECOND)
+#define SECOND (1000 * MILLISECOND)
 
 enum {
 	SPINS = 64 /* about a microsecond in all */
@@ -45,6 +51,14 @@ const struct wait_rule wait_rules[] = {
 	 * other.
 	 */
 	[WAIT_FOR_OTHER_POLLER] = { 512, .lately = 30 * MILLISECOND },
+	/*
+	 * In ibv_get_cq_event(), for longer than it takes the peer to wake up, and only while a
+	 * core is free. After each spin in vain the thread leaves out twice as many, up to `skips`.
+	 */
+	[WAIT_FOR_EVENT_SPINNING] = { .limit = 50 * MICROSECOND, .skips = 255 },
+	/* Then asleep where a poster can wake it, but the daemon's death or a cancellation cannot.
+	 */
+	[WAIT_FOR_EVENT_NAPPING] = { .limit = 10 * MILLISECOND },
 };
 
 _Thread_local unsigned int empty_polls;
@@ -70,6 +84,54 @@ bool wait_more(struct wait *wait, enum wait_kind kind, uint64_t *backoff_until)
 	}
 	sched_yield();
 	return true;
+}
+
+static _Thread_local struct {
+	struct core_watch core;
+	uint32_t skips; /* after the next spin in vain */
+	uint32_t left;	/* of those after the last */
+} spinner;
+
+bool spin_for_news(const struct channel_page *page, uint32_t seen)
+{
+	const struct wait_rule *rule = &wait_rules[WAIT_FOR_EVENT_SPINNING];
+	bool shares_cpu = page->poster_cpu == sched_getcpu();
+	struct spin spin;
+
+	if (spinner.left) {
+		spinner.left--;
+		return false;
+	}
+	spin = spin_begin();
+	if (!core_is_free(&spinner.core, spin.now))
+		return false;
+	while (page->news == seen)
+		if (!spin_more(&spin, &spinner.core, rule->limit, shares_cpu)) {
+			spinner.left = spinner.skips;
+			spinner.skips = MIN(2 * spinner.skips + 1, rule->skips);
+			return false;
+		}
+	spinner.skips /= 2;
+	return true;
+}
+
+/*
+ * Of the futex calls that take a time, only this one is restarted as a read is. Linux has it from
+ * 5.16; valgrind does not, and would say so on the program's standard error.
+ */
+int nap_for_news(struct channel_page *page, uint32_t seen)
+{
+	uint64_t end = nanoseconds(CLOCK_MONOTONIC) + wait_rules[WAIT_FOR_EVENT_NAPPING].limit;
+	struct __kernel_timespec until = { end / SECOND, end % SECOND };
+	struct futex_waitv word = { seen, (uintptr_t)&page->news, FUTEX_32 };
+	long result;
+
+	if (RUNNING_ON_VALGRIND)
+		return ENOSYS;
+	page->nappers++;
+	result = syscall(SYS_futex_waitv, &word, 1, 0, &until, CLOCK_MONOTONIC);
+	page->nappers--;
+	return result >= 0 || errno == EAGAIN ? 0 : errno;
 }
 
 bool yield_to_other_poller(struct cpu_page *page, uint32_t process)

@@ -13,6 +13,8 @@ enum wait_kind {
 	WAIT_FOR_OWN_PROCESS,
 	WAIT_FOR_ENGINE,
 	WAIT_FOR_OTHER_POLLER,
+	WAIT_FOR_EVENT_SPINNING,
+	WAIT_FOR_EVENT_NAPPING,
 };
 
 /* Times are in nanoseconds. */
@@ -54,6 +56,14 @@ static inline bool wait_is_skipped(struct backoff *backoff)
 	backoff->waits_to_skip--;
 	return true;
 }
+
+/* Spins until the page's `news` is no longer `seen`, if a core is free. Returns whether it is. */
+bool spin_for_news(const struct channel_page *page, uint32_t seen);
+/*
+ * The same without a CPU. Returns 0 if it may have changed, EINTR for a signal whose handler does
+ * not restart calls, or another errno once the limit has passed or if the kernel cannot do this.
+ */
+int nap_for_news(struct channel_page *page, uint32_t seen);
 
 /* This thread's empty polls since it posted a send, found a completion or looked for others. */
 extern _Thread_local unsigned int empty_polls;

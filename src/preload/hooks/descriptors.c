@@ -1,4 +1,6 @@
 /* libc's calls on descriptors, which may be emulated devices. */
+#include "preload/hooks/descriptors.h"
+
 #include <errno.h>
 #include <rdma/rdma_user_ioctl.h>
 #include <stdarg.h>
@@ -8,6 +10,8 @@
 #include "preload/hooks/names.h"
 #include "preload/hooks/netlink.h"
 #include "preload/libc.h"
+
+void (*before_sigio)(int fd);
 
 EXPORT ssize_t read(int fd, void *buffer, size_t length)
 {
@@ -60,6 +64,8 @@ EXPORT int ioctl(int fd, unsigned long command, ...)
 	va_end(arguments);
 	if (_IOC_TYPE(command) == IB_IOCTL_MAGIC)
 		device_forget(fd);
+	if (command == FIOASYNC && before_sigio)
+		before_sigio(fd);
 	if (!is_generic(command) && device_number(fd))
 		return device_call(fd, DEVICE_IOCTL, argument, command);
 
@@ -111,6 +117,12 @@ EXPORT int dup3(int fd, int target, int flags)
 	return duplicated(NEXT(dup3)(fd, target, flags));
 }
 
+static bool prepares_sigio(int command, uintptr_t argument)
+{
+	return command == F_SETOWN || command == F_SETOWN_EX || command == F_SETSIG ||
+	       (command == F_SETFL && (argument & O_ASYNC));
+}
+
 EXPORT int fcntl(int fd, int command, ...)
 {
 	va_list arguments;
@@ -118,6 +130,8 @@ EXPORT int fcntl(int fd, int command, ...)
 	va_start(arguments, command);
 	void *argument = va_arg(arguments, void *);
 	va_end(arguments);
+	if (before_sigio && prepares_sigio(command, (uintptr_t)argument))
+		before_sigio(fd);
 
 	int result = NEXT(fcntl)(fd, command, argument);
 

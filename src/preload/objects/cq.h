@@ -51,6 +51,10 @@ struct cq {
 
 	unsigned int users; /* under the process's lock */
 	LIST_ENTRY(cq) link;
+
+	/* Under its channel's lock. */
+	uint32_t events_by_pipe;
+	LIST_ENTRY(cq) on_channel;
 };
 
 static inline struct cq *cq_of(struct ibv_cq *cq)

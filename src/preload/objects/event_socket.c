@@ -16,16 +16,22 @@ void event_socket_close(struct event_socket *socket)
 	private_fd_close(&socket->stand_in);
 }
 
-void event_socket_replace(struct event_socket *socket, int fd)
+void descriptor_copy_onto(int fd, int target)
 {
-	fcntl(fd, F_SETFL, fcntl(socket->fd, F_GETFL) & O_NONBLOCK);
-	dup3(fd, socket->fd, O_CLOEXEC);
-	syscall(SYS_close, fd);
+	fcntl(fd, F_SETFL, fcntl(target, F_GETFL) & O_NONBLOCK);
+	dup3(fd, target, O_CLOEXEC);
 }
 
-int event_socket_read(struct event_socket *socket, struct event_record *record)
+void descriptor_move_onto(int fd, int target)
 {
-	ssize_t length = recv(socket->fd, record, sizeof(*record), 0);
+	descriptor_copy_onto(fd, target);
+	if (fd != target)
+		syscall(SYS_close, fd);
+}
+
+int event_socket_read(struct event_socket *socket, struct event_record *record, int flags)
+{
+	ssize_t length = recv(socket->fd, record, sizeof(*record), flags);
 
 	if (length < 0 && errno != ECONNRESET)
 		return errno;
@@ -40,7 +46,7 @@ int event_socket_orphan(struct event_socket *socket)
 		return 0;
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
 		return errno;
-	event_socket_replace(socket, ends[0]);
+	descriptor_move_onto(ends[0], socket->fd);
 	private_fd_adopt(&socket->stand_in, ends[1]);
 	return 0;
 }

@@ -11,11 +11,12 @@ struct event_socket {
 void event_socket_init(struct event_socket *socket, int fd);
 void event_socket_close(struct event_socket *socket);
 
-/* Puts `fd` in the place of the present one, which keeps its number and flags, and closes it. */
-void event_socket_replace(struct event_socket *socket, int fd);
+/* These give `target` the file of `fd`, and keep its O_NONBLOCK. The second then closes `fd`. */
+void descriptor_copy_onto(int fd, int target);
+void descriptor_move_onto(int fd, int target);
 
-/* Blocks as the descriptor does. Returns 0, EPIPE if the daemon has gone, or another errno. */
-int event_socket_read(struct event_socket *socket, struct event_record *record);
+/* `flags` are recv()'s. Returns 0, EPIPE if the daemon has gone, or another errno. */
+int event_socket_read(struct event_socket *socket, struct event_record *record, int flags);
 
 /*
  * After EPIPE, and with the process's lock held: swaps in a socket that is not always readable, or

@@ -9,6 +9,7 @@
 
 #include "preload/hooks/unlocked.h"
 #include "preload/objects/alias.h"
+#include "preload/objects/event_pipe.h"
 #include "preload/objects/mapping.h"
 #include "preload/objects/peer.h"
 #include "preload/objects/queues.h"
@@ -269,6 +270,7 @@ static void close_parents_descriptors(void)
 		return;
 	private_fd_close(&newest->doorbell);
 	peers_close_mem_fds(newest);
+	event_pipes_close(newest);
 }
 
 __attribute__((constructor)) static void prepare_for_forks(void)

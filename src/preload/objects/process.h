@@ -1,8 +1,8 @@
 /*
  * This process as the adapter knows it, and the calls that go to the daemon.
  *
- * Locks are taken in this order: the process's, a CQ's, a QP's send and then its receive queue's,
- * then a peer's or the aliases', then peers_lock.
+ * Locks are taken in this order: the process's, a channel's, a CQ's, a QP's send and then its
+ * receive queue's, then a peer's or the aliases', then peers_lock.
  */
 #pragma once
 
@@ -50,6 +50,8 @@ struct process {
 	struct aliases *_Atomic aliases; /* NULL until a peer's shared memory is reached */
 	atomic_bool has_queued; /* a request for the engine, since the last call to the daemon */
 	atomic_uint mappable_regions; /* our own that have KEY_MAPPABLE */
+	LIST_HEAD(, event_pipe) event_pipes;
+	atomic_uint event_fd_count;
 
 	pthread_mutex_t answers_lock; /* for what contexts and PDs remember; held over no call */
 

@@ -7,7 +7,7 @@ static int read_event(struct context *context, struct event_record *record)
 	struct process *process = context->object.process;
 
 	for (;;) {
-		int error = event_socket_read(&context->async, record);
+		int error = event_socket_read(&context->async, record, 0);
 		bool tell;
 
 		if (error != EPIPE)

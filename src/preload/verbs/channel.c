@@ -5,6 +5,7 @@
 #include "preload/datapath/arm.h"
 #include "preload/datapath/arm_check.h"
 #include "preload/datapath/orphan.h"
+#include "preload/datapath/sleep.h"
 #include "preload/verbs/context.h"
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *ibv)
@@ -21,8 +22,8 @@ EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *ibv)
 	error = call_create(process, &call, &channel->object);
 	if (error)
 		return fail_with(error, channel);
-	event_socket_init(&channel->socket, call.fd);
-	channel->ibv = (struct ibv_comp_channel){ .context = ibv, .fd = call.fd };
+	channel_open(channel, call.fd, call.reply.channel_page, false);
+	channel->ibv = (struct ibv_comp_channel){ .context = ibv, .fd = channel->fd };
 	return &channel->ibv;
 }
 
@@ -40,7 +41,7 @@ struct process *channel_ready(struct channel *channel)
 	if (channel->object.process != process) {
 		error = call_create(process, &call, &channel->object);
 		if (!error)
-			event_socket_replace(&channel->socket, call.fd);
+			channel_open(channel, call.fd, call.reply.channel_page, true);
 		channel->ibv.refcnt = 0;
 	}
 	pthread_mutex_unlock(&process->lock);
@@ -56,14 +57,14 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 		error = object_destroy(&channel->object, CALL_SITE);
 	if (error)
 		return verb_result(error);
-	event_socket_close(&channel->socket);
+	channel_close(channel);
 	free(channel);
 	return 0;
 }
 
 /*
- * The socket is at its end. It is swapped only once no CQ is owed an event, since that takes it
- * out of any epoll set. Leaves the cookie 0 if the caller should read again.
+ * The socket is at its end. It is swapped only once no CQ is owed an event, since until then the
+ * channel must stay readable. Leaves the cookie 0 if the caller should read again.
  */
 static int read_orphaned(struct channel *channel, struct event_record *record)
 {
@@ -78,7 +79,7 @@ static int read_orphaned(struct channel *channel, struct event_record *record)
 			break;
 	record->cookie = (uintptr_t)cq;
 	if (!cq)
-		error = event_socket_orphan(&channel->socket);
+		error = channel_orphan(channel);
 	pthread_mutex_unlock(&process->lock);
 	return error;
 }
@@ -88,7 +89,7 @@ static int await_event(struct channel *channel, struct event_record *record, voi
 	int error;
 
 	pthread_cleanup_push(sleep_end, note);
-	error = event_socket_read(&channel->socket, record);
+	error = channel_read(channel, record);
 	pthread_cleanup_pop(true);
 	return error;
 }

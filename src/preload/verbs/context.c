@@ -45,7 +45,7 @@ struct process *context_ready(struct context *context)
 	if (context->object.process != process) {
 		error = context_open(process, context, 0, &async_fd);
 		if (!error)
-			event_socket_replace(&context->async, async_fd);
+			descriptor_move_onto(async_fd, context->async.fd);
 	}
 	pthread_mutex_unlock(&process->lock);
 	return error ? fail_with(error, NULL) : process;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "preload/datapath/poll_extended.h"
+#include "preload/objects/channel.h"
 #include "preload/objects/mapping.h"
 #include "preload/objects/qp.h"
 #include "preload/verbs/channel.h"
@@ -70,6 +71,7 @@ static int make_cq(struct process *process, struct cq *cq, struct call *call)
 	cq->ibv.cqe = (int)cq->ring.capacity;
 	pthread_mutex_lock(&process->lock);
 	LIST_INSERT_HEAD(&process->cqs, cq, link);
+	channel_add_cq(cq);
 	if (cq->ibv.channel)
 		cq->ibv.channel->refcnt++;
 	pthread_mutex_unlock(&process->lock);
@@ -186,7 +188,8 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 		events_acknowledged(&ibv->mutex, &ibv->comp_events_completed);
 	pthread_mutex_lock(&process->lock);
 	/* The daemon refuses a CQ in use too, and says who uses it, but only while it lives. */
-	error = call_destroy(&cq->object, &call) ?: cq->users ? EBUSY : 0;
+	error = cq->users ? (call_destroy(&cq->object, &call) ?: EBUSY)
+			  : channel_destroy_cq(cq, &call);
 	if (!error) {
 		LIST_REMOVE(cq, link);
 		if (ibv->channel)

@@ -39,6 +39,7 @@ struct adapters {
 	uint32_t last_pd;
 	GQueue at_barrier; /* the ids of clients that wait there, which may have gone since */
 	struct task barrier;
+	GQueue event_pipes; /* the oldest first */
 
 	/* Each layer's own. */
 	struct memory *memory;

@@ -13,6 +13,9 @@ struct context {
 struct channel {
 	struct object object;
 	struct event_socket *events;
+	struct channel_page *page; /* NULL if it can have no event pipe; then the index is 0 */
+	uint32_t page_index;
+	struct event_pipe *pipe;
 };
 
 struct pd {

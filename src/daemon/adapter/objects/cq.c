@@ -1,21 +1,24 @@
 #include "daemon/adapter/objects/cq.h"
+#include "daemon/adapter/objects/event_pipe.h"
 #include "daemon/adapter/objects/qp.h"
+#include "ipc/ticket.h"
+
+void cq_send_events(struct cq *cq, uint32_t count)
+{
+	if (count && cq->channel)
+		event_socket_send(cq->channel->events, &cq->notified,
+				  (struct event_record){ cq->object.cookie }, count);
+}
 
 /*
  * The load of `notify` pairs with the compare-and-swap in cq_fire(), so an entry is visible before
- * its event is sent. Posters compare `delivered` with `notify`, and ring while the two differ.
+ * its event is sent.
  */
 void cq_deliver(struct cq *cq)
 {
-	uint32_t fired = cq->ring.shared->notify & ~CQ_ARM_MASK;
-	uint32_t due = (fired - cq->delivered) / CQ_FIRED_ONCE;
-
-	if (!due)
-		return;
-	cq->ring.shared->delivered = cq->delivered = fired;
-	if (cq->channel)
-		event_socket_send(cq->channel->events, &cq->notified,
-				  (struct event_record){ cq->object.cookie }, due);
+	cq_send_events(cq, cq_claim_firings(cq->ring.shared));
+	if (cq->ring.shared->delivered & TICKET_UNFINISHED)
+		event_pipe_watch(cq);
 }
 
 static void show_byte_ring(struct cq *cq)
@@ -30,6 +33,8 @@ void cq_set_ring(struct cq *cq, struct block *block, uint32_t capacity)
 {
 	cq->block = block;
 	cq->ring = cq_view(block->memory, capacity);
+	cq->ring.shared->id = cq->object.id;
+	cq->ring.shared->channel_page = cq->channel ? cq->channel->page_index : 0;
 	show_byte_ring(cq);
 }
 

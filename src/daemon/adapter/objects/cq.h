@@ -16,8 +16,9 @@ struct cq {
 	bool overrun;
 	struct task fail_qps; /* after an overrun */
 
-	uint32_t delivered; /* the ring's `notify` when events were last sent */
-	struct event_source notified;
+	struct event_source notified; /* on the channel's socket */
+	struct timer stall;	      /* runs while an unfinished ticket is watched */
+	uint32_t watched_ticket;
 
 	/* While the daemon has the ring's lock, these stand for its tail. */
 	bool locked;
@@ -27,8 +28,10 @@ struct cq {
 	struct cq_shortcut *shortcut;
 };
 
-/* Sends the completion events that are due. */
+/* Sends the completion events that are due, and sees to one that a poster has begun to send. */
 void cq_deliver(struct cq *cq);
+/* Sends events that the daemon has claimed. */
+void cq_send_events(struct cq *cq, uint32_t count);
 /* Moves the CQ to the ring in a block, and keeps its byte ring. */
 void cq_set_ring(struct cq *cq, struct block *block, uint32_t capacity);
 /* Gives the CQ a byte ring if it has none. False if there is no memory for one. */

@@ -21,8 +21,9 @@ struct event_socket {
 	struct loop *loop;
 	ev_io writable;
 	int program_end;
-	GQueue backlog;	    /* of struct waiting */
-	GHashTable *merged; /* those past ORDERED_BACKLOG, as a set */
+	GQueue backlog;		   /* of struct waiting */
+	GHashTable *merged;	   /* those past ORDERED_BACKLOG, as a set */
+	struct channel_page *page; /* or NULL */
 };
 
 static guint waiting_hash(const void *key)
@@ -39,9 +40,19 @@ static gboolean waiting_equal(const void *a, const void *b)
 
 static bool try_send(const struct event_socket *socket, const struct event_record *record)
 {
-	return send(socket->writable.fd, record, sizeof(*record), MSG_DONTWAIT | MSG_NOSIGNAL) >
+	struct channel_page *page = socket->page;
+	bool sent;
+
+	if (page)
+		page->in_socket++;
+	sent = send(socket->writable.fd, record, sizeof(*record), MSG_DONTWAIT | MSG_NOSIGNAL) >
 		       0 ||
 	       errno != EAGAIN;
+	if (page && sent)
+		channel_announce(page);
+	else if (page)
+		page->in_socket--;
+	return sent;
 }
 
 static void forget(struct event_socket *socket, GList *link)
@@ -89,7 +100,12 @@ struct event_socket *event_socket_new(struct loop *loop)
 void event_socket_free(struct event_socket *socket)
 {
 	ev_io_stop(socket->loop->ev, &socket->writable);
+	/* The socket's end is news too, for a reader whose process has been cut off. */
+	if (socket->page)
+		socket->page->in_socket++;
 	close(socket->writable.fd);
+	if (socket->page)
+		channel_announce(socket->page);
 	close(socket->program_end);
 	g_hash_table_unref(socket->merged);
 	g_queue_clear_full(&socket->backlog, g_free);
@@ -99,6 +115,23 @@ void event_socket_free(struct event_socket *socket)
 int event_socket_program_end(const struct event_socket *socket)
 {
 	return socket->program_end;
+}
+
+void event_socket_set_page(struct event_socket *socket, struct channel_page *page)
+{
+	socket->page = page;
+}
+
+void event_socket_begin_move(struct event_socket *socket)
+{
+	if (socket->page)
+		socket->page->moves |= 1;
+}
+
+void event_socket_end_move(struct event_socket *socket)
+{
+	if (socket->page)
+		socket->page->moves++;
 }
 
 static struct waiting *new_waiting(struct event_record record, uint32_t count)
@@ -125,14 +158,24 @@ void event_socket_send(struct event_socket *socket, struct event_source *source,
 	}
 }
 
-/* Moves what is in the socket to the front of the backlog. send_backlog() must follow. */
+/* Moves what is in the socket to the front of the backlog. put_back() must follow. */
 static void take_back(struct event_socket *socket)
 {
 	GList *first = socket->backlog.head;
 	struct event_record record;
 
-	while (recv(socket->program_end, &record, sizeof(record), MSG_DONTWAIT) == sizeof(record))
+	event_socket_begin_move(socket);
+	while (recv(socket->program_end, &record, sizeof(record), MSG_DONTWAIT) == sizeof(record)) {
 		g_queue_insert_before(&socket->backlog, first, new_waiting(record, 1));
+		if (socket->page)
+			socket->page->in_socket--;
+	}
+}
+
+static void put_back(struct event_socket *socket)
+{
+	send_backlog(socket);
+	event_socket_end_move(socket);
 }
 
 bool event_socket_holds(struct event_socket *socket, struct event_record record)
@@ -142,7 +185,7 @@ bool event_socket_holds(struct event_socket *socket, struct event_record record)
 	take_back(socket);
 	for (GList *link = socket->backlog.head; link && !found; link = link->next)
 		found = waiting_equal(link->data, &record);
-	send_backlog(socket);
+	put_back(socket);
 	return found;
 }
 
@@ -163,6 +206,6 @@ uint32_t event_socket_withdraw(struct event_socket *socket, struct event_source 
 			forget(socket, link);
 		}
 	}
-	send_backlog(socket);
+	put_back(socket);
 	return source->sent;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "daemon/core/loop.h"
+#include "ipc/channel_page.h"
 #include "ipc/verbs.h"
 
 /* The events of one object on one socket. */
@@ -16,6 +17,12 @@ struct event_source {
 struct event_socket *event_socket_new(struct loop *loop);
 void event_socket_free(struct event_socket *socket);
 int event_socket_program_end(const struct event_socket *socket);
+/* From now on, keeps the page's account of what the socket holds. */
+void event_socket_set_page(struct event_socket *socket, struct channel_page *page);
+/* Between these, a reader that finds no event knows that one may be on its way. They do not nest.
+ */
+void event_socket_begin_move(struct event_socket *socket);
+void event_socket_end_move(struct event_socket *socket);
 
 /* Never blocks: what the socket has no room for waits here. `source` may be NULL. */
 void event_socket_send(struct event_socket *socket, struct event_source *source,

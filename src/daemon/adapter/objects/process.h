@@ -17,6 +17,8 @@ struct process {
 	GQueue contexts;
 	uint64_t pinned;	      /* the sum over its objects */
 	struct allowance *allowances; /* ALLOWANCES of them, or NULL until it has one */
+	bool channel_pages_used[CHANNEL_PAGES];
+	uint32_t last_pipe; /* the id of its newest event pipe */
 
 	bool explained;	      /* its sites are to be in the user's own code */
 	bool checked;	      /* it has no shortcut, and tells the daemon of each post */

@@ -1,10 +1,12 @@
 #include "daemon/adapter/shortcut/arming.h"
 
+#include "daemon/adapter/shortcut/cq_lock.h"
 #include "daemon/core/scheduling.h"
 
 #define TICK MILLISECOND
 
 enum {
+	CHANCES = 2,	 /* ticks in which the process ran or slept */
 	MOST_TICKS = 200 /* for a process that is starved of a CPU */
 };
 
@@ -13,11 +15,33 @@ struct look {
 	bool any;
 };
 
+static uint32_t head_of(const struct cq *cq)
+{
+	return cq_position(cq->ring.shared->head);
+}
+
 static bool is_armed_over_entries(const struct cq *cq, uint32_t head)
 {
 	uint32_t arm = cq->ring.shared->notify & CQ_ARM_MASK;
 
 	return arm && cq_holds_entry(&cq->ring, head, !(arm & CQ_ARM_ANY));
+}
+
+/*
+ * Whether the program has had time to poll, and has not. The CPU time of a running thread lags, so
+ * one rise in it may be for work from before the arming: only a second shows that it has gone on.
+ */
+static bool leaves_entries(struct cq *cq, pid_t pid)
+{
+	struct arming *arming = &cq->shortcut->arming;
+
+	if (!scheduling_is_starved(pid, arming->cpu_time)) {
+		arming->chances++;
+		arming->cpu_time = scheduling_cpu_time(pid);
+	}
+	/* All that took time, in which it may have polled. */
+	return (++arming->ticks == MOST_TICKS || arming->chances == CHANCES) &&
+	       head_of(cq) == arming->head;
 }
 
 static void look_at_cq(void *context, uint32_t id)
@@ -32,15 +56,17 @@ static void look_at_cq(void *context, uint32_t id)
 	if (!cq)
 		return;
 	arming = &cq->shortcut->arming;
-	head = cq_position(cq->ring.shared->head);
+	head = head_of(cq);
 	if (!is_armed_over_entries(cq, head)) {
 		arming->ticks = 0;
 	} else if (!arming->ticks || head != arming->head) {
 		*arming = (struct arming){ 1, head, scheduling_cpu_time(pid) };
-	} else if (++arming->ticks == MOST_TICKS || !scheduling_is_starved(pid, arming->cpu_time)) {
+	} else if (leaves_entries(cq, pid)) {
 		arming->ticks = 0;
+		/* The entry's poster may have stalled before firing, and must not do so later. */
+		cq_lock(cq);
 		cq_fire(cq->ring.shared, true);
-		cq_deliver(cq);
+		cq_unlock(cq);
 	}
 	if (arming->ticks)
 		object_set_add(&look->process->page->armed_cqs, id);

@@ -94,8 +94,8 @@ static void add_void(struct cq *cq, uint32_t holder)
 }
 
 /*
- * Does the steps that follow a commit, for a holder that has got so far. It may yet do them too,
- * which is harmless: a receive is taken once, and a CQ fires once for each arming.
+ * Does the steps that follow a commit, for a holder that has got so far. It may yet take the
+ * receive too, which succeeds only once. It fires the CQ only while it has the lock.
  */
 static void finish_push(struct cq *cq, const struct cq_slot *slot)
 {

@@ -32,7 +32,8 @@ struct qp_shortcut {
 struct arming {
 	unsigned int ticks; /* for which the head has stood still; 0 if it is not being watched */
 	uint32_t head;
-	uint64_t cpu_time; /* the process's, at the first of those ticks */
+	uint64_t cpu_time;    /* the process's, at the first of those ticks or the last chance */
+	unsigned int chances; /* those in which it could have polled */
 };
 
 struct cq_shortcut {

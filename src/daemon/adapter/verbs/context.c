@@ -4,6 +4,7 @@
 
 #include "daemon/adapter/objects/address.h"
 #include "daemon/adapter/objects/allowance.h"
+#include "daemon/adapter/objects/event_pipe.h"
 #include "daemon/adapter/verbs/handlers.h"
 
 struct dm {
@@ -61,11 +62,14 @@ int verb_create_channel(struct verb *verb)
 		return -ENOMEM;
 	}
 	channel->events = socket;
+	channel_take_page(channel);
+	verb->reply.channel_page = channel->page_index;
 	return 0;
 }
 
 void channel_take_down(struct object *object)
 {
+	channel_give_back_page((struct channel *)object);
 	event_socket_free(((struct channel *)object)->events);
 }
 

@@ -2,11 +2,13 @@
 #include <errno.h>
 
 #include "daemon/adapter/engine/completion.h"
+#include "daemon/adapter/objects/event_pipe.h"
 #include "daemon/adapter/shortcut/cq_lock.h"
 #include "daemon/adapter/shortcut/gate.h"
 #include "daemon/adapter/shortcut/landing.h"
 #include "daemon/adapter/shortcut/shortcut.h"
 #include "daemon/adapter/verbs/handlers.h"
+#include "ipc/ticket.h"
 
 enum {
 	HARDWARE_CQE_BYTES = 64,
@@ -82,6 +84,7 @@ void cq_take_down(struct object *object)
 	struct cq *cq = (struct cq *)object;
 
 	task_cancel(&cq->fail_qps);
+	event_pipe_end_tickets(cq);
 	shortcut_remove_cq(cq);
 	block_put(cq->byte_ring);
 }
@@ -113,7 +116,7 @@ static void move_entries(const struct cq *cq, const struct cq_ring *to, uint32_t
 	}
 	to->shared->head = cq_word(head, cq_cursor(from->shared->head));
 	to->shared->notify = from->shared->notify;
-	to->shared->delivered = cq->delivered;
+	to->shared->delivered = firings_in(from->shared->delivered);
 }
 
 /* The process holds off its own posts and polls meanwhile. */
@@ -142,6 +145,7 @@ int verb_resize_cq(struct verb *verb)
 	if (block) {
 		struct cq_ring ring = cq_view(block->memory, capacity);
 
+		event_pipe_end_tickets(cq);
 		move_entries(cq, &ring, span);
 		cq_abandon_ring(cq);
 		adopt_ring(verb, cq, block, capacity);

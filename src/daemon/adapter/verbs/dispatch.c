@@ -68,6 +68,8 @@ static const struct operation {
 	[VERBS_ALLOC_DM] = { "ibv_alloc_dm", verb_alloc_dm, CONTEXT },
 	[VERBS_CREATE_AH] = { "ibv_create_ah", verb_create_ah, PD },
 	[VERBS_CREATE_CHANNEL] = { "ibv_create_comp_channel", verb_create_channel, CONTEXT },
+	[VERBS_SET_EVENT_PIPE] = { NULL, verb_set_event_pipe, 1 << OBJECT_CHANNEL },
+	[VERBS_GET_EVENT_PIPE] = { NULL, verb_get_event_pipe },
 	[VERBS_CREATE_CQ] = { "ibv_create_cq", verb_create_cq, CONTEXT },
 	[VERBS_RESIZE_CQ] = { "ibv_resize_cq", verb_resize_cq, CQ },
 	[VERBS_SYNC_CQ] = { NULL, verb_sync_cq, CQ },

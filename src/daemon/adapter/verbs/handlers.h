@@ -34,6 +34,10 @@ int verb_create_channel(struct verb *verb);
 void channel_take_down(struct object *object);
 void dm_take_down(struct object *object);
 
+/* event_pipe.c */
+int verb_set_event_pipe(struct verb *verb);
+int verb_get_event_pipe(struct verb *verb);
+
 /* region.c */
 int verb_reg_mr(struct verb *verb);
 int verb_rereg_mr(struct verb *verb);
