@@ -70,8 +70,7 @@ static int check_sge_count(const struct qp *qp, const struct send_wqe *wqe, size
 			   qp->rings.shape.max_send_sge);
 }
 
-int send_set_gather_list(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sge *sge,
-			 size_t count)
+int send_count_sges(const struct qp *qp, struct send_wqe *wqe, size_t count)
 {
 	const struct profile *profile = profile_of(qp);
 	unsigned int traits = wr_info(wqe->opcode)->traits;
@@ -85,10 +84,18 @@ int send_set_gather_list(const struct qp *qp, struct send_wqe *wqe, const struct
 				   count, (size_t)profile->limits.read_sge);
 	if ((traits & WR_ATOMIC) && !profile->features.atomics)
 		return refuse_send(qp, wqe, EOPNOTSUPP, "the --profile's adapter has no atomics");
-	for (size_t i = 0; i < count; i++)
-		wqe->sge[i] = sge[i];
 	wqe->num_sge = count;
 	return 0;
+}
+
+int send_set_gather_list(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sge *sge,
+			 size_t count)
+{
+	int error = send_count_sges(qp, wqe, count);
+
+	for (size_t i = 0; !error && i < count; i++)
+		wqe->sge[i] = sge[i];
+	return error;
 }
 
 int send_add_inline(const struct qp *qp, struct send_wqe *wqe, const void *data, size_t length)
@@ -274,6 +281,11 @@ ALWAYS_INLINE enum post_result post_quickly(struct qp *qp, const struct ibv_send
 	if (wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
 		return quick_atomic(qp, wr);
 	return quick_send(qp, wr);
+}
+
+enum post_result send_quickly(struct qp *qp, const struct ibv_send_wr *wr)
+{
+	return post_quickly(qp, wr);
 }
 
 static int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad)

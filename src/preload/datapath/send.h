@@ -9,6 +9,8 @@
 
 /* Whether the QP takes sends now: 0 or an errno, as from the next. Before RTS it is `too_early`. */
 int send_check_qp(struct qp *qp, const char *verb, uintptr_t site, int too_early);
+/* Sets `num_sge`, if the request may have so many. The next also copies them. */
+int send_count_sges(const struct qp *qp, struct send_wqe *wqe, size_t count);
 int send_set_gather_list(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sge *sge,
 			 size_t count);
 int send_add_inline(const struct qp *qp, struct send_wqe *wqe, const void *data, size_t length);
@@ -65,6 +67,8 @@ static inline uint32_t send_room(const struct qp *qp)
  * POST_NEEDS_ENGINE, since they may not pass it.
  */
 enum post_result send_submit(struct qp *qp, struct send_wqe *wqe, enum post_result start);
+/* As quick_send(), for a request of any kind. */
+enum post_result send_quickly(struct qp *qp, const struct ibv_send_wr *wr);
 /* After the lock has been dropped. `queued` says whether the post has queued any request. */
 void send_conclude(struct qp *qp, bool queued, uintptr_t site);
 void set_send_ops(struct verbs_context *verbs);

@@ -50,7 +50,7 @@ static struct send_wqe *add(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uin
 
 	if (qp->batch.count++ >= send_room(qp))
 		note(qp, send_refuse_full(qp, site));
-	wqe = current(qp);
+	wqe = batch_wqe(qp, qp->batch.error ? 0 : qp->batch.count - 1);
 	memset(wqe, 0, SEND_WQE_HEADER);
 	send_begin(qp, wqe, ex->wr_id, opcode, ex->wr_flags, site);
 	wqe->imm = imm;
@@ -169,7 +169,13 @@ static void wr_set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv
 
 static void wr_set_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t address, uint32_t length)
 {
-	wr_set_sge_list(ex, 1, &(struct ibv_sge){ address, length, lkey });
+	struct qp *qp = qp_of_ex(ex);
+	struct send_wqe *wqe = emptied(qp);
+
+	/* In place: a copy of what has just been stored by parts would stall the CPU. */
+	note(qp, send_count_sges(qp, wqe, 1));
+	if (wqe->num_sge)
+		wqe->sge[0] = (struct ibv_sge){ address, length, lkey };
 }
 
 static void wr_set_inline_data_list(struct ibv_qp_ex *ex, size_t count,
@@ -206,14 +212,56 @@ static void wr_abort(struct ibv_qp_ex *ex)
 	pthread_mutex_unlock(&qp_of_ex(ex)->send_lock);
 }
 
-static bool add_to_run(struct run *run, const struct send_wqe *wqe)
+/* NULL if the request has more buffers than one, or none. `data` is used if that is inline. */
+static struct ibv_sge *only_buffer(struct send_wqe *wqe, struct ibv_sge *data)
 {
-	bool is_inline = wqe->flags & IBV_SEND_INLINE;
-	struct ibv_sge data = { (uintptr_t)wqe->data, wqe->inline_length };
+	if (!(wqe->flags & IBV_SEND_INLINE))
+		return wqe->num_sge == 1 ? wqe->sge : NULL;
+	*data = (struct ibv_sge){ (uintptr_t)wqe->data, wqe->inline_length };
+	return data;
+}
 
-	return wqe->opcode == run->opcode && (is_inline || wqe->num_sge == 1) &&
-	       run_add(run, wqe->remote.rkey, wqe->remote.address, is_inline ? &data : wqe->sge,
-		       is_inline);
+/* The commonest requests go as they would from ibv_post_send(), with no alert. */
+static enum post_result try_quickly(struct qp *qp, struct send_wqe *wqe)
+{
+	struct ibv_send_wr wr;
+	struct ibv_sge data;
+	struct ah ah;
+
+	wr.sg_list = only_buffer(wqe, &data);
+	if (!wr.sg_list)
+		return POST_READY;
+	wr.wr_id = wqe->wr_id;
+	wr.num_sge = 1;
+	wr.opcode = wqe->opcode;
+	wr.send_flags = wqe->flags;
+	wr.imm_data = wqe->imm;
+	wr.qp_type.xrc.remote_srqn = wqe->remote_srqn;
+	if (qp->ibv.qp_type == IBV_QPT_UD) {
+		memcpy(&ah.attr, &wqe->ud.av, sizeof(ah.attr));
+		wr.wr.ud.ah = &ah.ibv;
+		wr.wr.ud.remote_qpn = wqe->ud.qpn;
+		wr.wr.ud.remote_qkey = wqe->ud.qkey;
+	} else if (wr_info(wqe->opcode)->traits & WR_ATOMIC) {
+		wr.wr.atomic.remote_addr = wqe->remote.address;
+		wr.wr.atomic.rkey = wqe->remote.rkey;
+		wr.wr.atomic.compare_add = wqe->remote.compare_add;
+		wr.wr.atomic.swap = wqe->remote.swap;
+	} else {
+		wr.wr.rdma.remote_addr = wqe->remote.address;
+		wr.wr.rdma.rkey = wqe->remote.rkey;
+	}
+	return send_quickly(qp, &wr);
+}
+
+static bool add_to_run(struct run *run, struct send_wqe *wqe)
+{
+	struct ibv_sge data;
+	const struct ibv_sge *sge = only_buffer(wqe, &data);
+
+	return wqe->opcode == run->opcode && sge &&
+	       run_add(run, wqe->remote.rkey, wqe->remote.address, sge,
+		       wqe->flags & IBV_SEND_INLINE);
 }
 
 /* Performs the run that begins at `first`, if any. Returns how many are now POST_DELIVERED. */
@@ -234,12 +282,17 @@ static uint32_t perform_run(struct qp *qp, uint32_t first)
 static bool submit_batch(struct qp *qp)
 {
 	uint32_t delivered = 0; /* the requests before this one */
+	bool plain = !process_alert(qp->queues.object.process);
 	bool queued = false;
 
 	for (uint32_t i = 0; i < qp->batch.count; i++) {
 		enum post_result start = queued ? POST_NEEDS_ENGINE : POST_READY;
 
-		if (i >= delivered && !queued)
+		if (i >= delivered && !queued && plain)
+			start = try_quickly(qp, batch_wqe(qp, i));
+		if (start == POST_COMPLETED)
+			continue;
+		if (i >= delivered && start == POST_READY)
 			delivered = i + perform_run(qp, i);
 		queued |= send_submit(qp, batch_wqe(qp, i),
 				      i < delivered ? POST_DELIVERED : start) != POST_COMPLETED;
