@@ -239,6 +239,8 @@ static void a_list_lands_in_order(void **state)
 	long writes;
 
 	warmed(pair, pair->b.mr);
+	/* That closes the way by pid, but only for as long as it may succeed. */
+	assert_true(execl("/nowhere", "", NULL) && errno == ENOENT);
 	writes = writes_so_far();
 	make_list(pair, list, IBV_WR_RDMA_WRITE);
 	assert_int_equal(post(pair->a.qp, &list->wr), 0);

@@ -1,8 +1,11 @@
 /* What the daemon takes from a poster that is stopped in the middle of a call. `a` is that poster.
  */
+#include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <unistd.h>
 
+#include "base/restartable.h"
 #include "daemon/adapter/shortcut/poster.h"
 #include "ipc/cq_push.h"
 #include "ipc/cqe.h"
@@ -192,12 +195,65 @@ static void a_cqs_memory_is_not_reused_while_a_poster_may_write_to_it(void **sta
 	assert_int_equal(place_of_a_new_cq(&rig->b), place);
 }
 
+/* Gives `a` a permit for a write to b's buffer, as if in the thread with that id. */
+static struct permits *take_permit(struct adapter_rig *rig, enum way way, uint32_t where)
+{
+	struct permits *permits = &rig->a.process->page->permits;
+
+	close(seek_into_peer(rig));
+	permits->held[3].word = permit_word(rig->b.process->client->id, way, where);
+	permits->parts[3][0] = (struct iovec){ rig->b.buffer, 1 };
+	return permits;
+}
+
+/* The thread that runs this test is never asleep when the daemon looks. */
+static void a_straggler_puts_off_the_reply_but_not_the_daemon(void **state)
+{
+	struct adapter_rig *rig = rig_connected(state);
+	struct verbs_request request = { VERBS_DESTROY, rig->b.region };
+	struct permits *permits = take_permit(rig, WAY_PID, gettid());
+	struct message message;
+
+	rig->a.process->client->pid = getpid();
+	message_init(&message, MSG_VERBS, &request, sizeof(request));
+	assert_int_equal(message_send(rig->b.socket, &message), 0);
+	rig_pass(rig, MILLISECOND);
+	rig->a.process->client->pid = 0;
+	assert_int_equal(message_receive(rig->b.socket, &message), -EAGAIN);
+	program_verb(&rig->a, (struct verbs_request){ VERBS_QUERY_DEVICE, rig->a.context });
+	assert_int_equal(
+		process_vm_writev(getpid(), &(struct iovec){ "x", 1 }, 1, permits->parts[3], 1, 0),
+		-1);
+	permits->held[3].word = 0;
+	rig_pass(rig, 10 * MILLISECOND);
+	assert_int_equal(message_receive(rig->b.socket, &message), 0);
+	assert_int_equal(message.header.status, 0);
+}
+
+static void a_voided_permit_ends_a_copy_and_the_daemon_keeps_its_cpus(void **state)
+{
+	struct adapter_rig *rig = rig_connected(state);
+	int cpu = sched_getcpu();
+	struct permits *permits = take_permit(rig, WAY_ALIAS, cpu);
+	struct restart_guard guard = { &permits->held[3].word, permits->held[3].word, cpu };
+	cpu_set_t before, after;
+
+	assert_int_equal(sched_getaffinity(0, sizeof(before), &before), 0);
+	destroy(&rig->b, rig->b.region);
+	assert_int_equal(sched_getaffinity(0, sizeof(after), &after), 0);
+	assert_true(CPU_EQUAL(&before, &after) && (permits->held[3].word & PERMIT_VOID));
+	guard.cpu = restartable_cpu();
+	assert_false(restartable_move(&guard, rig->b.buffer, "x", 1) || rig->b.buffer[0]);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(a_prepared_write_lands_if_nothing_is_revoked),
 		RIG_TEST(deregistering_clears_the_key_and_fails_a_prepared_write),
 		RIG_TEST(a_move_to_err_fails_a_prepared_write),
+		RIG_TEST(a_straggler_puts_off_the_reply_but_not_the_daemon),
+		RIG_TEST(a_voided_permit_ends_a_copy_and_the_daemon_keeps_its_cpus),
 		RIG_TEST(a_push_that_is_not_committed_is_made_void_until_its_poster_leaves),
 		RIG_TEST(a_push_that_is_committed_is_finished_for_its_poster),
 		RIG_TEST(a_staged_payload_is_landed_for_its_poster),
