@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "preload/objects/channel.h"
+#include "preload/objects/qp.h"
 #include "support/events.h"
 
 static struct pair *warm_pair(void **state)
@@ -137,6 +138,44 @@ static void an_unread_event_outlasts_a_resize(void **state)
 		take_event(&pair->b, pair->b.recv_cq);
 		expect_quiet(&pair->b);
 	}
+}
+
+/* This thread plays a poster that stalls after its commit, with an entry that no poll returns. */
+static void a_poster_that_has_lost_the_lock_does_not_fire_the_next_arming(void **state)
+{
+	struct pair *pair = warm_pair(state);
+	struct cq_producer producer = cq_producer(cq_of(pair->b.recv_cq)->ring);
+	struct cq_claim claim = { 0 };
+
+	assert_int_equal(cq_claim(&producer, qp_of(pair->b.qp)->poster, 0, &claim), CQ_CLAIMED);
+	claim.slot->cqe = (struct cqe){ .cursor = claim.cursor };
+	assert_int_equal(ibv_req_notify_cq(pair->b.recv_cq, 0), 0);
+	assert_true(cq_commit(&claim, SLOT_FULL));
+	post_receive(&pair->b, 0, 0, 8);
+	send_nothing(&pair->a);
+	take_event(&pair->b, pair->b.recv_cq);
+	expect_completion(pair->b.recv_cq, 0, IBV_WC_SUCCESS);
+	assert_int_equal(ibv_req_notify_cq(pair->b.recv_cq, 0), 0);
+	assert_false(cq_finish(&producer, &claim, false));
+	expect_quiet(&pair->b);
+}
+
+static void a_program_that_has_long_polled_old_entries_is_woken_when_it_leaves_one(void **state)
+{
+	struct pair *pair = warm_pair(state);
+	bool polls = true;
+
+	for (uint64_t start = now_ns(); polls;) {
+		post_receive(&pair->b, 0, 0, 8);
+		assert_int_equal(ibv_req_notify_cq(pair->b.recv_cq, 0), 0);
+		send_nothing(&pair->a);
+		take_event(&pair->b, pair->b.recv_cq);
+		assert_int_equal(ibv_req_notify_cq(pair->b.recv_cq, 0), 0);
+		polls = now_ns() - start < 150 * UINT64_C(1000000);
+		if (polls)
+			expect_completion(pair->b.recv_cq, 0, IBV_WC_SUCCESS);
+	}
+	take_event(&pair->b, pair->b.recv_cq);
 }
 
 /* A thread in ibv_get_cq_event(). */
@@ -288,6 +327,8 @@ int main(int count, char **arguments)
 		PAIR_TEST(a_destroyed_cq_takes_only_its_own_unread_events_along),
 		PAIR_TEST(destroying_a_cq_waits_for_the_acknowledgement),
 		PAIR_TEST(an_unread_event_outlasts_a_resize),
+		PAIR_TEST(a_poster_that_has_lost_the_lock_does_not_fire_the_next_arming),
+		PAIR_TEST(a_program_that_has_long_polled_old_entries_is_woken_when_it_leaves_one),
 		PAIR_TEST(each_of_two_sleepers_gets_one_event),
 		PAIR_TEST(channels_leave_the_program_most_of_its_descriptors),
 	};

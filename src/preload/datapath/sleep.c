@@ -95,16 +95,16 @@ static int sleep_on_socket(struct channel *channel, struct channel_page *page,
 static int block(struct channel *channel, struct channel_page *page, struct event_record *record,
 		 uint32_t news)
 {
-	bool spun = false;
+	bool spins = true;
 	int error = EAGAIN;
 
 	while (error == EAGAIN) {
 		if (daemon_is_gone(channel))
 			return sleep_on_socket(channel, page, record);
-		error = !spun && spin_for_news(page, news) ? 0 : nap_for_news(page, news);
+		spins = spins && spin_for_news(page, news);
+		error = spins ? 0 : nap_for_news(page, news);
 		if (error)
 			return error == EINTR ? error : sleep_on_socket(channel, page, record);
-		spun = true;
 		pthread_testcancel();
 		news = page->news;
 		error = try_both(channel, page, record);

@@ -56,8 +56,7 @@ const struct wait_rule wait_rules[] = {
 	 * core is free. After each spin in vain the thread leaves out twice as many, up to `skips`.
 	 */
 	[WAIT_FOR_EVENT_SPINNING] = { .limit = 50 * MICROSECOND, .skips = 255 },
-	/* Then asleep where a poster can wake it, but the daemon's death or a cancellation cannot.
-	 */
+	/* Then in a nap, which a poster can end, but not a cancellation or the daemon's death. */
 	[WAIT_FOR_EVENT_NAPPING] = { .limit = 10 * MILLISECOND },
 };
 

@@ -6,13 +6,16 @@
 #define TICK MILLISECOND
 
 enum {
-	CHANCES = 2,	 /* ticks in which the process ran or slept */
-	MOST_TICKS = 200 /* for a process that is starved of a CPU */
+	CHANCES = 2,	     /* ticks in which the process ran or slept */
+	TICKS_TO_TRUST = 32, /* with no firing, after which the pause between ticks grows by one */
+	LONGEST_PAUSE = 8,   /* in ticks */
+	MOST_TICKS = 200     /* for a process that is starved of a CPU */
 };
 
 struct look {
 	struct process *process;
 	bool any;
+	bool waiting; /* some CQ is armed and holds entries */
 };
 
 static uint32_t head_of(const struct cq *cq)
@@ -62,14 +65,25 @@ static void look_at_cq(void *context, uint32_t id)
 	} else if (!arming->ticks || head != arming->head) {
 		*arming = (struct arming){ 1, head, scheduling_cpu_time(pid) };
 	} else if (leaves_entries(cq, pid)) {
-		arming->ticks = 0;
+		arming->ticks = look->process->shortcut->ticks_since_firing = 0;
 		/* The entry's poster may have stalled before firing, and must not do so later. */
 		cq_lock(cq);
 		cq_fire(cq->ring.shared, true);
 		cq_unlock(cq);
 	}
+	look->waiting |= arming->ticks;
 	if (arming->ticks)
 		object_set_add(&look->process->page->armed_cqs, id);
+}
+
+/*
+ * An event-driven server arms over entries for every request, and always polls them. Watching it
+ * less often saves the daemon's wake-ups, and the server's doorbell after each short lull.
+ */
+static uint64_t pause_for(const struct process *process)
+{
+	return MIN(1 + process->shortcut->ticks_since_firing / TICKS_TO_TRUST, LONGEST_PAUSE) *
+	       TICK;
 }
 
 /*
@@ -87,7 +101,8 @@ static void on_tick(struct timer *timer)
 	if (!look.any)
 		return;
 	page->watching_arms = true;
-	timer_start_after(timer, TICK);
+	look.process->shortcut->ticks_since_firing++;
+	timer_start_after(timer, look.waiting ? TICK : pause_for(look.process));
 }
 
 void arming_watch(struct process *process)
@@ -97,5 +112,5 @@ void arming_watch(struct process *process)
 	if (timer_running(tick))
 		return;
 	timer_init(tick, process->adapters->loop, on_tick);
-	timer_start_after(tick, 0);
+	timer_start_after(tick, pause_for(process) - TICK);
 }

@@ -11,6 +11,7 @@ struct process_shortcut {
 	struct process *process;
 	bool missed_mem_fd; /* it has asked for one that had not been given */
 	struct timer arming_tick;
+	uint64_t ticks_since_firing;
 
 	uint32_t deferral; /* the true value, since programs can overwrite the page's copy */
 	struct timer landing_tick;
