@@ -19,6 +19,14 @@ enum {
 	SPIN_LONGEST_REST = 1000 * 1000 * 1000,
 };
 
+/*
+ * A yield reaches only threads of the same scheduling group, and Linux may make one of each
+ * session. So a few yields that have not brought the awaited thread's answer end the spin.
+ */
+enum {
+	SPIN_HANDOVERS = 3
+};
+
 /* One for each thread that spins. Zeroed, it takes the core to be free. */
 struct core_watch {
 	uint64_t busy_until;
@@ -34,6 +42,7 @@ struct spin {
 	uint64_t start;
 	uint64_t now;
 	uint64_t yielded;
+	unsigned int handovers;
 };
 
 static inline struct spin spin_begin(void)
@@ -53,7 +62,8 @@ static inline bool spin_more(struct spin *spin, struct core_watch *watch, uint64
 	uint64_t before = spin->now, rest;
 	bool yields = shares_cpu || before - spin->yielded >= SPIN_BETWEEN_YIELDS;
 
-	if (before - spin->start >= limit || !core_is_free(watch, before))
+	if (before - spin->start >= limit || !core_is_free(watch, before) ||
+	    (shares_cpu && spin->handovers++ >= SPIN_HANDOVERS))
 		return false;
 	if (yields)
 		sched_yield();

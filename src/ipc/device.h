@@ -2,20 +2,23 @@
  * Calls on the emulated character devices of /dev/infiniband.
  *
  * The descriptor that a program sees is one end of a socket pair. It carries only readiness: it
- * gets a byte for each event, and holds at least one while the device is readable. It travels with
- * each call, which tells the daemon what file is meant and lets it take bytes out again. Its
- * abstract name marks it as a device.
+ * gets a byte for each event, and holds at least one while the device is readable. Its abstract
+ * name marks it as a device.
+ *
+ * As a rule it travels with a call, which tells the daemon what file is meant and lets it take
+ * bytes out again. That is slow, so a call that will hardly take an event names the file by the
+ * nonce in its name instead.
  */
 #pragma once
 
-#include <stdint.h>
+#include <inttypes.h>
 
 #include "ipc/message.h"
 
 /* Results that never reach the program. */
 enum {
 	DEVICE_WAIT = -512,    /* wait until the descriptor is readable, and call again */
-	DEVICE_NEED_FD = -513, /* call again, also bringing the descriptor named in the reply */
+	DEVICE_NEED_FD = -513, /* call again, with the descriptor, and any other in the reply */
 };
 
 enum device_operation {
@@ -24,6 +27,7 @@ enum device_operation {
 	DEVICE_READ,
 	DEVICE_WRITE,
 	DEVICE_IOCTL,
+	DEVICE_SYNC, /* only brings the descriptor, for `holds_stale_bytes` */
 	DEVICE_LIST, /* on no file: how many adapters the host has, and a device_listing of each */
 };
 
@@ -38,6 +42,7 @@ struct device_listing {
 struct device_request {
 	uint32_t operation;
 	int32_t other_fd; /* the caller's number for the second descriptor, if there is one */
+	uint64_t nonce;	  /* names the file, if no descriptor comes with the call */
 	uint64_t address; /* of the buffer, or the ioctl's argument */
 	uint64_t length;  /* of the buffer; the ioctl's command; or 1 in a program's first open of
 			     rdma_cm */
@@ -46,6 +51,12 @@ struct device_request {
 	uint32_t observers[MAX_OBSERVERS];
 	/* A write that fits is here too, which saves the daemon reading it from the caller. */
 	unsigned char data[];
+};
+
+/* To a call on an open file. The status is the call's result. */
+struct device_reply {
+	int32_t other_fd;	/* with DEVICE_NEED_FD; else -1 */
+	bool holds_stale_bytes; /* some must be taken out of the descriptor */
 };
 
 enum {
@@ -61,4 +72,4 @@ enum {
 #define DEVICE_SOCKET_PREFIX "weft-device"
 
 /* The abstract name of the visible socket is the prefix, then major, minor and a nonce. */
-#define DEVICE_SOCKET_FORMAT DEVICE_SOCKET_PREFIX ":%u:%u:%08x%08x"
+#define DEVICE_SOCKET_FORMAT DEVICE_SOCKET_PREFIX ":%u:%u:%016" PRIx64

@@ -57,6 +57,7 @@ enum message_type {
 	MSG_ORDER,    /* this and the next two are on a warden's connection; see ipc/warden.h */
 	MSG_WARNING,
 	MSG_SOCKET,
+	MSG_MAILBOX, /* once, after MSG_ATTACH; the reply brings a memfd: see ipc/mailbox.h */
 	MSG_NETLINK, /* the host's name with its NUL; the reply brings a socket: see ipc/netlink.h
 		      */
 };

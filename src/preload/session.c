@@ -120,14 +120,6 @@ int session_open_memory(void)
 	return fd;
 }
 
-static int exchange(int socket, struct message *message)
-{
-	int err = message_send(socket, message);
-
-	message->fd_count = 0;
-	return err ? err : message_receive(socket, message);
-}
-
 /* Adds the pair of sockets through which the daemon can signal this process. */
 static int add_signal_sockets(struct message *request)
 {
@@ -247,7 +239,7 @@ static int begin_session(void)
 	private_fd_close(&current_socket);
 	private_fd_adopt(&current_socket, socket);
 	take_mark(&session->host);
-	session->socket = current_socket;
+	session->line.socket = current_socket;
 	pthread_mutex_init(&session->lock, NULL);
 	session->live = 1;
 	current = session;
@@ -257,7 +249,7 @@ static int begin_session(void)
 /* A program that has closed our socket has lost what it had, as it would by closing a device. */
 static bool is_usable(const struct session *session)
 {
-	return session && session->live && private_fd_valid(&session->socket);
+	return session && session->live && private_fd_valid(&session->line.socket);
 }
 
 struct session *session_get(void)
@@ -284,8 +276,7 @@ int session_call(struct session *session, struct message *message)
 
 	if (session->live) {
 		pthread_mutex_lock(&session->lock);
-		err = private_fd_valid(&session->socket) ? exchange(session->socket.fd, message)
-							 : -ECONNRESET;
+		err = exchange(&session->line, message);
 		pthread_mutex_unlock(&session->lock);
 	}
 	if (!err && message->header.flags & MESSAGE_FDS_LOST) {

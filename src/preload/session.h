@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "ipc/environment.h"
-#include "preload/private_fd.h"
+#include "preload/exchange.h"
 
 /* Marks a function that the library exports. */
 #define EXPORT __attribute__((visibility("default")))
@@ -21,7 +21,7 @@ struct session {
 	void *verbs; /* the struct process; starts as NULL */
 
 	pthread_mutex_t lock;
-	struct private_fd socket;
+	struct line line;
 };
 
 /* Whether this process runs under `weft run`, by the environment that it started with. */

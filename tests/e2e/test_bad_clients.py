@@ -34,12 +34,28 @@ def test_bad_input_ends_the_client_with_a_reason(ib, script, words):
     wait_until(lambda: descriptors(ib) <= before, "its descriptors to be closed")
 
 
+def test_nonsense_in_a_mailbox_ends_the_client(ib):
+    start_client(ib, """
+import errno, mmap
+link = attached()
+send(link, MAILBOX)
+mailbox = mmap.mmap(receive(link)[2][0], 0)
+try:
+    while send(link, MAILBOX) or (reply := receive(link)):
+        assert reply[0] == -errno.EEXIST
+        mailbox[:] = b"\\xff" * len(mailbox)
+except ConnectionError:
+    pass
+""").finish()
+    assert ["no message" in event["text"] for event in ib.events(kind="client")] == [True]
+
+
 def test_clients_that_do_not_read_hold_nobody_up(ib):
     client = start_client(ib, """
 silent, program, command = dial(), attached(), greeted()
 try:
     for _ in range(100000):
-        send(program, DEVICE, bytes(72))
+        send(program, DEVICE, bytes(80))
 except OSError:
     pass
 try:
@@ -67,13 +83,13 @@ def noise(size):
                     for _ in range(size // 4))
 for _ in range(300):
     link = attached(victim.pid)
-    send(link, DEVICE, bytes(72) + random.choice([b"rdma_cm", b"umad0"]))
+    send(link, DEVICE, bytes(80) + random.choice([b"rdma_cm", b"umad0"]))
     fds = receive(link)[2]
     for _ in range(30):
         if random.random() < 0.5:
             size = random.randrange(8, 400, 8)
             data = struct.pack("IHH", random.randrange(24), size - 8, 400) + noise(size - 8)
-            send(link, DEVICE, struct.pack("IiQQQ40x", random.randrange(1, 6), -1, 0, size, 0)
+            send(link, DEVICE, struct.pack("Ii8xQQQ40x", random.randrange(1, 6), -1, 0, size, 0)
                  + data, fds)
         else:
             send(link, VERBS, noise(random.randrange(513)), fds * random.randrange(2))

@@ -142,6 +142,24 @@ for number in range(1, 50):
     assert set(map(int, as_root.output.split())) & others
 
 
+def test_a_guest_cannot_use_anothers_file_by_its_name(ib):
+    holder = ib.start("h1", "python3", "-uc", """
+import os, socket
+channel = socket.socket(fileno=os.open("/dev/infiniband/rdma_cm", os.O_RDWR))
+input(f"nonce {channel.getsockname()[-16:].decode()}\\n")
+""")
+    nonce = holder.wait_for("nonce (.{16})")[1]
+    script = f"""
+SYNC = 5
+link = attached(f"self/task/{{os.getpid()}}")
+send(link, DEVICE, struct.pack("IiQ", SYNC, -1, 0x{nonce}) + bytes(99))
+print(receive(link)[0])
+"""
+    guest = start_client(ib, script, **STRANGER, env={"WEFT_GUEST_KEY": key_of(ib)})
+    assert guest.finish().output == "-513\n"  # DEVICE_NEED_FD
+    assert start_client(ib, script).finish().output == "0\n"
+
+
 def test_a_guest_has_no_control_of_the_fabric(ib):
     for command, status in [("weft fault crash h1", 1), ("weft down", 1), ("weft status", 1),
                             ("weft run --host h1 -- true", 125)]:

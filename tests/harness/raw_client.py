@@ -3,6 +3,7 @@
 CLIENT = """
 import os, random, socket, struct, subprocess, sys
 HELLO, JSON, TREE, ATTACH, VERBS, DEVICE = range(1, 7)
+MAILBOX = 12
 os.chdir(sys.argv[1])
 
 def send(link, kind, body=b"", fds=(), flags=0):

@@ -70,6 +70,9 @@ static void readiness(void)
 		take_event(channel);
 	}
 	EXPECT(!is_readable(channel->fd, 0));
+	/* An event goes with its id. */
+	EXPECT(!rdma_destroy_id(cause_event()));
+	EXPECT(!is_readable(channel->fd, 0));
 }
 
 static int watch_edges(int fd)

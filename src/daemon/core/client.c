@@ -18,6 +18,7 @@ static void stop_watching(struct client *client)
 {
 	ev_io_stop(client->loop->ev, &client->socket);
 	ev_io_stop(client->loop->ev, &client->exit);
+	inbox_clear(&client->inbox);
 }
 
 static void discard_held_reply(struct client *client)
@@ -63,7 +64,7 @@ void client_fail(struct client *client, const char *format, ...)
 
 static void send_reply(struct client *client, struct message *reply)
 {
-	int err = message_send(client->socket.fd, reply);
+	int err = inbox_reply(&client->inbox, reply) ? 0 : message_send(client->socket.fd, reply);
 
 	client->unanswered = 0;
 	if (err == -ECONNRESET)
@@ -112,6 +113,21 @@ void client_set_holding(struct client *client, bool holding)
 	discard_held_reply(client);
 }
 
+/* `err` is as from message_receive(). */
+static void take_request(struct client *client, int err, struct message *request)
+{
+	if (!client->id || (err && err != -EBADMSG)) {
+		client_lose(client);
+	} else if (err) {
+		client_fail(client, "it sent a packet that is no message");
+	} else if (client->unanswered) {
+		client_fail(client, "it sent a request before the last was answered");
+	} else {
+		client->unanswered = request->header.type;
+		client->ops->serve(client, request);
+	}
+}
+
 static void readable(struct ev_loop *loop, ev_io *watcher, int events)
 {
 	struct client *client = container_of(watcher, struct client, socket);
@@ -120,17 +136,24 @@ static void readable(struct ev_loop *loop, ev_io *watcher, int events)
 
 	if (err == -EAGAIN)
 		return;
-	if (!client->id || (err && err != -EBADMSG)) {
-		client_lose(client);
-	} else if (err) {
-		client_fail(client, "it sent a packet that is no message");
-	} else if (client->unanswered) {
-		client_fail(client, "it sent a request before the last was answered");
-	} else {
-		client->unanswered = request.header.type;
-		client->ops->serve(client, &request);
-	}
+	take_request(client, err, &request);
 	message_close_fds(&request);
+}
+
+static void delivered(struct inbox *inbox, int err, struct message *request)
+{
+	take_request(container_of(inbox, struct client, inbox), err, request);
+}
+
+void client_give_mailbox(struct client *client)
+{
+	int fd = client->inbox.shared
+			 ? -EEXIST
+			 : inbox_init(&client->inbox, &client->loop->mailboxes, delivered);
+
+	client_reply(client, MIN(fd, 0), NULL, 0, &fd, fd >= 0);
+	if (fd >= 0)
+		close(fd);
 }
 
 static void exited(struct ev_loop *loop, ev_io *watcher, int events)
@@ -226,6 +249,7 @@ int client_watch_exit(struct client *client)
 
 void client_set_paused(struct client *client, bool paused)
 {
+	inbox_set_paused(&client->inbox, paused);
 	if (paused)
 		ev_io_stop(client->loop->ev, &client->socket);
 	else if (!client->gone)

@@ -41,6 +41,7 @@ struct client {
 	struct event_log *log;
 	const struct client_ops *ops;
 	ev_io socket;
+	struct inbox inbox;
 	ev_io exit;
 	enum message_type unanswered; /* 0 if it waits for nothing */
 	bool holds_reply;
@@ -54,6 +55,8 @@ struct client *client_new(struct loop *loop, struct event_log *log, const struct
 int client_watch_exit(struct client *client);
 /* Answers the MSG_ATTACH with an error and its reason, and frees the client. */
 void client_refuse(struct client *client, int status, const char *format, ...) G_GNUC_PRINTF(3, 4);
+/* Answers a MSG_MAILBOX. */
+void client_give_mailbox(struct client *client);
 /* While it is paused, its requests wait unread. */
 void client_set_paused(struct client *client, bool paused);
 /* Sets `gone` and calls `lost`, unless that has been done. */

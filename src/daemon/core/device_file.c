@@ -7,6 +7,10 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+enum {
+	FEW_BYTES = 32 /* far fewer than fill a socket, after which an event would be no edge */
+};
+
 /*
  * Each is a pair of sockets. The *visible* one is the program's descriptor. It is readable while it
  * holds bytes, which the daemon sends from its own end.
@@ -14,11 +18,12 @@
 struct open_file {
 	struct device_file file; /* first, so that the table holds both */
 	struct device_files *files;
-	gint64 inode;  /* of the visible socket */
-	ev_io watcher; /* of the daemon's end */
-	bool opening;  /* the driver's open said DEVICE_WAIT */
+	gint64 inode;	/* of the visible socket */
+	uint64_t nonce; /* in its name */
+	ev_io watcher;	/* of the daemon's end */
+	bool opening;	/* the driver's open said DEVICE_WAIT */
 	bool ready;
-	bool signalled; /* the visible socket holds bytes */
+	unsigned int bytes; /* that the visible socket holds */
 	bool frozen;
 	bool abandoned; /* its last descriptor has gone while it was frozen */
 };
@@ -28,7 +33,7 @@ struct call {
 	const struct device_request *request;
 	struct message *message;
 	struct open_file *other; /* that of the second descriptor */
-	int32_t wanted_fd;
+	struct device_reply reply;
 };
 
 static struct open_file *file_behind(const struct device_files *files, int fd)
@@ -46,7 +51,7 @@ void device_file_wake(struct device_file *file)
 	struct open_file *open = container_of(file, struct open_file, file);
 
 	open->ready = true;
-	open->signalled |= send(open->watcher.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+	open->bytes += send(open->watcher.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
 }
 
 void device_file_set_ready(struct device_file *file, bool ready)
@@ -54,7 +59,7 @@ void device_file_set_ready(struct device_file *file, bool ready)
 	struct open_file *open = container_of(file, struct open_file, file);
 
 	open->ready = ready;
-	if (ready && !open->signalled)
+	if (ready && !open->bytes)
 		device_file_wake(file);
 }
 
@@ -66,7 +71,7 @@ static void sync_readiness(struct open_file *open, int visible)
 {
 	int held = 0;
 
-	if (!open->signalled)
+	if (!open->bytes)
 		return;
 	ioctl(visible, FIONREAD, &held);
 	if (held > open->ready) {
@@ -74,13 +79,14 @@ static void sync_readiness(struct open_file *open, int visible)
 
 		recv(visible, spare, held - open->ready, MSG_DONTWAIT);
 	}
-	open->signalled = held && open->ready;
+	open->bytes = held && open->ready;
 	device_file_set_ready(&open->file, open->ready);
 }
 
 static void file_free(struct open_file *open)
 {
 	g_hash_table_remove(open->files->by_inode, &open->inode);
+	g_hash_table_remove(open->files->by_nonce, &open->nonce);
 	ev_io_stop(open->files->loop->ev, &open->watcher);
 	close(open->watcher.fd);
 	g_free(open);
@@ -109,11 +115,11 @@ static void hung_up(struct ev_loop *loop, ev_io *watcher, int events)
 	}
 }
 
-static int name_socket(int fd, unsigned int major, unsigned int minor)
+static int name_socket(int fd, unsigned int major, unsigned int minor, uint64_t nonce)
 {
 	struct sockaddr_un name = { .sun_family = AF_UNIX };
 	int length = g_snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1, DEVICE_SOCKET_FORMAT,
-				major, minor, g_random_int(), g_random_int());
+				major, minor, nonce);
 
 	return bind(fd, (struct sockaddr *)&name,
 		    offsetof(struct sockaddr_un, sun_path) + 1 + length);
@@ -123,12 +129,13 @@ static int name_socket(int fd, unsigned int major, unsigned int minor)
 static int file_new(struct device_files *files, const struct device_file *file, unsigned int minor,
 		    struct open_file **result)
 {
+	uint64_t nonce = (uint64_t)g_random_int() << 32 | g_random_int();
 	struct stat status;
 	int ends[2];
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
 		return -errno;
-	if (name_socket(ends[1], file->driver->major, minor) || fstat(ends[1], &status)) {
+	if (name_socket(ends[1], file->driver->major, minor, nonce) || fstat(ends[1], &status)) {
 		int err = -errno;
 
 		close(ends[0]);
@@ -140,7 +147,9 @@ static int file_new(struct device_files *files, const struct device_file *file, 
 
 	open->file = *file;
 	open->inode = status.st_ino;
+	open->nonce = nonce;
 	open->files = files;
+	g_hash_table_insert(files->by_nonce, &open->nonce, open);
 	g_hash_table_insert(files->by_inode, &open->inode, open);
 	ev_io_init(&open->watcher, hung_up, ends[0], EV_READ);
 	/* A close is seen before any request that the program made after it. */
@@ -214,15 +223,34 @@ static int call_driver(struct call *call, size_t inline_length)
 		return driver->ioctl
 			       ? driver->ioctl(&call->public, request->length, request->address)
 			       : -ENOTTY;
+	case DEVICE_SYNC:
+		return 0;
 	default:
 		return -EINVAL;
 	}
 }
 
+/* Anyone can read a socket's name, so a guest must show the descriptor of another's file. */
+static int serve_by_nonce(const struct device_files *files, struct call *call, size_t inline_length)
+{
+	const struct client *client = call->public.client;
+	struct open_file *open = g_hash_table_lookup(files->by_nonce, &call->request->nonce);
+
+	if (!open || open->frozen || open->opening ||
+	    (client->guest && open->file.opener.client_id != client->id))
+		return DEVICE_NEED_FD;
+	call->public.file = &open->file;
+
+	int result = call_driver(call, inline_length);
+
+	call->reply.holds_stale_bytes = open->bytes > (open->ready ? FEW_BYTES : 0);
+	return result;
+}
+
 static int serve_call(const struct device_files *files, struct call *call, size_t inline_length)
 {
 	const struct message *message = call->message;
-	struct open_file *open = message->fd_count ? file_behind(files, message->fds[0]) : NULL;
+	struct open_file *open = file_behind(files, message->fds[0]);
 
 	/* It may be a file of another fabric, or from before the host lost power. */
 	if (!open || open->frozen)
@@ -250,7 +278,7 @@ int device_file_resolve_fd(struct device_call *public, int fd, struct device_fil
 	if (fd < 0)
 		return -EBADF;
 	if (call->message->fd_count < 2 || call->request->other_fd != fd) {
-		call->wanted_fd = fd;
+		call->reply.other_fd = fd;
 		return DEVICE_NEED_FD;
 	}
 	if (!other || other->opening || other->file.driver != public->file->driver ||
@@ -264,13 +292,15 @@ void device_files_call(struct device_files *files, struct client *client, struct
 {
 	struct call call = { .public.client = client,
 			     .request = (const void *)message->body,
-			     .message = message };
+			     .message = message,
+			     .reply.other_fd = -1 };
 
 	call.public.caller = (struct device_caller){ client->id, call.request->user };
 
-	int result = serve_call(files, &call, message->length - sizeof(*call.request));
+	int result = (message->fd_count ? serve_call : serve_by_nonce)(
+		files, &call, message->length - sizeof(*call.request));
 
-	client_reply(client, result, &call.wanted_fd, sizeof(call.wanted_fd), NULL, 0);
+	client_reply(client, result, &call.reply, sizeof(call.reply), NULL, 0);
 }
 
 void device_file_set_frozen(struct device_file *file, bool frozen)
@@ -284,7 +314,8 @@ void device_file_set_frozen(struct device_file *file, bool frozen)
 
 void device_files_init(struct device_files *files, struct loop *loop)
 {
-	*files = (struct device_files){ loop, g_hash_table_new(g_int64_hash, g_int64_equal) };
+	*files = (struct device_files){ loop, g_hash_table_new(g_int64_hash, g_int64_equal),
+					g_hash_table_new(g_int64_hash, g_int64_equal) };
 }
 
 GList *device_files_list(const struct device_files *files)
@@ -296,4 +327,5 @@ void device_files_clear(struct device_files *files)
 {
 	g_list_free_full(device_files_list(files), (GDestroyNotify)device_file_close);
 	g_hash_table_unref(files->by_inode);
+	g_hash_table_unref(files->by_nonce);
 }

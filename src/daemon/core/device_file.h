@@ -78,6 +78,7 @@ int device_file_resolve_fd(struct device_call *call, int fd, struct device_file 
 struct device_files {
 	struct loop *loop;
 	GHashTable *by_inode;
+	GHashTable *by_nonce;
 };
 
 void device_files_init(struct device_files *files, struct loop *loop);

@@ -167,13 +167,15 @@ static bool prepare_to_sleep(struct loop *loop)
 	return !has_work(loop);
 }
 
-static void turn(struct loop *loop, bool sleep)
+static void turn(struct loop *loop, bool idle)
 {
+	bool sleep = mailboxes_watch(&loop->mailboxes, idle) && idle;
 	uint64_t now;
 
 	if (sleep)
 		set_alarm(loop, next_deadline(loop));
 	ev_run(loop->ev, sleep ? EVRUN_ONCE : EVRUN_NOWAIT);
+	mailboxes_deliver(&loop->mailboxes);
 	run_tasks(loop);
 	now = clock_now(loop);
 	if (owner_deadline(loop) <= now)

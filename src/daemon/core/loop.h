@@ -1,6 +1,7 @@
 /*
  * The daemon's one thread, and its time. A turn of the loop is: descriptors (libev watchers on
- * `ev`), then tasks, then the owner's engine, then timers. It sleeps only if nothing is left to do.
+ * `ev`), then mailboxes, then tasks, then the owner's engine, then timers. It sleeps only if
+ * nothing is left to do.
  */
 #pragma once
 
@@ -8,6 +9,7 @@
 
 #include "base/container_of.h"
 #include "base/timer_queue.h"
+#include "daemon/core/mailboxes.h"
 
 #define MICROSECOND UINT64_C(1000)
 #define MILLISECOND (1000 * MICROSECOND)
@@ -29,12 +31,13 @@ struct loop_hooks {
 	void (*before_sleep)(void *owner);
 };
 
-/* Code outside loop.c uses only `ev`. */
+/* Code outside loop.c uses only `ev` and `mailboxes`. */
 struct loop {
 	struct ev_loop *ev;
 	const struct clock *clock;
 	const struct loop_hooks *hooks; /* NULL if there is no owner */
 	void *owner;
+	struct mailboxes mailboxes;
 
 	uint64_t turn_real;   /* the clock's time at the start of this turn */
 	uint64_t turn_engine; /* clock_now() then */

@@ -80,7 +80,10 @@ static void serve(struct client *client, struct message *request)
 	enum message_type type = request->header.type;
 
 	descriptors_begin(FOR_PROGRAM, fabric_release_descriptor, client->host->fabric);
-	if (type != MSG_DEVICE && (type != MSG_VERBS || request->length > MESSAGE_MAX_VERBS_BODY))
+	if (type == MSG_MAILBOX)
+		client_give_mailbox(client);
+	else if (type != MSG_DEVICE &&
+		 (type != MSG_VERBS || request->length > MESSAGE_MAX_VERBS_BODY))
 		client_fail(client, "it sent a message of type %u and %zu bytes", type,
 			    request->length);
 	else if (request->header.flags & MESSAGE_FDS_LOST)

@@ -58,6 +58,11 @@ const struct wait_rule wait_rules[] = {
 	[WAIT_FOR_EVENT_SPINNING] = { .limit = 50 * MICROSECOND, .skips = 255 },
 	/* Then in a nap, which a poster can end, but not a cancellation or the daemon's death. */
 	[WAIT_FOR_EVENT_NAPPING] = { .limit = 10 * MILLISECOND },
+	/*
+	 * In exchange.c, before it sleeps: only while the daemon is awake and a core is free. The
+	 * daemon spins for the next call likewise, for SPIN_FOR_REQUEST.
+	 */
+	[WAIT_FOR_REPLY] = { .limit = SPIN_FOR_REPLY },
 };
 
 _Thread_local unsigned int empty_polls;

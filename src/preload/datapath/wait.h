@@ -15,6 +15,7 @@ enum wait_kind {
 	WAIT_FOR_OTHER_POLLER,
 	WAIT_FOR_EVENT_SPINNING,
 	WAIT_FOR_EVENT_NAPPING,
+	WAIT_FOR_REPLY,
 };
 
 /* Times are in nanoseconds. */

@@ -15,21 +15,28 @@ void (*before_sigio)(int fd);
 
 EXPORT ssize_t read(int fd, void *buffer, size_t length)
 {
-	return device_number(fd) ? device_call(fd, DEVICE_READ, buffer, length)
-				 : NEXT(read)(fd, buffer, length);
+	struct device_fd device;
+
+	return device_identify(fd, &device) ? device_call(&device, DEVICE_READ, buffer, length)
+					    : NEXT(read)(fd, buffer, length);
 }
 
 EXPORT ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room)
 {
-	return length <= room && device_number(fd) ? device_call(fd, DEVICE_READ, buffer, length)
-						   : NEXT(__read_chk)(fd, buffer, length, room);
+	struct device_fd device;
+
+	return length <= room && device_identify(fd, &device)
+		       ? device_call(&device, DEVICE_READ, buffer, length)
+		       : NEXT(__read_chk)(fd, buffer, length, room);
 }
 
 EXPORT ssize_t write(int fd, const void *data, size_t length)
 {
+	struct device_fd device;
+
 	device_expect_write(fd, data, length);
-	return device_number(fd) ? device_call(fd, DEVICE_WRITE, data, length)
-				 : NEXT(write)(fd, data, length);
+	return device_identify(fd, &device) ? device_call(&device, DEVICE_WRITE, data, length)
+					    : NEXT(write)(fd, data, length);
 }
 
 /* Those that the kernel serves for any file, before it asks a driver. */
@@ -57,6 +64,7 @@ static int mend_interface(void *argument, bool mask, int result)
 
 EXPORT int ioctl(int fd, unsigned long command, ...)
 {
+	struct device_fd device;
 	va_list arguments;
 
 	va_start(arguments, command);
@@ -66,8 +74,8 @@ EXPORT int ioctl(int fd, unsigned long command, ...)
 		device_forget(fd);
 	if (command == FIOASYNC && before_sigio)
 		before_sigio(fd);
-	if (!is_generic(command) && device_number(fd))
-		return device_call(fd, DEVICE_IOCTL, argument, command);
+	if (!is_generic(command) && device_identify(fd, &device))
+		return device_call(&device, DEVICE_IOCTL, argument, command);
 
 	int result = NEXT(ioctl)(fd, command, argument);
 
@@ -79,11 +87,11 @@ EXPORT int ioctl(int fd, unsigned long command, ...)
 EXPORT int fstat(int fd, struct stat *status)
 {
 	int result = NEXT(fstat)(fd, status);
-	dev_t number = !result && S_ISSOCK(status->st_mode) ? device_number(fd) : 0;
+	struct device_fd device;
 
-	if (number) {
+	if (!result && S_ISSOCK(status->st_mode) && device_identify(fd, &device)) {
 		status->st_mode = S_IFCHR | 0666;
-		status->st_rdev = number;
+		status->st_rdev = device.number;
 	}
 	return result;
 }

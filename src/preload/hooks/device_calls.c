@@ -4,6 +4,7 @@
 #include <rdma/rdma_user_cm.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/single_threaded.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/un.h>
@@ -30,7 +31,7 @@ void device_forget(int fd)
 		atomic_store_explicit(&ordinary[fd], false, memory_order_relaxed);
 }
 
-static dev_t examine(int fd)
+static bool examine(int fd, struct device_fd *device)
 {
 	static const char prefix[] = "\0" DEVICE_SOCKET_PREFIX ":";
 	struct sockaddr_un name = { 0 };
@@ -39,25 +40,27 @@ static dev_t examine(int fd)
 
 	if (syscall(SYS_getsockname, fd, &name, &size) || name.sun_family != AF_UNIX ||
 	    memcmp(name.sun_path, prefix, sizeof(prefix) - 1))
-		return 0;
+		return false;
 
 	unsigned int major = strtoul(name.sun_path + sizeof(prefix) - 1, &end, 10);
+	unsigned int minor = strtoul(end + !!*end, &end, 10);
 
-	return makedev(major, strtoul(end + 1, NULL, 10));
+	*device = (struct device_fd){ fd, makedev(major, minor), strtoull(end + !!*end, NULL, 16) };
+	return true;
 }
 
-dev_t device_number(int fd)
+bool device_identify(int fd, struct device_fd *device)
 {
 	if (is_tracked(fd) && atomic_load_explicit(&ordinary[fd], memory_order_relaxed))
-		return 0;
+		return false;
 
 	int cause = errno;
-	dev_t number = examine(fd);
+	bool emulated = examine(fd, device);
 
-	if (!number && is_tracked(fd))
+	if (!emulated && is_tracked(fd))
 		atomic_store_explicit(&ordinary[fd], true, memory_order_relaxed);
 	errno = cause;
-	return number;
+	return emulated;
 }
 
 /* The command that the data would be to rdma_cm, or -1 if it is not shaped like one. */
@@ -126,36 +129,49 @@ static int ask(struct message *message, struct device_request *request, const vo
 	return session_call(session, message);
 }
 
-static int call_until_done(int fd, enum device_operation operation, const void *address,
-			   size_t length)
+static struct device_request request_for(enum device_operation operation, const void *address,
+					 size_t length)
 {
-	struct device_request request = { operation, -1, (uintptr_t)address, length, true_user() };
-	bool with_data = operation == DEVICE_WRITE && address && length <= DEVICE_MAX_INLINE;
-	struct message message;
-
-	if (*session_placement()->observers)
-		request.site = site_beyond_rdma_core();
-	for (;;) {
-		int result = ask(&message, &request, address, with_data ? length : 0, fd);
-
-		if (result == DEVICE_NEED_FD)
-			memcpy(&request.other_fd, message.body, sizeof(request.other_fd));
-		else if (result != DEVICE_WAIT || (result = wait_until_ready(fd)))
-			return finish(result);
-	}
+	return (struct device_request){
+		operation,
+		-1,
+		.address = (uintptr_t)address,
+		.length = length,
+		.user = true_user(),
+		.site = *session_placement()->observers ? site_beyond_rdma_core() : 0,
+	};
 }
 
-/*
- * Progress loops ask for a CM event between two polls of a CQ. If that slept on the daemon, the
- * peer's last message and its disconnection could both arrive meanwhile, and libfabric, for one,
- * would destroy the QP with that message unpolled.
- */
-static bool asks_for_absent_event(int fd, const void *data, size_t length)
+/* With no descriptor, the request's nonce names the file. */
+static int call_once(int fd, struct device_request *request, struct device_reply *reply)
 {
-	return length == sizeof(struct rdma_ucm_cmd_hdr) + sizeof(struct rdma_ucm_get_event) &&
-	       cm_command_in(data, length) == RDMA_USER_CM_CMD_GET_EVENT &&
-	       device_number(fd) == makedev(RDMA_CM_MAJOR, RDMA_CM_MINOR) &&
-	       (NEXT(fcntl)(fd, F_GETFL) & O_NONBLOCK) && wait_until_ready(fd) == -EAGAIN;
+	bool with_data = request->operation == DEVICE_WRITE && request->address &&
+			 request->length <= DEVICE_MAX_INLINE;
+	struct message message;
+	int result;
+
+	message.length = 0;
+	result = ask(&message, request, (const void *)(uintptr_t)request->address,
+		     with_data ? request->length : 0, fd);
+	*reply = (struct device_reply){ .other_fd = -1 };
+	if (message.length == sizeof(*reply))
+		memcpy(reply, message.body, sizeof(*reply));
+	if (result == DEVICE_NEED_FD)
+		request->other_fd = reply->other_fd;
+	return result;
+}
+
+static int call_until_done(int fd, struct device_request request)
+{
+	for (;;) {
+		struct device_reply reply;
+		int result = call_once(fd, &request, &reply);
+
+		if (result == DEVICE_NEED_FD)
+			continue;
+		if (result != DEVICE_WAIT || (result = wait_until_ready(fd)))
+			return result;
+	}
 }
 
 static void abandon(void *fd)
@@ -167,20 +183,60 @@ static void abandon(void *fd)
  * As in the kernel, a call that has begun holds its file, even if another thread closes the
  * descriptor: rping ends that way. A process with no descriptor to spare does without.
  */
-int device_call(int fd, enum device_operation operation, const void *address, size_t length)
+static int call_holding(int fd, struct device_request request)
 {
-	if (operation == DEVICE_WRITE && asks_for_absent_event(fd, address, length))
-		return finish(-EAGAIN);
-
-	int held = NEXT(fcntl)(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	int held =
+		__libc_single_threaded ? -1 : NEXT(fcntl)(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 	int result;
 
 	if (held < 0)
-		return call_until_done(fd, operation, address, length);
+		return call_until_done(fd, request);
 	pthread_cleanup_push(abandon, &held);
-	result = call_until_done(held, operation, address, length);
+	result = call_until_done(held, request);
 	pthread_cleanup_pop(true);
 	return result;
+}
+
+static int call_by_nonce(const struct device_fd *device, struct device_request request)
+{
+	struct device_reply reply;
+	int result;
+
+	request.nonce = device->nonce;
+	result = call_once(-1, &request, &reply);
+	if (result == DEVICE_NEED_FD || result == DEVICE_WAIT)
+		return call_holding(device->fd, request);
+	if (reply.holds_stale_bytes)
+		call_holding(device->fd, request_for(DEVICE_SYNC, NULL, 0));
+	return result;
+}
+
+/*
+ * Progress loops ask for a CM event between two polls of a CQ. If that slept on the daemon, the
+ * peer's last message and its disconnection could both arrive meanwhile, and libfabric, for one,
+ * would destroy the QP with that message unpolled.
+ */
+static bool event_is_absent(int fd, size_t length)
+{
+	return length == sizeof(struct rdma_ucm_cmd_hdr) + sizeof(struct rdma_ucm_get_event) &&
+	       (NEXT(fcntl)(fd, F_GETFL) & O_NONBLOCK) && wait_until_ready(fd) == -EAGAIN;
+}
+
+int device_call(const struct device_fd *device, enum device_operation operation,
+		const void *address, size_t length)
+{
+	bool to_cm = operation == DEVICE_WRITE &&
+		     device->number == makedev(RDMA_CM_MAJOR, RDMA_CM_MINOR);
+	int command = to_cm ? cm_command_in(address, length) : -1;
+	bool gets_event = command == RDMA_USER_CM_CMD_GET_EVENT;
+
+	if (gets_event && event_is_absent(device->fd, length))
+		return finish(-EAGAIN);
+
+	struct device_request request = request_for(operation, address, length);
+
+	return finish(command >= 0 && !gets_event ? call_by_nonce(device, request)
+						  : call_holding(device->fd, request));
 }
 
 static int finish_opening(int fd)
@@ -190,7 +246,7 @@ static int finish_opening(int fd)
 	pthread_cleanup_push(abandon, &fd);
 	result = finish(wait_until_ready(fd));
 	if (!result)
-		result = device_call(fd, DEVICE_REOPEN, NULL, 0);
+		result = finish(call_until_done(fd, request_for(DEVICE_REOPEN, NULL, 0)));
 	pthread_cleanup_pop(result);
 	return result ? result : fd;
 }

@@ -6,8 +6,15 @@
 
 #include "ipc/device.h"
 
-/* The device number of an emulated descriptor, or 0 for any other. Keeps errno. */
-dev_t device_number(int fd);
+/* A descriptor, and what its name says. */
+struct device_fd {
+	int fd;
+	dev_t number;
+	uint64_t nonce;
+};
+
+/* Whether the descriptor is an emulated device; if so, describes it. Keeps errno. */
+bool device_identify(int fd, struct device_fd *device);
 /* Says that the number has come to mean another file. */
 void device_forget(int fd);
 /*
@@ -19,7 +26,8 @@ void device_expect_write(int fd, const void *data, size_t length);
 
 /* These return what the system call would, and set errno. */
 int device_open(const char *name, int flags);
-int device_call(int fd, enum device_operation operation, const void *address, size_t length);
+int device_call(const struct device_fd *device, enum device_operation operation,
+		const void *address, size_t length);
 
 /* Fills in the host's adapters, and returns how many. There are none once the daemon has gone. */
 int device_list(struct device_listing listings[static HOST_MAX_PORTS]);

@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/core/shared_file.h"
+
 #define FIRST_SEGMENT ((size_t)64 << 20)
 #define LARGEST_SEGMENT ((size_t)16 << 30)
 
@@ -42,25 +44,17 @@ static int keep_for_reading(int fd)
 
 struct segment *segment_new(struct segments *all, size_t size, bool writable)
 {
-	int fd = memfd_create(SEGMENT_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	void *base;
+	int fd = shared_file_new(SEGMENT_NAME, size, &base);
 	struct segment *segment;
-	void *base = MAP_FAILED;
 
 	if (fd < 0)
 		return NULL;
-	if (!ftruncate(fd, (off_t)size))
-		base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	if (base == MAP_FAILED) {
-		close(fd);
-		return NULL;
-	}
-	fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
 	fd = writable ? fd : keep_for_reading(fd);
 	if (fd < 0) {
 		munmap(base, size);
 		return NULL;
 	}
-	madvise(base, size, MADV_DONTDUMP);
 	segment = g_new(struct segment, 1);
 	*segment = (struct segment){ all, ++all->last_id, fd, base, size, writable };
 	if (!all->by_id)
