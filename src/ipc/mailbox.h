@@ -14,6 +14,7 @@
 #include <string.h>
 
 #include "ipc/cores.h"
+#include "ipc/foresight.h"
 #include "ipc/message.h"
 
 /* In nanoseconds. The daemon's is the longer, since a client may have to wake up first. */
@@ -44,6 +45,8 @@ struct mailbox {
 	_Atomic uint32_t length;
 	struct message_header header;
 	unsigned char body[MESSAGE_MAX_BODY];
+
+	struct foresight foresight;
 };
 
 static inline bool mailbox_change(_Atomic uint32_t *word, uint32_t from, uint32_t to)

@@ -252,6 +252,13 @@ static bool is_usable(const struct session *session)
 	return session && session->live && private_fd_valid(&session->line.socket);
 }
 
+struct session *session_current(void)
+{
+	struct session *session = current;
+
+	return session && session->live ? session : NULL;
+}
+
 struct session *session_get(void)
 {
 	if (is_usable(current))

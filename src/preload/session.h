@@ -36,6 +36,8 @@ const char *session_host_name(void);
  * returns NULL with errno set, and has told standard error why, once.
  */
 struct session *session_get(void);
+/* The session that this process has attached by now, or NULL. It makes no system call. */
+struct session *session_current(void);
 
 /*
  * Sends a request and puts the reply in its place. Any thread may call; calls take turns, and are

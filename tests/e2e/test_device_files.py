@@ -1,5 +1,7 @@
 """Descriptors of /dev/infiniband under signals, threads, dup, fork and exec."""
 
+import errno
+
 import pytest
 
 from harness import SANITIZED
@@ -12,7 +14,7 @@ NATIVE_UNWINDING = pytest.mark.skipif(bool(SANITIZED),
 
 @pytest.mark.parametrize("case", ["readiness", "interruption", "many-waiters", "migration",
                                   "duplication", "reuse", "fork", "exec", "passing",
-                                  "unseen-arrival", "edges", "verbs-edges",
+                                  "unseen-arrival", "edges", "verbs-edges", "withdrawn-request",
                                   pytest.param("restart", marks=NATIVE_SIGNALS),
                                   pytest.param("cancellation", marks=NATIVE_UNWINDING)])
 def test_descriptor(ib, case):
@@ -33,3 +35,18 @@ def test_asking_for_an_event_that_is_not_there_does_not_wait_for_the_daemon(ib):
         program.send("")
         program.wait_for("passed")
     program.finish()
+
+
+@pytest.mark.parametrize("ending, error", [("device-fatal h1", errno.ENXIO), (None, errno.ENODEV)])
+def test_answers_come_with_an_event_and_last_while_they_are_true(ib, ending, error):
+    program = ib.start("h1", "device_files", "foresight")
+    program.wait_for("waiting")
+    with ib.daemon_stopped():
+        program.send("")
+        program.wait_for("result 0")
+    if ending:
+        ib.fault(ending)
+    else:
+        ib.kill_daemon()
+    program.send("")
+    program.wait_for(f"result {error}")

@@ -355,6 +355,74 @@ static void daemon_stopped(void)
 	EXPECT(rdma_get_cm_event(channel, &event) && errno == EAGAIN);
 }
 
+/* Takes an id's first event, late enough in the process for the daemon to leave answers with it. */
+static struct rdma_cm_id *resolved_id(void)
+{
+	struct rdma_cm_id *id;
+
+	for (int i = 0; i < 20; i++)
+		EXPECT(!rdma_destroy_id(new_id()));
+	id = cause_event();
+	take_event(channel);
+	return id;
+}
+
+/* Returns 0 or an errno. */
+static int ask_attributes(struct rdma_cm_id *id, enum ibv_qp_state state)
+{
+	struct ibv_qp_attr attr = { .qp_state = state };
+	int mask;
+
+	if (rdma_init_qp_attr(id, &attr, &mask))
+		return errno;
+	EXPECT(attr.qp_state == state && attr.port_num == 1 && (mask & IBV_QP_PORT));
+	return 0;
+}
+
+/* Prints the result of the same question each time that it is given a line. */
+static void foresight(void)
+{
+	struct rdma_cm_id *id = resolved_id();
+
+	EXPECT(!ask_attributes(id, IBV_QPS_INIT));
+	puts("waiting");
+	while (!fflush(stdout) && getchar() == '\n')
+		printf("result %d\n", ask_attributes(id, IBV_QPS_INIT));
+}
+
+/* A request that its sender has given up has no attributes, though no event says so. */
+static void withdrawn_request(void)
+{
+	struct sockaddr_in own = { AF_INET, htons(7471), { inet_addr("127.1.0.1") } };
+	struct rdma_conn_param offer = { .qp_num = 99 };
+	struct rdma_cm_id *listener = new_id(), *active, *passive;
+	struct rdma_cm_event *event;
+	int ends[2], error;
+	pid_t child;
+	char byte;
+
+	resolved_id();
+	EXPECT(!rdma_bind_addr(listener, (struct sockaddr *)&own) && !rdma_listen(listener, 1));
+	EXPECT(!pipe(ends) && (child = fork()) >= 0);
+	if (!child) {
+		EXPECT(!rdma_create_id(rdma_create_event_channel(), &active, NULL, RDMA_PS_TCP));
+		EXPECT(!rdma_resolve_addr(active, NULL, (struct sockaddr *)&own, 1000));
+		take_event(active->channel);
+		EXPECT(!rdma_resolve_route(active, 1000) &&
+		       !rdma_get_cm_event(active->channel, &event));
+		EXPECT(!rdma_connect(active, &offer));
+		_exit(read(ends[0], &byte, 1) != 1);
+	}
+	EXPECT(!rdma_get_cm_event(channel, &event) &&
+	       event->event == RDMA_CM_EVENT_CONNECT_REQUEST);
+	passive = event->id;
+	EXPECT(!ask_attributes(passive, IBV_QPS_INIT) && write(ends[1], "", 1) == 1);
+	expect_success(child);
+	while (!(error = ask_attributes(passive, IBV_QPS_INIT)))
+		sched_yield();
+	EXPECT(error == EINVAL);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct {
@@ -376,6 +444,8 @@ int main(int argc, char **argv)
 		{ "fork", forking },
 		{ "exec", execution },
 		{ "inherited", inherited },
+		{ "foresight", foresight },
+		{ "withdrawn-request", withdrawn_request },
 		{ "daemon-death", daemon_death },
 		{ "daemon-stopped", daemon_stopped },
 	};

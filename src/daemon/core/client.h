@@ -55,6 +55,12 @@ struct client *client_new(struct loop *loop, struct event_log *log, const struct
 int client_watch_exit(struct client *client);
 /* Answers the MSG_ATTACH with an error and its reason, and frees the client. */
 void client_refuse(struct client *client, int status, const char *format, ...) G_GNUC_PRINTF(3, 4);
+/* Where to leave answers for it; NULL if it has no mailbox. Nothing there is to be trusted. */
+static inline struct foresight *client_foresight(const struct client *client)
+{
+	return client->inbox.shared ? &client->inbox.shared->foresight : NULL;
+}
+
 /* Answers a MSG_MAILBOX. */
 void client_give_mailbox(struct client *client);
 /* While it is paused, its requests wait unread. */

@@ -45,6 +45,11 @@ static struct open_file *file_behind(const struct device_files *files, int fd)
 	return g_hash_table_lookup(files->by_inode, &(gint64){ status.st_ino });
 }
 
+uint64_t device_file_nonce(const struct device_file *file)
+{
+	return container_of(file, struct open_file, file)->nonce;
+}
+
 /* If the socket is full, it already holds hundreds of wake-ups, and one more adds nothing. */
 void device_file_wake(struct device_file *file)
 {

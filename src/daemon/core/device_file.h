@@ -66,6 +66,9 @@ void device_file_set_ready(struct device_file *file, bool ready);
 /* Something new has come: makes the file ready, and is an edge for EPOLLET even if it was. */
 void device_file_wake(struct device_file *file);
 
+/* The number in its socket's name; see ipc/device.h. */
+uint64_t device_file_nonce(const struct device_file *file);
+
 /*
  * Finds the file behind another of the caller's descriptors, of the same driver and host. The
  * handler must return any result but 0 as its own, having changed nothing: it may be no error but

@@ -43,6 +43,7 @@ void inbox_clear(struct inbox *inbox)
 		return;
 	unlist(inbox);
 	inbox->shared->door = DOOR_CLOSED;
+	inbox->shared->foresight.nonce = 0;
 	munmap(inbox->shared, sizeof(*inbox->shared));
 	inbox->shared = NULL;
 }

@@ -6,5 +6,10 @@ int ucma_respond(const struct ucma_call *call, uint64_t address, const void *res
 
 	if (header->out < size)
 		return -ENOSPC;
+	if (call->answer) {
+		memcpy(call->answer->response, response, size);
+		call->answer->size = size;
+		return 0;
+	}
 	return client_write_memory(call->device_call->client, address, response, size);
 }

@@ -9,6 +9,8 @@ struct ucma_call {
 	struct ucma_file *file;
 	struct ucma_id *id;
 	const void *command;
+	struct foreseen_answer
+		*answer; /* if not NULL, takes the response in place of the program */
 };
 
 /* Copies the response to `address` in the program. 0 or a negative errno, as a handler returns. */

@@ -7,6 +7,8 @@
 #include "daemon/ucma/connect.h"
 #include "daemon/ucma/disconnect.h"
 #include "daemon/ucma/event.h"
+#include "daemon/ucma/foresight.h"
+#include "daemon/ucma/host.h"
 #include "daemon/ucma/id.h"
 #include "daemon/ucma/multicast.h"
 #include "daemon/ucma/query.h"
@@ -91,6 +93,7 @@ static int get_event(const struct ucma_call *call)
 		event->request->unannounced = false;
 		event->id->backlog++;
 	}
+	ucma_foresee(call, event);
 	ucma_event_remove(event);
 	return 0;
 }
@@ -283,6 +286,7 @@ static int write_command(struct device_call *device_call, const void *data, size
 
 	if (error)
 		return error;
+	ucma_withdraw_foresight(device_call->file->host);
 	error = find_subject(&call, command);
 	if (!error && (error = injected_failure(device_call, call.id, name)))
 		return error;

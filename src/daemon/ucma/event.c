@@ -1,5 +1,7 @@
 #include "daemon/ucma/event.h"
 
+#include "daemon/ucma/host.h"
+
 struct ucma_event *ucma_event_next(const struct ucma_file *file)
 {
 	struct ucma_event *first = file->events.head ? file->events.head->data : NULL;
@@ -22,6 +24,7 @@ struct ucma_event *ucma_event_add_held(struct ucma_id *id, enum rdma_cm_event_ty
 {
 	struct ucma_event *event = g_new0(struct ucma_event, 1);
 
+	ucma_withdraw_foresight(id->host);
 	event->id = id;
 	event->held = true;
 	event->file_link.data = event->id_link.data = event;

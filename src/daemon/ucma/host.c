@@ -34,3 +34,11 @@ const GQueue *ucma_bound_to(const struct host *host, uint64_t service_id)
 		return NULL;
 	return g_hash_table_lookup(host->ucma->bindings, GUINT_TO_POINTER(service_id));
 }
+
+void ucma_withdraw_foresight(struct host *host)
+{
+	struct client *client = g_steal_pointer(&host->ucma->foreseen_for);
+
+	if (client && client_foresight(client))
+		client_foresight(client)->nonce = 0;
+}

@@ -10,3 +10,6 @@ void ucma_host_free(struct ucma_host *host);
 uint32_t ucma_new_number(struct ucma_host *host, GHashTable *table);
 /* The ids that are bound to the service id's port, or NULL. */
 const GQueue *ucma_bound_to(const struct host *host, uint64_t service_id);
+
+/* One of the host's ids may change, so what ucma_foresee() has said holds no longer. */
+void ucma_withdraw_foresight(struct host *host);

@@ -31,6 +31,7 @@ struct ucma_id *ucma_id_create(struct ucma_file *file, uint16_t port_space,
 
 void ucma_id_detach(struct ucma_id *id)
 {
+	ucma_withdraw_foresight(id->host);
 	timer_stop(&id->address_timer);
 	ucma_sa_cancel(&id->query);
 	g_clear_pointer(&id->services, g_byte_array_unref);

@@ -169,6 +169,7 @@ static void host_changed(struct host *host, enum host_state before)
 
 static void port_changed(struct port *port, unsigned int changes)
 {
+	ucma_withdraw_foresight(port->device->host);
 	if (changes & PORT_LEFT_ACTIVE)
 		g_hash_table_remove_all(port->device->host->ucma->neighbours);
 	if (changes & (PORT_LEFT_ACTIVE | PORT_CHANGED_LID | PORT_CLIENT_REREGISTER))
@@ -210,10 +211,16 @@ static void address_changed(struct port *port)
 	}
 }
 
+static void client_gone(struct client *client)
+{
+	ucma_withdraw_foresight(client->host);
+}
+
 const struct module ucma_module = {
 	.start = start,
 	.stop = stop,
 	.drivers = (const struct device_driver *const[]){ &rdma_cm_driver, NULL },
+	.client_gone = client_gone,
 	.host_changed = host_changed,
 	.device_failed = device_failed,
 	.port_changed = port_changed,

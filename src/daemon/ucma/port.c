@@ -1,6 +1,7 @@
 #include "daemon/ucma/port.h"
 
 #include "daemon/model/power.h"
+#include "daemon/ucma/host.h"
 
 int ucma_pkey_index(const struct ucma_port *port, uint16_t pkey)
 {
@@ -11,6 +12,7 @@ void ucma_port_schedule(struct ucma_port *port)
 {
 	bool running = port->host->state == HOST_RUNNING;
 
+	ucma_withdraw_foresight(port->host);
 	timer_start(&port->timer, running ? cm_deadline(port->cm) : NEVER);
 }
 

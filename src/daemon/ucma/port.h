@@ -3,7 +3,7 @@
 
 #include "daemon/ucma/state.h"
 
-/* To be called after anything that may have started one of the CM's timers. */
+/* To be called after each call into the CM, which may have changed an id or started a timer. */
 void ucma_port_schedule(struct ucma_port *port);
 /* The index of the port's entry for the P_Key's partition, or -ENOENT. */
 int ucma_pkey_index(const struct ucma_port *port, uint16_t pkey);

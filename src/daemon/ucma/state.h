@@ -27,6 +27,7 @@ struct ucma_host {
 	GHashTable *bindings;	/* a GQueue of ids for each port space << 16 | port */
 	GHashTable *neighbours; /* until when a struct port needs no asking: uint64_t */
 	uint32_t last_number;
+	struct client *foreseen_for; /* the one that may hold answers about an id, or NULL */
 };
 
 struct ucma_port {

@@ -1,6 +1,7 @@
 #include "preload/hooks/device_calls.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <rdma/rdma_user_cm.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -76,17 +77,21 @@ static int cm_command_in(const void *data, size_t length)
 }
 
 /*
- * librdmacm builds a command in the frame from which it calls write(). Only such data is looked at,
- * because any other pointer may be a bad one, which must give EFAULT.
+ * librdmacm has a command and its response in the frame from which it calls write(). Any other
+ * pointer may be a bad one, which must give EFAULT.
  */
-void device_expect_write(int fd, const void *data, size_t length)
+static bool is_in_callers_frame(uintptr_t address)
 {
 	enum {
 		NEAR = 8192 /* a sanitizer's write() comes between, with a frame of over 2 KiB */
 	};
 
-	if ((uintptr_t)data - (uintptr_t)__builtin_frame_address(0) < NEAR &&
-	    cm_command_in(data, length) >= 0)
+	return address - (uintptr_t)__builtin_frame_address(0) < NEAR;
+}
+
+void device_expect_write(int fd, const void *data, size_t length)
+{
+	if (is_in_callers_frame((uintptr_t)data) && cm_command_in(data, length) >= 0)
 		device_forget(fd);
 }
 
@@ -222,6 +227,47 @@ static bool event_is_absent(int fd, size_t length)
 	       (NEXT(fcntl)(fd, F_GETFL) & O_NONBLOCK) && wait_until_ready(fd) == -EAGAIN;
 }
 
+static bool copy_answer(const struct foresight *foresight, const struct cm_question *question)
+{
+	for (int i = 0; i < FORESEEN_ANSWERS; i++) {
+		const struct foreseen_answer *answer = &foresight->answers[i];
+
+		if (answer->command == question->command && answer->option == question->option &&
+		    answer->size && answer->size <= question->out) {
+			memcpy((void *)(uintptr_t)question->response, answer->response,
+			       answer->size);
+			return true;
+		}
+	}
+	return false;
+}
+
+/* A daemon that was killed has withdrawn nothing, but its end of the socket has closed. */
+static bool daemon_has_file(int fd)
+{
+	return !syscall(SYS_ppoll, &(struct pollfd){ fd }, 1, &(struct timespec){ 0 }, NULL, 0);
+}
+
+/* Returns whether the daemon has left the answer (ipc/foresight.h), which the caller now has. */
+static bool was_foreseen(const struct device_fd *device, const void *data, size_t length)
+{
+	struct session *session = session_current();
+	const struct foresight *foresight;
+	struct cm_question question;
+	bool answered;
+
+	if (!session || length != sizeof(question))
+		return false;
+	memcpy(&question, data, sizeof(question));
+	pthread_mutex_lock(&session->lock);
+	foresight = session->line.mailbox ? &session->line.mailbox->foresight : NULL;
+	answered = foresight && foresight->nonce == device->nonce && foresight->id == question.id &&
+		   is_in_callers_frame(question.response) && foresight->user == true_user() &&
+		   daemon_has_file(device->fd) && copy_answer(foresight, &question);
+	pthread_mutex_unlock(&session->lock);
+	return answered;
+}
+
 int device_call(const struct device_fd *device, enum device_operation operation,
 		const void *address, size_t length)
 {
@@ -232,6 +278,9 @@ int device_call(const struct device_fd *device, enum device_operation operation,
 
 	if (gets_event && event_is_absent(device->fd, length))
 		return finish(-EAGAIN);
+	if ((command == RDMA_USER_CM_CMD_QUERY || command == RDMA_USER_CM_CMD_INIT_QP_ATTR) &&
+	    was_foreseen(device, address, length))
+		return (int)length;
 
 	struct device_request request = request_for(operation, address, length);
 
