@@ -8,7 +8,6 @@ from functools import cache
 from framework import WEFT, Command, Probe, Row, fabric, free_port, pinned, program, run, serving
 
 SERVER = "127.1.0.1"
-SWITCH = [WEFT, "sockets", "--require-rdma", "--"]
 
 Pair = Callable[[int], tuple[Command, Command]]
 
@@ -20,11 +19,16 @@ def over_tcp(pair: Pair) -> str:
         return run(pinned(1, client))
 
 
-def over_switch(pair: Pair) -> str:
+def over_switch(pair: Pair, options: Command = ("--require-rdma",)) -> str:
     port = free_port()
     server, client = pair(port)
-    with fabric() as net, serving(net.on("h1", [*SWITCH, *server]), port):
-        return run(pinned(1, net.on("h2", [*SWITCH, *client])))
+    switch = [WEFT, "sockets", *options, "--"]
+    with fabric() as net, serving(net.on("h1", [*switch, *server]), port):
+        return run(pinned(1, net.on("h2", [*switch, *client])))
+
+
+def over_switch_or_tcp(pair: Pair) -> str:
+    return over_switch(pair, ())
 
 
 def over_rsockets(pair: Pair) -> str:
@@ -89,8 +93,9 @@ def idle(name: str, column: int) -> Probe:
 
 
 def beside_tcp(name: str, pair: Pair, read: Callable[[str], float], unit: str,
-               at_most: float | None = None, at_least: float | None = None) -> Row:
-    return Row(probe(f"weft sockets, {name}", over_switch, pair, read), unit,
+               at_most: float | None = None, at_least: float | None = None,
+               carry: Callable[[Pair], str] = over_switch) -> Row:
+    return Row(probe(f"weft sockets, {name}", carry, pair, read), unit,
                probe(f"TCP, {name}", over_tcp, pair, read), at_most, at_least)
 
 
@@ -108,7 +113,9 @@ ROWS = [
     beside_tcp("sockperf ping-pong", sockperf, figure(r"Latency is ([\d.]+)"), "us", at_most=0.2),
     beside_tcp("redis-benchmark -c 1", redis("-c 1 -n 50000"), RATE, "requests/s", at_least=2),
     beside_tcp("redis-benchmark -c 50", redis("-c 50 -n 200000"), RATE, "requests/s"),
-    beside_tcp("redis-benchmark, a connection each", redis("-c 1 -k 0 -n 500"), RATE, "requests/s"),
+    beside_tcp("redis-benchmark, a connection each", redis("-c 1 -k 0 -n 5000"), RATE, "requests/s",
+               at_least=0.8, carry=over_switch_or_tcp),
+    beside_tcp("the same, --require-rdma", redis("-c 1 -k 0 -n 500"), RATE, "requests/s"),
     beside_tcp("iperf3", iperf3, throughput, "Gb/s", at_least=1),
     # None of those three runs under Debian's librspreload, so rsockets' own benchmark stands in.
     beside_rsockets("rstream, 64 B ping-pong", "-S 64 -C 1 -I 100000", -1, "us"),

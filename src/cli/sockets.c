@@ -11,7 +11,7 @@ static const char *timeout;
 static const char *report;
 
 static const struct command_option options[] = {
-	{ "require-rdma", NULL, "fail a connection that would carry data on TCP",
+	{ "require-rdma", NULL, "move each connection at once, and fail one that would use TCP",
 	  .flag = &require_rdma },
 	{ "timeout", "TIME", "how long a peer's host may be silent, or `off` (default: 2s)",
 	  .value = &timeout },
@@ -61,7 +61,8 @@ COMMAND(sockets, .order = 85,
 	.summary = "run a program with its TCP connections on RDMA",
 	.details =
 		"A connection moves to RDMA when both ends run under this command, and is plain TCP\n"
-		"otherwise. A failure of the RDMA path, or of the peer's host, becomes an errno.",
+		"otherwise. After two short ones, a client's next move only once that pays. A failure\n"
+		"of the RDMA path, or of the peer's host, becomes an errno.",
 	.examples =
 		"weft run --host h1 -- weft sockets -- iperf3 -s\n"
 		"weft run --host h2 -- weft sockets --require-rdma --report - -- iperf3 -c h1\n",

@@ -165,6 +165,7 @@ bool route_find_source(const union address *peer, union address *source)
 	const struct route *route = recall(peer);
 
 	if (!route || (settings.require_rdma && !route->source.any.sa_family)) {
+		call_block_signals();
 		if (!resolve_source(*peer, source))
 			return false;
 		route = remember(peer, source);

@@ -13,7 +13,11 @@
 enum {
 	SECRET_BYTES = sizeof(uint64_t),
 	SCAN_BYTES = 64 << 10,
+	/* Fewer may just have been lost. */
+	IGNORED_PACKETS = 3,
 };
+
+static char scanned[SECRET_BYTES + SCAN_BYTES];
 
 int anchor_of(const struct connection *connection)
 {
@@ -145,7 +149,7 @@ bool anchor_is_keepalive_option(int level, int name)
 void anchor_keep_alive(struct connection *connection, bool on)
 {
 	struct stream *stream = connection->stream;
-	int seconds = settings.timeout_ms / 2000 + 1;
+	int seconds = stream->guarded ? 1 : settings.timeout_ms / 2000 + 1;
 	const int ours[KEEPALIVE_OPTIONS] = { true, seconds, seconds, 127 };
 
 	if (on == stream->keeps_alive || (on && !settings.timeout_ms))
@@ -154,13 +158,38 @@ void anchor_keep_alive(struct connection *connection, bool on)
 		getsockopt(anchor_of(connection), keepalive_options[i].level,
 			   keepalive_options[i].name, &stream->keepalive[i],
 			   &(socklen_t){ sizeof(int) });
-	if (stream->keepalive[0])
+	if (stream->keepalive[0] && !stream->guarded)
 		return;
 	stream->keeps_alive = on;
 	for (size_t i = 0; i < KEEPALIVE_OPTIONS; i++)
 		setsockopt(anchor_of(connection), keepalive_options[i].level,
 			   keepalive_options[i].name, on ? &ours[i] : &stream->keepalive[i],
 			   sizeof(int));
+}
+
+void anchor_guard(struct connection *connection, bool on)
+{
+	if (on == connection->stream->guarded)
+		return;
+	anchor_keep_alive(connection, false);
+	connection->stream->guarded = on;
+	anchor_keep_alive(connection, on);
+}
+
+enum anchor_health anchor_health(const struct connection *connection)
+{
+	struct tcp_info info = { 0 };
+	int ignored;
+
+	getsockopt(anchor_of(connection), IPPROTO_TCP, TCP_INFO, &info,
+		   &(socklen_t){ sizeof(info) });
+	ignored = MAX(info.tcpi_probes, info.tcpi_retransmits);
+	/* How long to try to connect is for the kernel to say. */
+	if (!ignored || info.tcpi_state == TCP_SYN_SENT || info.tcpi_state == TCP_CLOSE)
+		return ANCHOR_ANSWERS;
+	return ignored >= IGNORED_PACKETS && info.tcpi_last_ack_recv >= settings.timeout_ms
+		       ? ANCHOR_DEAD
+		       : ANCHOR_IN_DOUBT;
 }
 
 ssize_t anchor_send(struct connection *connection, struct iovec bytes, int flags)
@@ -332,6 +361,7 @@ int anchor_flush(struct connection *connection)
 	bool writes = out->records_left || out->flushed < out->written;
 	int fd, error;
 
+	out->flushing &= writes || out->shut;
 	if (!out->flushing)
 		return 0;
 	fd = anchor_of(connection);
@@ -376,6 +406,18 @@ int anchor_discard(struct connection *connection, uint64_t position)
 	return 0;
 }
 
+void anchor_rescue_unread(struct connection *connection)
+{
+	struct stream *stream = connection->stream;
+	ssize_t taken;
+
+	stream->in.copy_end = COPY_OPEN;
+	stream->in.trusts_copies = true;
+	do
+		taken = take(connection, scanned, sizeof(scanned), 0);
+	while (taken > 0 && inbox_add_copy(stream, scanned, taken));
+}
+
 /* How many of the bytes come before the secret, or before an ending that may be its start. */
 static size_t before_secret(const char *bytes, size_t length, const uint64_t *secret)
 {
@@ -392,7 +434,7 @@ static size_t before_secret(const char *bytes, size_t length, const uint64_t *se
 /* Takes up to `limit` bytes of a copy, but no more of the next record than its secret. */
 static int take_copy(struct connection *connection, size_t limit)
 {
-	static char bytes[SECRET_BYTES + SCAN_BYTES];
+	char *bytes = scanned;
 	struct stream *stream = connection->stream;
 	struct inbox *in = &stream->in;
 	size_t held = in->record_length;

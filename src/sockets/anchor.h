@@ -37,8 +37,21 @@ int anchor_take_greeting(struct connection *connection);
  * the rebooted host answers one with a reset.
  */
 void anchor_keep_alive(struct connection *connection, bool on);
+/* While on, it sends them each second, whatever the program has asked for. */
+void anchor_guard(struct connection *connection, bool on);
 /* Whether that changes this socket option. */
 bool anchor_is_keepalive_option(int level, int name);
+
+enum anchor_health {
+	ANCHOR_ANSWERS,
+	ANCHOR_IN_DOUBT,
+	ANCHOR_DEAD, /* the peer's kernel has ignored several packets, and for the timeout */
+};
+
+/* For an anchor that is guarded. */
+enum anchor_health anchor_health(const struct connection *connection);
+/* Moves what the program has yet to read into the inbox, where it outlasts a reset. */
+void anchor_rescue_unread(struct connection *connection);
 
 /* Puts on the anchor whatever the peer may lack and no copy has. -EAGAIN if some is left. */
 int anchor_copy(struct connection *connection);

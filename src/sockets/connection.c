@@ -2,15 +2,19 @@
 
 #include <endian.h>
 #include <errno.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 
 #include "sockets/anchor.h"
 #include "sockets/epoll.h"
 #include "sockets/handshake.h"
 #include "sockets/heir.h"
+#include "sockets/history.h"
 #include "sockets/io.h"
 #include "sockets/link.h"
 #include "sockets/service.h"
 #include "sockets/wait.h"
+#include "sockets/young.h"
 
 /* How long a server holds a connection up for a client that neither answers nor rejects. */
 #define DIAL_TIMEOUT MAX(1 * SECONDS, settings.timeout_ms * MILLISECONDS / 2)
@@ -67,9 +71,13 @@ void connection_move(struct connection *connection, enum phase phase)
 {
 	struct stream *stream = connection->stream;
 
-	if (phase > PHASE_RDMA)
+	if (phase > PHASE_RDMA) {
+		young_judge_offer(connection);
 		anchor_reset_at_death(connection, false);
-	anchor_keep_alive(connection, phase == PHASE_RDMA);
+	}
+	if (phase >= PHASE_RDMA)
+		anchor_guard(connection, false);
+	anchor_keep_alive(connection, phase == PHASE_RDMA || stream->guarded);
 	if (stream->bequeathed && phase >= PHASE_TCP)
 		heir_release(anchor_of(connection));
 	stream->in.trusts_copies |= phase == PHASE_RETURNING || phase == PHASE_DRAINING;
@@ -79,6 +87,9 @@ void connection_move(struct connection *connection, enum phase phase)
 
 void connection_lock(struct connection *connection)
 {
+	/* A signal that ended this process in here would cost the others the connection. */
+	if (connection->stream->holders > 1)
+		call_block_signals();
 	if (pthread_mutex_lock(&connection->stream->lock) == EOWNERDEAD) {
 		/* A process was killed between moving bytes and counting them. */
 		pthread_mutex_consistent(&connection->stream->lock);
@@ -110,8 +121,7 @@ void connection_fail(struct connection *connection, int error)
 	connection_move(connection, PHASE_FAILED);
 }
 
-/* Starts the wait if need be, and has the connection attended to again when that ends. */
-static bool expired(struct connection *connection, uint64_t *deadline, uint64_t timeout)
+bool connection_expired(struct connection *connection, uint64_t *deadline, uint64_t timeout)
 {
 	uint64_t time = now();
 
@@ -128,7 +138,7 @@ void connection_suspect(struct connection *connection, int error, uint64_t grace
 		return;
 	connection->suspicion = error;
 	connection->suspicion_deadline = 0;
-	expired(connection, &connection->suspicion_deadline, grace);
+	connection_expired(connection, &connection->suspicion_deadline, grace);
 }
 
 /*
@@ -143,7 +153,7 @@ static void relieve_writer(struct connection *connection)
 		return;
 	if (!io_is_writable(connection)) {
 		if (stream->out.stalled ||
-		    !expired(connection, &connection->stall_deadline, STALL_TIMEOUT))
+		    !connection_expired(connection, &connection->stall_deadline, STALL_TIMEOUT))
 			return;
 		stream->out.stalled = true;
 		if (!io_is_writable(connection))
@@ -224,10 +234,10 @@ static void await_answer(struct connection *connection)
 		return;
 	} else if (connection->closing) {
 		connection_stay_on_tcp(connection, "it was closed before the switch");
-	} else if (expired(connection, &connection->phase_deadline,
-			   settings.require_rdma ? MAX(OFFER_TIMEOUT, DIAL_TIMEOUT)
-						 : DIAL_TIMEOUT)) {
-		connection_stay_on_tcp(connection, "the client's host did not answer");
+	} else if (connection_expired(connection, &connection->phase_deadline,
+				      settings.require_rdma ? MAX(OFFER_TIMEOUT, DIAL_TIMEOUT)
+							    : DIAL_TIMEOUT)) {
+		young_take_silence(connection, "the client's host did not answer");
 	}
 }
 
@@ -253,15 +263,33 @@ static void pace_early_writes(struct connection *connection)
 	struct outbox *out = &connection->stream->out;
 
 	if (out->holding) {
-		if (expired(connection, &connection->holding_deadline, CATCHING_UP_TIMEOUT))
+		if (connection_expired(connection, &connection->holding_deadline,
+				       CATCHING_UP_TIMEOUT))
 			connection_stay_on_tcp(connection, too_late);
 	} else if (outbox_room(connection->stream, RING_BYTES) < WRITABLE_BYTES &&
-		   expired(connection, &connection->holding_deadline, RING_TIMEOUT)) {
+		   connection_expired(connection, &connection->holding_deadline, RING_TIMEOUT)) {
 		connection->holding_deadline = 0;
 		out->unkept = true;
 		outbox_release(connection->stream, out->written);
 		connection_notify(connection, POLLOUT);
 	}
+}
+
+/* A port that the program has chosen may have told the server to dial later. */
+static void take_early_reply(struct connection *connection)
+{
+	struct stream *stream = connection->stream;
+	union address local;
+
+	if (anchor_queued(connection->fd, SIOCINQ))
+		history_note_tcp(&connection->peer);
+	if (settings.require_rdma || !address_of_socket(&local, connection->fd) ||
+	    handshake_hints_at_offer(&local)) {
+		connection_stay_on_tcp(connection, "the server did not ask for RDMA");
+		return;
+	}
+	outbox_release(stream, stream->out.written);
+	young_begin(connection);
 }
 
 static void await_dial(struct connection *connection)
@@ -274,13 +302,14 @@ static void await_dial(struct connection *connection)
 	} else if (!connection->owner || connection->connecting) {
 		return;
 	} else if (anchor_poll(connection->fd) & (POLLIN | POLLERR | POLLHUP)) {
-		connection_stay_on_tcp(connection, "the server did not ask for RDMA");
+		take_early_reply(connection);
 	} else if ((connection->closing && !stream->out.written) ||
 		   (ending && !settings.require_rdma &&
-		    expired(connection, &connection->closing_deadline, ENDING_TIMEOUT))) {
+		    connection_expired(connection, &connection->closing_deadline,
+				       ENDING_TIMEOUT))) {
 		connection_stay_on_tcp(connection, "it was closed before the switch");
 	} else if ((ending || stream->out.written) &&
-		   expired(connection, &connection->phase_deadline, OFFER_TIMEOUT)) {
+		   connection_expired(connection, &connection->phase_deadline, OFFER_TIMEOUT)) {
 		connection_stay_on_tcp(connection, "the server did not ask for RDMA in time");
 	} else if (!settings.require_rdma) {
 		pace_early_writes(connection);
@@ -306,11 +335,16 @@ static void await_greeting(struct connection *connection)
 		counters.copies_sent += repeated;
 		counters.rdma_connections++;
 		out->posted = out->released;
+		stream->in.received = stream->in.consumed;
 		stream->proof = (struct proof){ stream->greeting.secret, htobe64(out->flushed) };
 		connection->closing_deadline = 0;
+		/* A slow switch must not make a connection look long. */
+		connection->youth.birth = now();
 		connection_move(connection, PHASE_RDMA);
 	} else if (!connection->owner) {
 		service_wake_at(connection, now() + LOOK_INTERVAL);
+	} else if (stream->was_young) {
+		young_pace_writes(connection);
 	}
 }
 
@@ -351,7 +385,8 @@ static bool is_silent_but_reachable(struct connection *connection, uint64_t time
 {
 	struct link *link = connection->link;
 
-	if (!link || link->broken || !expired(connection, &connection->silence_deadline, timeout))
+	if (!link || link->broken ||
+	    !connection_expired(connection, &connection->silence_deadline, timeout))
 		return false;
 	if (!connection->probed && !link_is_busy(link)) {
 		connection->probed = true;
@@ -410,7 +445,9 @@ static void weigh_losses(struct connection *connection)
 
 	if (!connection->anchor_lost && !connection->disconnected)
 		return;
-	if (connection->anchor_lost && stream->anchor_error && connection->disconnected) {
+	if (connection->anchor_lost && connection->disconnected &&
+	    (stream->anchor_error ||
+	     (connection->link && link_has_left_unread(connection->link)))) {
 		stream->in.trusts_copies = true;
 		connection_fail(connection, ECONNRESET);
 	} else if (connection->anchor_lost && !stream->anchor_error && sound &&
@@ -433,9 +470,10 @@ static void send_return(struct connection *connection)
 static bool reader_is_overdue(struct connection *connection)
 {
 	if (!settings.require_rdma)
-		return expired(connection, &connection->closing_deadline, CLOSING_TIMEOUT);
+		return connection_expired(connection, &connection->closing_deadline,
+					  CLOSING_TIMEOUT);
 	return connection->hurried_since &&
-	       (expired(connection, &connection->stall_deadline, CLOSING_TIMEOUT) ||
+	       (connection_expired(connection, &connection->stall_deadline, CLOSING_TIMEOUT) ||
 		now() - connection->hurried_since > EXIT_TIMEOUT);
 }
 
@@ -607,11 +645,14 @@ static void rest(struct connection *connection)
 }
 
 static void (*const steps[])(struct connection *) = {
+	/* Before the switch. */
 	[PHASE_ACCEPTED] = rest,
+	[PHASE_YOUNG] = young_advance,
 	[PHASE_CATCHING_UP] = catch_up,
 	[PHASE_DIALING] = await_answer,
 	[PHASE_OFFERED] = await_dial,
 	[PHASE_ANSWERED] = await_greeting,
+	/* From it on. */
 	[PHASE_RDMA] = run_on_rdma,
 	[PHASE_RETURNING] = await_record,
 	[PHASE_DRAINING] = drain,
@@ -639,7 +680,31 @@ static bool may_let_go(struct connection *connection)
 	if (stream->phase == PHASE_DRAINING && !stream->out.flushing &&
 	    (stream->in.crossed || stream->in.tcp_at >= stream->in.consumed))
 		return true;
-	return expired(connection, &connection->phase_deadline, CLOSING_TIMEOUT);
+	return connection_expired(connection, &connection->phase_deadline, CLOSING_TIMEOUT);
+}
+
+static void monitor(struct connection *connection)
+{
+	int error = connection->monitored ? 0 : service_monitor(connection);
+
+	if (error)
+		connection_fail(connection, -error);
+}
+
+static void choose_directness(struct connection *connection)
+{
+	const struct stream *stream = connection->stream;
+	bool direct = stream->phase == PHASE_YOUNG && connection->owner && !stream->out.holding &&
+		      !connection->never_direct;
+
+	if (direct == connection->direct || stream->phase == PHASE_TCP || !connection->descriptors)
+		return;
+	epoll_set_direct(connection, direct);
+	connection_notify(connection, EVERY_EVENT);
+	if (direct)
+		service_unmonitor(connection);
+	else if (stream->phase < PHASE_TCP)
+		monitor(connection);
 }
 
 void connection_advance(struct connection *connection)
@@ -651,10 +716,11 @@ void connection_advance(struct connection *connection)
 		before = stream->phase;
 		steps[before](connection);
 		if (connection->suspicion &&
-		    expired(connection, &connection->suspicion_deadline, 0))
+		    connection_expired(connection, &connection->suspicion_deadline, 0))
 			connection_fail(connection, connection->suspicion);
 	} while (stream->phase != before);
 
+	choose_directness(connection);
 	relieve_writer(connection);
 	if (connection->closing && !connection->closed && may_let_go(connection)) {
 		connection->closed = true;
@@ -677,14 +743,27 @@ void connection_use(struct connection *connection)
 	struct stream *stream = connection->stream;
 
 	if (stream->phase == PHASE_ACCEPTED)
-		handshake_dial(connection);
+		handshake_begin_serving(connection);
 	else if (!connection->owner)
 		connection_leave_rdma(connection, "a second process used it");
 	connection_advance(connection);
-	if (!connection->monitored && stream->phase < PHASE_TCP) {
-		int error = service_monitor(connection);
+	if (!connection->direct && stream->phase < PHASE_TCP)
+		monitor(connection);
+}
 
-		if (error)
-			connection_fail(connection, -error);
+bool connection_is_direct(struct connection *connection)
+{
+	if (connection->stream && (connection->direct || connection->seen_phase <= PHASE_YOUNG)) {
+		connection_lock(connection);
+		connection_use(connection);
+		connection_unlock(connection);
 	}
+	return connection->direct;
+}
+
+void connection_forbid_direct(struct connection *connection)
+{
+	connection->never_direct = true;
+	if (connection->stream && connection->direct)
+		connection_attend(connection);
 }

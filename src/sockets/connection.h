@@ -15,6 +15,20 @@ enum {
 	EVERY_EVENT = POLLIN | POLLOUT | POLLRDHUP | POLLHUP | POLLERR
 };
 
+/* See young.h. */
+struct youth {
+	uint64_t birth; /* when it connected, or a server first used it */
+	uint64_t work;
+	bool offered_at_once;
+	uint64_t dial_time; /* 0 until it is settled */
+	uint64_t dialed_consumed;
+	unsigned postponements;
+	const char *refusal;  /* why the last dial was in vain */
+	const char *obstacle; /* why it will never move */
+	uint64_t hope_deadline;
+	uint64_t next_look; /* of the guard */
+};
+
 struct connection {
 	LIST_ENTRY(connection) entry;
 	uint64_t serial;
@@ -26,6 +40,15 @@ struct connection {
 	enum phase seen_phase;
 	LIST_HEAD(, epoll_item) epoll_items;
 
+	/*
+	 * While it is `direct` the kernel's readiness is the program's, so waiters and epoll sets
+	 * ask the kernel, and the service thread stays out of it.
+	 */
+	bool direct;
+	bool never_direct; /* once it has a stream; see connection_forbid_direct() */
+
+	bool is_client;
+	struct youth youth;
 	bool owner;
 	struct rdma_cm_id *listener;
 	struct rdma_cm_id *id;
@@ -80,6 +103,15 @@ void connection_advance(struct connection *connection);
 void connection_attend(struct connection *connection);
 /* The program wants I/O or readiness: this process becomes the owner, or takes it back to TCP. */
 void connection_use(struct connection *connection);
+/* Counts as a use, and takes the stream's lock itself. */
+bool connection_is_direct(struct connection *connection);
+/*
+ * For when registrations could not be taken back from the kernel later: those of a duplicate, of
+ * a forked child, or for one shot. Takes the stream's lock itself.
+ */
+void connection_forbid_direct(struct connection *connection);
+/* Starts the wait if need be, and has the connection attended to again when that ends. */
+bool connection_expired(struct connection *connection, uint64_t *deadline, uint64_t timeout);
 void connection_move(struct connection *connection, enum phase phase);
 /* The handshake has come to nothing. */
 void connection_stay_on_tcp(struct connection *connection, const char *reason);
@@ -106,6 +138,8 @@ void connection_abandon(struct connection *connection, const char *reason);
 void connection_release(struct connection *connection, int fd, bool still_open);
 /* Waits until the kernel's socket alone carries the streams of `fd`, if it is one of ours. */
 void connection_hand_back(int fd, const char *reason);
+/* Begins that, but waits little for a stopped peer and fails nothing for one that has gone. */
+void connection_try_hand_back(struct connection *connection, const char *reason);
 /* Another program is about to inherit whatever is not close-on-exec. */
 void connections_before_spawn(void);
 void connections_before_daemon(void);

@@ -4,6 +4,7 @@
 #include <stddef.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/socket.h>
 #include <sys/uio.h>
 
 struct cursor {
@@ -19,6 +20,19 @@ static inline struct iovec cursor_run(struct cursor *cursor, size_t limit)
 		cursor->offset -= cursor->part++->iov_len;
 	return (struct iovec){ (char *)cursor->part->iov_base + cursor->offset,
 			       MIN(limit, cursor->part->iov_len - cursor->offset) };
+}
+
+/* A message of all that is left, if that is within `limit` and starts a part; else of one run. */
+static inline struct msghdr cursor_message(struct cursor *cursor, size_t limit, struct iovec *run)
+{
+	size_t count = 0;
+
+	*run = cursor_run(cursor, MIN(limit, cursor->left));
+	if (cursor->offset || cursor->left > limit)
+		return (struct msghdr){ .msg_iov = run, .msg_iovlen = 1 };
+	for (size_t length = 0; length < cursor->left; count++)
+		length += cursor->part[count].iov_len;
+	return (struct msghdr){ .msg_iov = (struct iovec *)cursor->part, .msg_iovlen = count };
 }
 
 static inline void cursor_skip(struct cursor *cursor, size_t length)

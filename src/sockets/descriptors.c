@@ -63,7 +63,7 @@ void descriptor_set(int fd, enum kind kind, const void *object)
 static void set_error(int fd, int error)
 {
 	for (int other = 0; other < descriptors_end; other++)
-		if (kind_of(other) > KIND_SWITCHED &&
+		if (kind_of(other) >= KIND_SWITCHED &&
 		    descriptors[other].cookie == descriptors[fd].cookie)
 			descriptors[other].error = error;
 }
@@ -140,8 +140,10 @@ void descriptor_copy(int fd, int copy)
 		descriptor_set(copy, kind, descriptors[fd].reason);
 		if (kind == KIND_EPOLL)
 			epoll_set_hold(descriptors[fd].set);
-		else if (kind == KIND_UNCONNECTED || kind == KIND_SWITCHED)
+		if (kind == KIND_UNCONNECTED || kind == KIND_SWITCHED) {
 			descriptors[fd].connection->descriptors++;
+			connection_forbid_direct(descriptors[fd].connection);
+		}
 	}
 	if (copy <= STDERR_FILENO || copy >= MAX_DESCRIPTORS)
 		connection_hand_back(fd, "it became a standard stream");

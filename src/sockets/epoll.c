@@ -125,7 +125,7 @@ void epoll_notify(struct connection *connection, int events)
 	struct epoll_item *item;
 
 	LIST_FOREACH(item, &connection->epoll_items, connection_entry) {
-		if (wanted(item) & with_synonyms(events)) {
+		if (!connection->direct && (wanted(item) & with_synonyms(events))) {
 			enqueue(item);
 			update_bell(item->set);
 		}
@@ -134,7 +134,10 @@ void epoll_notify(struct connection *connection, int events)
 
 static uint32_t events_of(const struct epoll_item *item)
 {
-	return item->spent ? 0 : wanted(item) & io_poll(item->connection);
+	int events = item->spent || item->connection->direct ? 0 : io_poll(item->connection);
+
+	/* Looking may have made it direct, and then only the kernel may report it. */
+	return item->connection->direct ? 0 : wanted(item) & events;
 }
 
 void epoll_refresh_nested(void)
@@ -240,7 +243,7 @@ static int check_request(int operation, const struct epoll_item *item,
 	return (event->events | item->event.events) & EPOLLEXCLUSIVE ? -EINVAL : 0;
 }
 
-/* An unconnected socket is registered with the kernel too, until it connects. */
+/* A socket that is direct is registered with the kernel too. */
 static int control_item(int epoll, int operation, int fd, struct epoll_event *event)
 {
 	struct connection *connection = descriptors[fd].connection;
@@ -254,7 +257,10 @@ static int control_item(int epoll, int operation, int fd, struct epoll_event *ev
 	error = check_request(operation, item, event);
 	if (error)
 		return error;
-	if (!connection->stream && epoll_ctl(epoll, operation, fd, event))
+	if (operation != EPOLL_CTL_DEL && (event->events & EPOLLONESHOT))
+		connection_forbid_direct(connection);
+	if ((operation == EPOLL_CTL_DEL ? connection->direct : connection_is_direct(connection)) &&
+	    epoll_ctl(epoll, operation, fd, event))
 		return -errno;
 	if (operation == EPOLL_CTL_DEL) {
 		remove_item(item);
@@ -264,7 +270,7 @@ static int control_item(int epoll, int operation, int fd, struct epoll_event *ev
 		return -ENOMEM;
 	item->event = *event;
 	item->spent = false;
-	if (connection->stream && events_of(item)) {
+	if (events_of(item)) {
 		readiness_changes++;
 		enqueue(item);
 		update_bell(set);
@@ -285,29 +291,22 @@ int epoll_control(int epoll, int operation, int fd, struct epoll_event *event)
 	return 0;
 }
 
-void epoll_take_from_kernel(struct connection *connection)
+void epoll_set_direct(struct connection *connection, bool direct)
 {
 	struct epoll_item *item;
 
-	LIST_FOREACH(item, &connection->epoll_items, connection_entry)
-		epoll_ctl(item->set->fd, EPOLL_CTL_DEL, item->fd, NULL);
-}
-
-void epoll_give_to_kernel(struct connection *connection)
-{
-	struct epoll_item *item;
-
+	if (direct == connection->direct)
+		return;
+	connection->direct = direct;
+	readiness_changes++;
 	LIST_FOREACH(item, &connection->epoll_items, connection_entry) {
 		struct epoll_event event = { item->spent ? EPOLLONESHOT : item->event.events,
 					     item->event.data };
 		/* A registration outlives its descriptor while there is a duplicate. */
 		int fd = switched(item->fd) == connection ? item->fd : connection->fd;
 
-		if (connection->stream)
-			epoll_ctl(item->set->fd, EPOLL_CTL_ADD, fd, &event);
+		epoll_ctl(item->set->fd, direct ? EPOLL_CTL_ADD : EPOLL_CTL_DEL, fd, &event);
 	}
-	readiness_changes++;
-	epoll_forget(connection);
 }
 
 void epoll_forget(struct connection *connection)

@@ -26,8 +26,8 @@ int epoll_gather(struct call *call, int epoll, struct epoll_event *events, int c
 		 uint64_t deadline, const sigset_t *mask);
 
 void epoll_notify(struct connection *connection, int events);
-/* These move a connection's registrations, or end them. */
-void epoll_take_from_kernel(struct connection *connection);
-void epoll_give_to_kernel(struct connection *connection);
+/* Sets the connection's `direct`, and gives its registrations to the kernel or takes them back. */
+void epoll_set_direct(struct connection *connection, bool direct);
+/* Ends our record of its registrations. */
 void epoll_forget(struct connection *connection);
 void epoll_after_fork(void);

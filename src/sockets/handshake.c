@@ -8,20 +8,24 @@
 #include "sockets/anchor.h"
 #include "sockets/descriptors.h"
 #include "sockets/device.h"
+#include "sockets/history.h"
 #include "sockets/libc.h"
 #include "sockets/link.h"
 #include "sockets/service.h"
+#include "sockets/young.h"
 
 enum {
 	RESOLVE_TIMEOUT_MS = 2000,
 	PORT_ATTEMPTS = 32,
 	RETRIES = 7,
+	USUAL_FIRST_PORT = 32768,
 };
 
 #define DEVICE_SEARCH_INTERVAL (10 * SECONDS)
 
 static const char no_device[] = "this host has no RDMA device";
 static const char no_route[] = "RDMA has no route to the peer";
+static const char no_port[] = "its port could not be had on rdma_cm";
 static const char no_resources[] = "RDMA resources ran out";
 
 static struct rdma_event_channel *channel;
@@ -33,6 +37,7 @@ static bool open_channel(void)
 
 	if (channel || now() < next_search)
 		return channel;
+	call_block_signals();
 	small_numbers_take();
 	channel = rdma_create_event_channel();
 	/* librdmacm would otherwise open its own contexts whenever an id first meets a device. */
@@ -70,6 +75,7 @@ static int listen_at(struct connection *connection, in_port_t port)
 	struct rdma_cm_id *id;
 	int error;
 
+	call_block_signals();
 	if (rdma_create_id(channel, &id, connection, RDMA_PS_TCP))
 		return -errno;
 	if (!rdma_bind_addr(id, &any.any) && !rdma_listen(id, 1)) {
@@ -81,8 +87,8 @@ static int listen_at(struct connection *connection, in_port_t port)
 	return error;
 }
 
-/* Has the kernel choose a port on a socket of our own, as the program's can be bound only once. */
-static int suggest_port(union address *source)
+/* Has the kernel choose on a socket of our own, as the program's can be bound only once. */
+static int suggest_odd_port(union address *source)
 {
 	int family = source->any.sa_family;
 	int fd = socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -95,23 +101,53 @@ static int suggest_port(union address *source)
 	if (!error && !address_of_socket(source, fd))
 		error = -errno;
 	close(fd);
+	source->v4.sin_port |= htons(1);
 	return error;
+}
+
+static int family_of(int fd)
+{
+	int family = AF_INET;
+
+	getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){ sizeof(family) });
+	return family;
 }
 
 /* TCP and rdma_cm hand out their ports apart, and we need one that is free in both. */
 static int bind_and_listen(struct connection *connection, union address source)
 {
-	int error = -EADDRINUSE, family = AF_INET;
+	int error = -EADDRINUSE, family = family_of(connection->fd);
 
-	getsockopt(connection->fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){ sizeof(family) });
 	for (int i = 0; i < PORT_ATTEMPTS && error == -EADDRINUSE; i++) {
-		error = suggest_port(&source) ?: listen_at(connection, source.v4.sin_port);
+		error = suggest_odd_port(&source) ?: listen_at(connection, source.v4.sin_port);
 		if (!error && (error = address_bind(connection->fd, family, &source))) {
 			rdma_destroy_id(connection->listener);
 			connection->listener = NULL;
 		}
 	}
 	return error;
+}
+
+/* connect() then chooses the port, as it would for an unbound socket. */
+static int bind_address_alone(int fd, union address source)
+{
+	source.v4.sin_port = 0;
+	setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &(int){ true }, sizeof(int));
+	return address_bind(fd, family_of(fd), &source);
+}
+
+static const char *begin_connecting(struct connection *connection, enum phase phase)
+{
+	if (connection_start(connection, phase))
+		return no_resources;
+	connection->owner = connection->is_client = true;
+	connection->youth = (struct youth){ now(), .offered_at_once = phase == PHASE_OFFERED };
+	if (phase == PHASE_YOUNG) {
+		connection_lock(connection);
+		young_begin(connection);
+		connection_unlock(connection);
+	}
+	return NULL;
 }
 
 const char *handshake_offer(int fd, const union address *server)
@@ -133,29 +169,75 @@ const char *handshake_offer(int fd, const union address *server)
 	connection->peer = *server;
 	if (!address_is_wildcard(&bound))
 		source = bound;
+	if (!settings.require_rdma && !bound.v4.sin_port && history_expects_short(server) &&
+	    (!address_is_wildcard(&bound) || !bind_address_alone(fd, source)))
+		return begin_connecting(connection, PHASE_YOUNG);
 	if (bound.v4.sin_port ? listen_at(connection, bound.v4.sin_port)
 			      : bind_and_listen(connection, source))
-		return "its port could not be had on rdma_cm";
-	if (connection_start(connection, PHASE_OFFERED))
-		return no_resources;
-	connection->owner = true;
+		return no_port;
+	return begin_connecting(connection, PHASE_OFFERED);
+}
+
+const char *handshake_offer_late(struct connection *connection)
+{
+	union address local;
+
+	if (!open_channel())
+		return no_device;
+	if (!address_of_socket(&local, connection->fd) || listen_at(connection, local.v4.sin_port))
+		return no_port;
 	return NULL;
+}
+
+/* The first port that the kernel would choose for a socket. The peer's is likely to agree. */
+static unsigned first_ephemeral_port(void)
+{
+	static unsigned first;
+	char text[16] = "";
+	int fd;
+
+	if (first)
+		return first;
+	fd = open("/proc/sys/net/ipv4/ip_local_port_range", O_RDONLY | O_CLOEXEC);
+	if (fd >= 0 && read(fd, text, sizeof(text) - 1) > 0)
+		first = strtoul(text, NULL, 10);
+	close(fd);
+	return first = first ?: USUAL_FIRST_PORT;
+}
+
+bool handshake_hints_at_offer(const union address *client)
+{
+	unsigned port = ntohs(client->v4.sin_port);
+
+	/* A lower one is the program's own choice, and tells nothing. */
+	return port % 2 || port < first_ephemeral_port();
+}
+
+void handshake_begin_serving(struct connection *connection)
+{
+	int low_water = 1;
+
+	connection->owner = true;
+	connection->youth.birth = now();
+	getsockopt(connection->fd, SOL_SOCKET, SO_RCVLOWAT, &low_water,
+		   &(socklen_t){ sizeof(low_water) });
+	if (low_water > 1)
+		connection_stay_on_tcp(connection, "it has SO_RCVLOWAT");
+	else if (settings.require_rdma || handshake_hints_at_offer(&connection->peer))
+		handshake_dial(connection);
+	else
+		young_begin(connection);
 }
 
 void handshake_dial(struct connection *connection)
 {
 	union address local;
-	int low_water = 1;
 
-	connection->owner = true;
+	call_block_signals();
 	connection_move(connection, PHASE_DIALING);
-	getsockopt(connection->fd, SOL_SOCKET, SO_RCVLOWAT, &low_water,
-		   &(socklen_t){ sizeof(low_water) });
 	if (!address_of_socket(&local, connection->fd) ||
 	    !address_of_peer(&connection->peer, connection->fd)) {
 		connection_stay_on_tcp(connection, "it was closed before the switch");
-	} else if (low_water > 1) {
-		connection_stay_on_tcp(connection, "it has SO_RCVLOWAT");
 	} else if (!open_channel()) {
 		connection_stay_on_tcp(connection, no_device);
 	} else if (rdma_create_id(channel, &connection->id, connection, RDMA_PS_TCP)) {
@@ -165,7 +247,7 @@ void handshake_dial(struct connection *connection)
 		local.v4.sin_port = 0;
 		if (rdma_resolve_addr(connection->id, &local.any, &connection->peer.any,
 				      RESOLVE_TIMEOUT_MS))
-			connection_stay_on_tcp(connection, no_route);
+			young_take_silence(connection, no_route);
 	}
 }
 
@@ -183,8 +265,10 @@ static struct rdma_conn_param parameters(struct connection *connection, const vo
 
 static void send_dial(struct connection *connection)
 {
-	struct dial dial = { htobe64(WIRE_MAGIC),
-			     .consumed = htobe64(connection->stream->in.consumed) };
+	struct stream *stream = connection->stream;
+	struct dial dial = { htobe64(WIRE_MAGIC), .consumed = htobe64(stream->in.consumed),
+			     .written = htobe64(stream->out.written),
+			     .requires_rdma = htobe64(settings.require_rdma) };
 	struct rdma_conn_param request;
 	union address local;
 
@@ -194,8 +278,17 @@ static void send_dial(struct connection *connection)
 	}
 	dial.server_port = htobe64(ntohs(local.v4.sin_port));
 	request = parameters(connection, &dial, sizeof(dial));
+	connection->youth.dialed_consumed = stream->in.consumed;
 	if (rdma_connect(connection->id, &request))
-		connection_stay_on_tcp(connection, no_route);
+		young_take_silence(connection, no_route);
+}
+
+static void note_switched_client(const struct connection *connection)
+{
+	union address host = connection->peer;
+
+	host.v4.sin_port = 0;
+	history_note_switch(&host, false);
 }
 
 static void take_answer(struct connection *connection, const struct answer *answer)
@@ -219,7 +312,11 @@ static void take_answer(struct connection *connection, const struct answer *answ
 		return;
 	}
 	stream->in.copy_end = COPY_EARLY;
-	stream->in.received = stream->in.consumed;
+	stream->in.received = connection->youth.dialed_consumed;
+	/* Bytes that the program may have been told of stay readable until RDMA brings them. */
+	stream->in.trusts_copies = stream->was_young;
+	stream->out.posted = stream->out.written;
+	note_switched_client(connection);
 	link_await_proof(connection->link);
 	counters.rdma_connections++;
 	connection_move(connection, PHASE_RDMA);
@@ -228,15 +325,19 @@ static void take_answer(struct connection *connection, const struct answer *answ
 static void take_rejection(struct connection *connection, const struct postponement *postponement)
 {
 	struct inbox *in = &connection->stream->in;
+	uint64_t tcp_bytes = be64toh(postponement->tcp_bytes);
+	bool is_postponed = be64toh(postponement->magic) == WIRE_MAGIC;
 
-	if (be64toh(postponement->magic) != WIRE_MAGIC ||
-	    be64toh(postponement->tcp_bytes) <= in->consumed) {
-		connection_stay_on_tcp(connection, "the client did not offer RDMA");
-		return;
+	if (is_postponed && connection->stream->was_young) {
+		note_switched_client(connection);
+		young_take_postponement(connection, tcp_bytes);
+	} else if (is_postponed && tcp_bytes > in->consumed) {
+		in->promised = tcp_bytes;
+		connection_move(connection, PHASE_CATCHING_UP);
+		connection_notify(connection, POLLIN);
+	} else {
+		young_take_refusal(connection, "the client did not offer RDMA");
 	}
-	in->promised = be64toh(postponement->tcp_bytes);
-	connection_move(connection, PHASE_CATCHING_UP);
-	connection_notify(connection, POLLIN);
 }
 
 static void postpone(struct connection *connection, struct rdma_cm_id *id)
@@ -244,7 +345,7 @@ static void postpone(struct connection *connection, struct rdma_cm_id *id)
 	struct outbox *out = &connection->stream->out;
 	const struct postponement postponement = { htobe64(WIRE_MAGIC), htobe64(out->released) };
 
-	out->holding = true;
+	out->holding |= !connection->stream->was_young;
 	out->unkept = false;
 	rdma_reject(id, &postponement, sizeof(postponement));
 	rdma_destroy_id(id);
@@ -266,21 +367,35 @@ static bool comes_from_server(const struct connection *connection, struct rdma_c
 	return address_same_host(&from, server);
 }
 
+/* A young stream is shut down on the anchor at once, which leaves no way for records. */
+static bool is_offering(const struct stream *stream)
+{
+	return stream->phase == PHASE_OFFERED ||
+	       (stream->phase == PHASE_YOUNG && !stream->out.shut && !stream->in.shut);
+}
+
 static void take_dial(struct connection *connection, struct rdma_cm_id *id, const struct dial *dial)
 {
 	struct stream *stream = connection->stream;
 	struct answer answer = { htobe64(WIRE_MAGIC) };
 	struct rdma_conn_param reply;
+	uint64_t consumed = be64toh(dial->consumed);
+	bool is_level = be64toh(dial->written) == stream->in.consumed;
 
-	if (stream->phase != PHASE_OFFERED || !comes_from_server(connection, id, dial)) {
+	if (!is_offering(stream) || !comes_from_server(connection, id, dial) ||
+	    consumed > stream->out.flushed) {
 		rdma_reject(id, NULL, 0);
 		rdma_destroy_id(id);
 		return;
 	}
-	if (be64toh(dial->consumed) != stream->out.released) {
+	history_note_switch(&connection->peer, dial->requires_rdma);
+	if (stream->was_young)
+		young_take_dial(connection, is_level || consumed < stream->out.released);
+	if (consumed < stream->out.released || !is_level) {
 		postpone(connection, id);
 		return;
 	}
+	outbox_release(stream, consumed);
 	connection->id = id;
 	stream->out.unkept = false;
 	if (getrandom(&answer.nonce, sizeof(answer.nonce), 0) < 0 || link_create(connection) ||
@@ -320,7 +435,7 @@ static void take_dialing_event(struct connection *connection, enum rdma_cm_event
 	extend_later_dials(connection);
 	if (type == RDMA_CM_EVENT_ADDR_RESOLVED) {
 		if (rdma_resolve_route(connection->id, RESOLVE_TIMEOUT_MS))
-			connection_stay_on_tcp(connection, no_route);
+			young_take_silence(connection, no_route);
 	} else if (type == RDMA_CM_EVENT_ROUTE_RESOLVED) {
 		send_dial(connection);
 	} else if (type == RDMA_CM_EVENT_CONNECT_RESPONSE) {
@@ -328,7 +443,7 @@ static void take_dialing_event(struct connection *connection, enum rdma_cm_event
 	} else if (type == RDMA_CM_EVENT_REJECTED) {
 		take_rejection(connection, &data->postponement);
 	} else {
-		connection_stay_on_tcp(connection, no_route);
+		young_take_silence(connection, no_route);
 	}
 }
 

@@ -283,27 +283,7 @@ EXPORT ssize_t sendfile(int fd, int file, off_t *offset, size_t count)
 }
 ALIAS(sendfile64, sendfile);
 
-EXPORT ssize_t splice(int from, off64_t *from_offset, int to, off64_t *to_offset, size_t length,
-		      unsigned flags)
-{
-	hand_back(from, "it was given to splice()");
-	hand_back(to, "it was given to splice()");
-	if (is_transferred(to) && !transfer_may_send(to))
-		return -1;
-	ssize_t result = NEXT(splice)(from, from_offset, to, to_offset, length, flags);
-
-	return transfer_count_received(from, transfer_count_sent(to, result));
-}
-
 /* glibc writes for these by itself, where no hook sees it. */
-
-EXPORT FILE *fdopen(int fd, const char *mode)
-{
-	hand_back(fd, "it was given to stdio");
-	if (is_transferred(fd) && !transfer_may_send(fd))
-		return NULL;
-	return NEXT(fdopen)(fd, mode);
-}
 
 EXPORT int vdprintf(int fd, const char *format, va_list arguments)
 {

@@ -38,6 +38,7 @@ struct polling {
 		*kernels; /* the same with the switched sockets blanked, and room for a bell */
 	nfds_t count;
 	bool selects; /* select() is not ended by a hang-up that it did not ask about */
+	bool spins;   /* some socket's news would come by a CQ */
 	struct wait wait;
 };
 
@@ -56,19 +57,21 @@ static int look(struct polling *polling)
 	int ready = 0;
 
 	polling->wait.interest = 0;
+	polling->spins = false;
 	for (nfds_t i = 0; i < polling->count; i++) {
 		struct pollfd *entry = &polling->fds[i];
 		struct connection *connection = switched(entry->fd);
+		bool is_kernels = !connection || connection_is_direct(connection);
 
-		polling->kernels[i] = (struct pollfd){ connection ? -1 : entry->fd, entry->events };
+		polling->kernels[i] = (struct pollfd){ is_kernels ? entry->fd : -1, entry->events };
 		asks_kernel |= polling->kernels[i].fd >= 0;
-		entry->revents = 0;
-		if (connection) {
-			entry->revents = io_poll(connection) & (entry->events | ALWAYS_REPORTED);
+		polling->spins |= !is_kernels;
+		entry->revents =
+			is_kernels ? 0 : io_poll(connection) & (entry->events | ALWAYS_REPORTED);
+		if (connection)
 			polling->wait.interest |= interest_in(connection);
-		} else if (kind_of(entry->fd) == KIND_EPOLL) {
+		else if (kind_of(entry->fd) == KIND_EPOLL)
 			epoll_set_nest(descriptors[entry->fd].set);
-		}
 	}
 	if (asks_kernel && poll(polling->kernels, polling->count, 0) < 0)
 		return -errno;
@@ -113,7 +116,7 @@ static int await_readiness(struct polling *polling, const sigset_t *mask)
 		/* Even with no time to wait, a mask lets its pending signals in. */
 		if (result || (over && !mask))
 			return result;
-		if (!over && (changes != readiness_changes || (wait->interest && wait_spin(wait))))
+		if (!over && (changes != readiness_changes || (polling->spins && wait_spin(wait))))
 			continue;
 		if (!over && forget_stale(polling))
 			continue;
@@ -156,7 +159,7 @@ static int run_poll(struct pollfd *entries, void *data)
 	request->polling.kernels = entries;
 	request->polling.wait.call = &call;
 	pthread_testcancel();
-	call_begin(&call);
+	call_begin_quick(&call);
 	return call_return(&call, await_readiness(&request->polling, request->mask));
 }
 
@@ -373,7 +376,7 @@ EXPORT int epoll_ctl(int epoll, int operation, int fd, struct epoll_event *event
 
 	if (kind != KIND_UNCONNECTED && !is_ours(fd))
 		return NEXT(epoll_ctl)(epoll, operation, fd, event);
-	call_begin(&call);
+	call_begin_quick(&call);
 	return call_return(&call, epoll_control(epoll, operation, fd, event));
 }
 
@@ -383,7 +386,7 @@ static int epoll_until(int epoll, struct epoll_event *events, int count, uint64_
 	struct call call;
 
 	pthread_testcancel();
-	call_begin(&call);
+	call_begin_quick(&call);
 	return call_return(&call, epoll_gather(&call, epoll, events, count, deadline, mask));
 }
 

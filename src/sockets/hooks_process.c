@@ -6,6 +6,7 @@
 #include "sockets/epoll.h"
 #include "sockets/handshake.h"
 #include "sockets/libc.h"
+#include "sockets/link.h"
 #include "sockets/liveness.h"
 #include "sockets/service.h"
 #include "sockets/transfer.h"
@@ -36,7 +37,9 @@ static void after_fork_in_child(void)
 	service_follow_main_thread();
 	waiters_after_fork();
 	epoll_after_fork();
+	streams_after_fork();
 	connections_after_fork();
+	links_after_fork();
 	liveness_after_fork();
 	handshake_after_fork();
 	devices_after_fork();

@@ -7,6 +7,7 @@
 #include "sockets/anchor.h"
 #include "sockets/handshake.h"
 #include "sockets/heir.h"
+#include "sockets/history.h"
 #include "sockets/io.h"
 #include "sockets/libc.h"
 #include "sockets/transfer.h"
@@ -45,7 +46,7 @@ EXPORT int socket(int domain, int type, int protocol)
 	    (type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) != SOCK_STREAM ||
 	    (protocol && protocol != IPPROTO_TCP))
 		return fd;
-	call_begin(&call);
+	call_begin_quick(&call);
 	follow(fd);
 	call_end(&call);
 	return fd;
@@ -74,7 +75,7 @@ static int follow_accepted(int fd)
 
 	if (fd < 0 || inside)
 		return fd;
-	call_begin(&call);
+	call_begin_quick(&call);
 	descriptor_release(fd, false);
 	getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){ sizeof(protocol) });
 	if (protocol == IPPROTO_TCP && (connection = follow(fd))) {
@@ -115,16 +116,19 @@ static int offer(int fd, const union address *server)
 	return -ERROR_NOT_RDMA;
 }
 
-static void finish_connecting(int fd)
+static void finish_connecting(int fd, bool was_refused)
 {
 	struct connection *connection;
 	struct call call;
 
-	call_begin(&call);
+	call_begin_quick(&call);
 	connection = switched(fd);
 	if (connection) {
 		connection->connecting = false;
-		io_poll(connection);
+		if (was_refused)
+			history_doubt(&connection->peer);
+		if (!connection_is_direct(connection))
+			io_poll(connection);
 		connection_notify(connection, POLLOUT);
 	}
 	call_end(&call);
@@ -141,11 +145,11 @@ EXPORT int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
 		hand_back(fd, "it was dissolved");
 	if (hooked_kind(fd) != KIND_UNCONNECTED || !address_from(&server, given, length))
 		return NEXT(connect)(fd, address, length);
-	call_begin(&call);
+	call_begin_quick(&call);
 	if (call_return(&call, offer(fd, &server)))
 		return -1;
 	result = NEXT(connect)(fd, address, length);
-	finish_connecting(fd);
+	finish_connecting(fd, result && errno == ECONNREFUSED);
 	return result;
 }
 
@@ -156,7 +160,7 @@ static struct connection *begin(struct call *call, int fd)
 
 	if (checked_kind(fd) != KIND_SWITCHED)
 		return NULL;
-	call_begin(call);
+	call_begin_quick(call);
 	wait_poll();
 	connection = switched(fd);
 	if (connection)
@@ -224,7 +228,8 @@ static int end_keepalive_call(struct call *call, struct connection *connection, 
 {
 	int result = failed ? -errno : 0;
 
-	anchor_keep_alive(connection, connection->stream->phase == PHASE_RDMA);
+	anchor_keep_alive(connection,
+			  connection->stream->phase == PHASE_RDMA || connection->stream->guarded);
 	return end(call, connection, result);
 }
 
@@ -362,7 +367,7 @@ static bool prepare_close(int fd)
 		return true;
 	/* Under the lock, since a hidden one may have been closed and its number given out again.
 	 */
-	call_begin(&call);
+	call_begin_quick(&call);
 	kind = kind_of(fd);
 	if (!is_hidden(kind))
 		descriptor_release(fd, true);
@@ -409,11 +414,15 @@ EXPORT int close(int fd)
 
 EXPORT int fclose(FILE *file)
 {
-	int saved_errno = errno;
+	int saved_errno = errno, fd = fileno(file);
+	/* Such a stream writes through the hooks: see fdopen(). */
+	bool failed = hooked_kind(fd) == KIND_SWITCHED && fflush(file);
 
-	prepare_close(fileno(file));
+	if (failed)
+		saved_errno = errno;
+	prepare_close(fd);
 	errno = saved_errno;
-	return NEXT(fclose)(file);
+	return NEXT(fclose)(file) || failed ? EOF : 0;
 }
 
 EXPORT int close_range(unsigned first, unsigned last, int flags)

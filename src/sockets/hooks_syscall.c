@@ -141,6 +141,10 @@ static long hook(long number, const long *a)
 	case SYS_dup2:
 		return dup2(a[0], a[1]);
 #endif
+	case SYS_rt_sigaction:
+		if (a[1])
+			calls_stop_being_quick();
+		return UNHOOKED;
 	case SYS_dup3:
 		return dup3(a[0], a[1], a[2]);
 	default:

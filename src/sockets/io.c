@@ -6,12 +6,13 @@
 
 #include "sockets/anchor.h"
 #include "sockets/link.h"
+#include "sockets/young.h"
 
 enum {
 	/*
 	 * A long write is posted in pieces, so that the peer starts on one while we copy the next.
 	 */
-	WRITE_PIECE = 16 << 10,
+	PIECE_MESSAGES = 4,
 };
 
 static ssize_t refuse_tcp(struct connection *connection)
@@ -85,9 +86,36 @@ static ssize_t receive_from_anchor(struct connection *connection, struct cursor 
 	return length;
 }
 
+/* Reads go on during a dial, since its client repeats from where the dial says. */
+static bool reads_as_young(const struct stream *stream)
+{
+	return stream->phase == PHASE_YOUNG ||
+	       (stream->phase == PHASE_DIALING && stream->was_young);
+}
+
+static ssize_t receive_young(struct connection *connection, struct cursor *to, int flags)
+{
+	struct inbox *in = &connection->stream->in;
+	struct iovec run;
+	struct msghdr message = cursor_message(to, SIZE_MAX, &run);
+	ssize_t length = recvmsg(anchor_of(connection), &message,
+				 (flags & (MSG_PEEK | MSG_TRUNC)) | MSG_DONTWAIT);
+
+	if (length < 0 && errno == EAGAIN)
+		return in->shut ? 0 : -EAGAIN;
+	if (length < 0)
+		return young_take_error(connection, errno);
+	cursor_skip(to, length);
+	if (!(flags & MSG_PEEK)) {
+		in->tcp_at = in->consumed += length;
+		counters.tcp_received += length;
+	}
+	return length;
+}
+
 static bool anchor_is_level(const struct stream *stream)
 {
-	return stream->phase == PHASE_CATCHING_UP ||
+	return stream->phase == PHASE_CATCHING_UP || reads_as_young(stream) ||
 	       (stream->phase == PHASE_DRAINING && stream->in.tcp_at == stream->in.consumed);
 }
 
@@ -106,6 +134,8 @@ ssize_t io_receive(struct connection *connection, struct cursor *to, int flags)
 		return 0;
 	else if (stream->phase == PHASE_FAILED)
 		return IO_FAILED;
+	else if (reads_as_young(stream))
+		result = receive_young(connection, to, flags);
 	else if (anchor_is_level(stream))
 		result = receive_from_anchor(connection, to, flags);
 	else
@@ -139,6 +169,10 @@ static size_t early_room(const struct connection *connection)
 	const struct stream *stream = connection->stream;
 	bool is_dialed = stream->phase == PHASE_ANSWERED || stream->out.holding;
 
+	if (stream->was_young && stream->out.holding)
+		return outbox_room(stream, YOUNG_HELD_BYTES);
+	if (stream->phase == PHASE_YOUNG)
+		return SIZE_MAX;
 	if (settings.require_rdma)
 		return outbox_room(
 			stream, MIN(MAX(anchor_capacity(connection->fd), RING_BYTES), SPILL_BYTES));
@@ -156,13 +190,34 @@ static ssize_t send_early(struct connection *connection, struct cursor *from, in
 	if (length < 0)
 		return length;
 	counters.tcp_sent += length;
-	if (!stream->out.unkept) {
-		outbox_write(stream, from, length);
-	} else {
-		cursor_skip(from, length);
-		stream->out.released = stream->out.ring_end = stream->out.written += length;
-	}
+	(stream->out.unkept ? outbox_pass : outbox_write)(stream, from, length);
 	stream->out.flushed = stream->out.written;
+	return length;
+}
+
+static ssize_t send_young(struct connection *connection, struct cursor *from, int flags)
+{
+	struct stream *stream = connection->stream;
+	struct outbox *out = &stream->out;
+	size_t room = early_room(connection);
+	struct iovec run;
+	struct msghdr message = cursor_message(from, room, &run);
+	ssize_t length;
+
+	if (!room)
+		return -EAGAIN;
+	length = sendmsg(anchor_of(connection), &message,
+			 (flags & (MSG_MORE | MSG_EOR)) | MSG_DONTWAIT | MSG_NOSIGNAL);
+	if (length < 0)
+		return errno == EAGAIN ? -EAGAIN : young_take_error(connection, errno);
+	counters.tcp_sent += length;
+	if (out->holding || (connection->listener && length <= YOUNG_KEPT_BYTES))
+		outbox_write(stream, from, length);
+	else
+		outbox_pass(stream, from, length);
+	if (!out->holding && out->written > YOUNG_KEPT_BYTES)
+		outbox_release(stream, out->written - YOUNG_KEPT_BYTES);
+	out->flushed = out->written;
 	return length;
 }
 
@@ -205,7 +260,8 @@ static ssize_t send_on_rdma(struct connection *connection, struct cursor *from)
 {
 	struct stream *stream = connection->stream;
 	/* A message ends where the ring wraps, which link_room() does not allow for. */
-	size_t piece = MIN(WRITE_PIECE, RING_BYTES - stream->out.written % RING_BYTES);
+	size_t ring = ring_size(&stream->out), to_wrap = ring - stream->out.written % ring;
+	size_t piece = MIN(PIECE_MESSAGES * slot_size(stream->out.is_wide), to_wrap);
 	size_t length;
 
 	if (!connection->link)
@@ -251,6 +307,8 @@ ssize_t io_send(struct connection *connection, struct cursor *from, int flags)
 		result = send_after_rdma(connection, from, flags);
 	else if (stream->phase == PHASE_RDMA)
 		result = send_on_rdma(connection, from);
+	else if (stream->phase == PHASE_YOUNG)
+		result = send_young(connection, from, flags);
 	else if (stream->phase < PHASE_OFFERED)
 		result = -EAGAIN;
 	else if (settings.require_rdma)
@@ -281,7 +339,7 @@ static int read_readiness(const struct stream *stream, int anchor)
 		events |= POLLIN | POLLRDHUP;
 	if (anchor_is_level(stream))
 		events |= anchor & POLLIN;
-	if (stream->phase == PHASE_DRAINING)
+	if (stream->phase == PHASE_DRAINING || reads_as_young(stream))
 		events |= anchor & (POLLRDHUP | POLLHUP | POLLERR);
 	return events;
 }
@@ -300,8 +358,10 @@ bool io_is_writable(const struct connection *connection)
 	const struct stream *stream = connection->stream;
 
 	/* A server's first write waits for the switch, or else ends it. */
-	if (stream->out.shut || stream->phase < PHASE_OFFERED)
+	if (stream->out.shut || (stream->phase < PHASE_OFFERED && !stream->was_young))
 		return true;
+	if (stream->phase == PHASE_DIALING)
+		return false;
 	if (stream->phase > PHASE_RDMA)
 		return !stream->out.flushing && anchor_is_writable(connection);
 	if (stream->phase < PHASE_RDMA)
@@ -352,6 +412,9 @@ bool io_expect_more(struct connection *connection)
 {
 	const struct stream *stream = connection->stream;
 
+	/* The kernel's readiness does not tell when more has come, so the peek is left to it. */
+	if (reads_as_young(stream))
+		connection_stay_on_tcp(connection, "it was peeked at with MSG_WAITALL");
 	want_backlog(connection);
 	return stream->phase == PHASE_RDMA && !stream->in.finished && !stream->in.shut &&
 	       !(stream->in.trusts_copies && stream->in.copy_is_last);
@@ -389,6 +452,8 @@ int io_shutdown(struct connection *connection, int how)
 		return shutdown(anchor_of(connection), how) ? -errno : 0;
 	if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR)
 		return -EINVAL;
+	if (stream->phase == PHASE_YOUNG && shutdown(anchor_of(connection), how))
+		return -errno;
 	stream->in.shut |= how != SHUT_WR;
 	stream->out.shut |= how != SHUT_RD;
 	if (stream->phase > PHASE_RDMA)

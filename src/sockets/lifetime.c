@@ -9,14 +9,16 @@
 #include "sockets/device.h"
 #include "sockets/epoll.h"
 #include "sockets/heir.h"
+#include "sockets/history.h"
 #include "sockets/libc.h"
 #include "sockets/link.h"
 #include "sockets/service.h"
+#include "sockets/young.h"
 
 /* Past this, a connection that keeps exit or exec waiting is reset. */
 #define LAST_TIMEOUT (12 * SECONDS)
-/* How long a new program's start waits for peers, before it leaves that wait to the heir. */
-#define SPAWN_TIMEOUT (1 * SECONDS)
+/* How long a return to TCP waits for the peer, where something else can be done instead. */
+#define RETURN_TIMEOUT (1 * SECONDS)
 
 struct connections connections;
 static SLIST_HEAD(, connection) unswept;
@@ -31,10 +33,11 @@ struct connection *connection_create(int fd)
 		return NULL;
 	connection->serial = ++serial;
 	connection->fd = fd;
-	connection->cookie = socket_cookie(fd);
 	connection->descriptors = 1;
+	connection->direct = true;
 	LIST_INSERT_HEAD(&connections, connection, entry);
 	descriptor_set(fd, KIND_UNCONNECTED, connection);
+	connection->cookie = descriptors[fd].cookie;
 	return connection;
 }
 
@@ -55,7 +58,9 @@ int connection_start(struct connection *connection, enum phase phase)
 		return -errno;
 	connection->seen_phase = phase;
 	relabel(connection, KIND_SWITCHED, connection);
-	epoll_take_from_kernel(connection);
+	if (phase != PHASE_YOUNG || connection->never_direct)
+		epoll_set_direct(connection, false);
+	history_share();
 	return 0;
 }
 
@@ -68,29 +73,33 @@ void connection_mark(struct connection *connection)
 
 static void drop_listener(struct connection *connection)
 {
-	if (connection->listener)
-		rdma_destroy_id(connection->listener);
+	if (!connection->listener)
+		return;
+	call_block_signals();
+	rdma_destroy_id(connection->listener);
 	connection->listener = NULL;
 }
 
-static void drop_rdma(struct connection *connection)
+static void drop_link(struct connection *connection)
 {
-	drop_listener(connection);
+	if (!connection->id)
+		return;
+	call_block_signals();
 	if (connection->link)
 		link_destroy(connection->link);
-	if (connection->id)
-		rdma_destroy_id(connection->id);
+	rdma_destroy_id(connection->id);
 	connection->id = NULL;
 }
 
 static void destroy(struct connection *connection)
 {
-	drop_rdma(connection);
+	drop_listener(connection);
+	drop_link(connection);
 	service_forget(connection);
 	if (kind_of(connection->fd) == KIND_PRIVATE &&
 	    descriptors[connection->fd].connection == connection)
 		private_close(connection->fd);
-	stream_unmap(connection->stream);
+	stream_destroy(connection->stream);
 	slots_destroy(connection->slots);
 	LIST_REMOVE(connection, entry);
 	free(connection);
@@ -98,7 +107,8 @@ static void destroy(struct connection *connection)
 
 static void leave_to_kernel(struct connection *connection, enum kind kind, const char *reason)
 {
-	epoll_give_to_kernel(connection);
+	epoll_set_direct(connection, true);
+	epoll_forget(connection);
 	relabel(connection, kind, reason);
 	destroy(connection);
 }
@@ -130,10 +140,10 @@ static void sweep(struct connection *connection)
 				stream->tcp_reason);
 		return;
 	}
-	if (connection->seen_phase > PHASE_RDMA || connection->seen_phase == PHASE_CATCHING_UP)
-		drop_rdma(connection);
-	else if (connection->seen_phase > PHASE_OFFERED)
+	if (connection->seen_phase > PHASE_OFFERED)
 		drop_listener(connection);
+	if (connection->seen_phase > PHASE_RDMA || connection->seen_phase < PHASE_DIALING)
+		drop_link(connection);
 	connection->unswept = false;
 }
 
@@ -214,7 +224,7 @@ static void await(awaited *is_awaited, uint64_t serial, uint64_t timeout)
 		process_unlock();
 		NEXT(ppoll)
 		(NULL, 0, &(struct timespec){ 0, MIN(waited / 4, 10 * MILLISECONDS) },
-		 timeout == NEVER && waited > SPAWN_TIMEOUT ? &mask : NULL);
+		 timeout == NEVER && waited > RETURN_TIMEOUT ? &mask : NULL);
 		process_lock();
 	}
 }
@@ -241,10 +251,13 @@ static void await_or_reset(uint64_t serial)
 
 static struct linger begin_closing(struct connection *connection)
 {
-	struct linger linger;
+	struct linger linger = { 0 };
 
 	connection_lock(connection);
-	linger = anchor_linger(connection);
+	/* The kernel closes a young one by itself. */
+	if (connection->stream->phase != PHASE_YOUNG)
+		linger = anchor_linger(connection);
+	young_judge_offer(connection);
 	connection->closing = true;
 	connection->stall_deadline = 0;
 	connection->abortive = linger.l_onoff && !linger.l_linger;
@@ -324,6 +337,14 @@ static void begin_hand_back(struct connection *connection, const char *reason)
 	connection_unlock(connection);
 }
 
+void connection_try_hand_back(struct connection *connection, const char *reason)
+{
+	uint64_t timeout = is_returning(connection) ? 0 : RETURN_TIMEOUT;
+
+	begin_hand_back(connection, reason);
+	await(can_return, connection->serial, timeout);
+}
+
 void connection_hand_back(int fd, const char *reason)
 {
 	if (kind_of(fd) == KIND_UNCONNECTED) {
@@ -368,7 +389,7 @@ void connections_before_spawn(void)
 	struct connection *connection;
 
 	begin_bequests();
-	await(holds_up_spawn, 0, SPAWN_TIMEOUT);
+	await(holds_up_spawn, 0, RETURN_TIMEOUT);
 	LIST_FOREACH(connection, &connections, entry) {
 		if (!is_returning(connection))
 			continue;
@@ -440,6 +461,8 @@ void connections_before_fork(void)
 	LIST_FOREACH(connection, &connections, entry) {
 		if (!connection->stream || connection->closing)
 			continue;
+		if (!LIST_EMPTY(&connection->epoll_items))
+			connection_forbid_direct(connection);
 		connection_lock(connection);
 		stream_share(connection->stream, connection->slots);
 		connection_unlock(connection);

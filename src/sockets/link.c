@@ -6,6 +6,7 @@
 #include <rdma/rdma_cma.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "sockets/anchor.h"
 #include "sockets/liveness.h"
@@ -16,11 +17,15 @@ enum {
 	WANTED_INLINE = 64,
 	RNR_TIMER = 12, /* 0.64 ms; the credits leave no cause for it */
 	TRANSMISSIONS = 8,
+	/* A direction becomes wide after so many, which take about as long as widening does. */
+	BULK_MESSAGES = 256,
+	MAX_WIDE_REGIONS = 32,
 };
 
-static_assert((int)SLOTS <= ID_SEND, "a slot's number must fit below the link's alignment");
+static_assert(2 * SLOTS <= ID_SEND, "a slot's number must fit below the link's alignment");
 
 unsigned backlogged_links;
+static unsigned wide_regions;
 
 static struct link *link_of(const struct ibv_wc *completion)
 {
@@ -30,15 +35,18 @@ static struct link *link_of(const struct ibv_wc *completion)
 static int post_receives(struct link *link, slot_set slots)
 {
 	struct slots *memory = link->connection->slots;
+	bool is_wide = link->wide_slots_mr;
+	const struct ibv_mr *region = link->wide_slots_mr ?: link->slots_mr;
 	struct ibv_recv_wr requests[SLOTS], *bad;
 	struct ibv_sge buffers[SLOTS];
 	int count = 0;
 
 	for (; slots; slots &= slots - 1, count++) {
-		unsigned slot = __builtin_ctzll(slots);
+		unsigned slot = __builtin_ctzll(slots) % SLOTS + (is_wide ? SLOTS : 0);
 
-		buffers[count] = (struct ibv_sge){ (uintptr_t)memory->bytes[slot], SLOT_BYTES,
-						   link->slots_mr->lkey };
+		link->narrow_receives += !is_wide;
+		buffers[count] = (struct ibv_sge){ (uintptr_t)slot_bytes(memory, slot),
+						   slot_size(is_wide), region->lkey };
 		requests[count] = (struct ibv_recv_wr){ (uintptr_t)link + slot,
 							&requests[count + 1], &buffers[count], 1 };
 	}
@@ -93,22 +101,58 @@ static int create_qp(struct link *link)
 	return move_qp(link, IBV_QPS_INIT);
 }
 
+static struct ibv_mr *register_region(struct link *link, void *start, size_t length, int access)
+{
+	struct ibv_mr *region = ibv_reg_mr(link->queue->device->pd, start, length, access);
+
+	/* Under ibv_fork_init() registering hides memory from children, but they need the stream.
+	 */
+	if (region)
+		madvise(link->connection->stream, sizeof(struct stream), MADV_DOFORK);
+	return region;
+}
+
+/* NULL if the process has had its share. Most locked memory is left for new connections. */
+static struct ibv_mr *register_wide(struct link *link, void *start, size_t length, int access)
+{
+	struct ibv_mr *region;
+	struct rlimit limit;
+
+	getrlimit(RLIMIT_MEMLOCK, &limit);
+	if (wide_regions >= MIN(MAX_WIDE_REGIONS, limit.rlim_cur / 3 / WIDE_RING_BYTES))
+		return NULL;
+	call_block_signals();
+	region = register_region(link, start, length, access);
+	wide_regions += region != NULL;
+	return region;
+}
+
+static void deregister_wide(struct ibv_mr *region)
+{
+	if (!region)
+		return;
+	ibv_dereg_mr(region);
+	wide_regions--;
+}
+
+void links_after_fork(void)
+{
+	backlogged_links = wide_regions = 0;
+}
+
 static int register_memory(struct link *link)
 {
 	struct connection *connection = link->connection;
-	struct ibv_pd *pd = link->queue->device->pd;
 
 	connection->slots = connection->slots ?: slots_create();
 	if (!connection->slots)
 		return -errno;
-	link->ring_mr = ibv_reg_mr(pd, connection->stream, offsetof(struct stream, mirror), 0);
+	link->ring_mr =
+		register_region(link, connection->stream, offsetof(struct stream, wide_ring), 0);
 	if (!link->ring_mr)
 		return -errno;
-	/* Under ibv_fork_init() registering hides memory from children, but they need the stream.
-	 */
-	madvise(connection->stream, sizeof(struct stream), MADV_DOFORK);
-	link->slots_mr =
-		ibv_reg_mr(pd, connection->slots, sizeof(struct slots), IBV_ACCESS_LOCAL_WRITE);
+	link->slots_mr = register_region(link, connection->slots->narrow,
+					 sizeof(connection->slots->narrow), IBV_ACCESS_LOCAL_WRITE);
 	return link->slots_mr ? 0 : -errno;
 }
 
@@ -120,7 +164,9 @@ int link_create(struct connection *connection)
 		return -ENOMEM;
 	*link = (struct link){ .connection = connection,
 			       .owes_proof = true,
-			       .credits = DATA_SLOTS };
+			       .credits = DATA_SLOTS,
+			       .reported = connection->stream->in.consumed };
+	connection->stream->has_used_buffers = true;
 	connection->link = link;
 	link->queue = queue_join(connection->id->verbs->device);
 	if (!link->queue)
@@ -142,7 +188,7 @@ void link_await_proof(struct link *link)
 {
 	link->owes_proof = false;
 	link->awaits_proof = true;
-	link->reported = link->connection->stream->in.consumed;
+	link->reported = link->connection->stream->in.received;
 }
 
 uint32_t link_qp_number(const struct link *link)
@@ -168,7 +214,16 @@ size_t link_room(const struct link *link)
 	if (link->broken || link->awaits_proof || link->owes_proof ||
 	    link->connection->disconnected || stream->out.posted < stream->out.written)
 		return 0;
-	return MIN(messages * SLOT_BYTES, outbox_room(stream, RING_BYTES));
+	return MIN(messages * slot_size(stream->out.is_wide),
+		   outbox_room(stream, ring_size(&stream->out)));
+}
+
+/* A reader reports at the latest when it has emptied a batch of slots. */
+bool link_has_left_unread(const struct link *link)
+{
+	const struct outbox *out = &link->connection->stream->out;
+
+	return out->is_wide && out->posted - out->released > (size_t)CREDIT_BATCH * WIDE_SLOT_BYTES;
 }
 
 static void set_backlogged(struct link *link, bool backlogged)
@@ -196,6 +251,8 @@ void link_destroy(struct link *link)
 		ibv_dereg_mr(link->ring_mr);
 	if (link->slots_mr)
 		ibv_dereg_mr(link->slots_mr);
+	deregister_wide(link->wide_ring_mr);
+	deregister_wide(link->wide_slots_mr);
 	if (link->queue)
 		queue_leave(link->queue);
 	free(link);
@@ -238,7 +295,7 @@ static void add_message(struct link *link, struct batch *batch, struct iovec pay
 	struct ibv_sge *buffer = &batch->buffers[batch->count++];
 
 	*buffer = (struct ibv_sge){ (uintptr_t)payload.iov_base, payload.iov_len,
-				    link->ring_mr->lkey };
+				    (link->wide_ring_mr ?: link->ring_mr)->lkey };
 	request->wr_id = (uintptr_t)link + ID_SEND;
 	request->next = request + 1;
 	request->sg_list = buffer;
@@ -246,11 +303,20 @@ static void add_message(struct link *link, struct batch *batch, struct iovec pay
 	request->opcode = IBV_WR_SEND_WITH_IMM;
 	request->send_flags =
 		IBV_SEND_SOLICITED | (payload.iov_len <= link->max_inline ? IBV_SEND_INLINE : 0);
-	request->imm_data = htobe32(flags | link->owed_credits << MESSAGE_CREDITS_SHIFT | consumed);
+	request->imm_data = htobe32(flags | link->owed_flags |
+				    link->owed_credits << MESSAGE_CREDITS_SHIFT | consumed);
 	link->reported += consumed;
-	link->owed_credits = 0;
+	link->owed_credits = link->owed_flags = 0;
 	link->credits -= payload.iov_len > 0;
 	link->requests++;
+}
+
+/* All that is unread may have to be repeated on the anchor, so the kernel must have room for it. */
+static void count_full_message(struct link *link)
+{
+	if (link->full_messages < BULK_MESSAGES && ++link->full_messages == BULK_MESSAGES &&
+	    anchor_capacity(link->connection->fd) >= WIDE_RING_BYTES)
+		link->owed_flags |= MESSAGE_ASKS_WIDE;
 }
 
 static void fill_batch(struct link *link, struct batch *batch)
@@ -266,7 +332,9 @@ static void fill_batch(struct link *link, struct batch *batch)
 	while (out->posted < out->ring_end && link->credits && in_flight(link) < SEND_DEPTH) {
 		struct iovec run = outbox_run(stream, out->posted);
 
-		run.iov_len = MIN(run.iov_len, SLOT_BYTES);
+		run.iov_len = MIN(run.iov_len, slot_size(out->is_wide));
+		if (run.iov_len == SLOT_BYTES)
+			count_full_message(link);
 		add_message(link, batch, run, 0);
 		out->posted += run.iov_len;
 	}
@@ -343,7 +411,7 @@ static bool is_legal(const struct link *link, uint32_t header, const char *paylo
 	if (link->awaits_proof)
 		return (header & MESSAGE_PROOF) && length == sizeof(struct proof) &&
 		       !memcmp(payload, &stream->greeting.secret, sizeof(uint64_t));
-	return !(header & MESSAGE_PROOF) && length <= SLOT_BYTES &&
+	return !(header & MESSAGE_PROOF) &&
 	       !(length && stream->in.finished && !stream->in.copy_is_last) &&
 	       link->credits + (header >> MESSAGE_CREDITS_SHIFT & MESSAGE_CREDITS_MASK) <=
 		       DATA_SLOTS &&
@@ -358,6 +426,27 @@ static void take_proof(struct link *link, const char *payload)
 	memcpy(&stream->proof, payload, sizeof(stream->proof));
 	if (stream->in.copy_end == COPY_EARLY)
 		stream->in.copy_end = be64toh(stream->proof.tcp_bytes);
+	/* Otherwise the first repeated bytes end that trust. */
+	if (stream->in.received >= be64toh(stream->proof.tcp_bytes))
+		stream->in.trusts_copies = false;
+}
+
+/* If either end lacks the memory, the direction just stays narrow. */
+static void follow_widening(struct link *link, uint32_t header, unsigned slot)
+{
+	struct stream *stream = link->connection->stream;
+	struct slots *slots = link->connection->slots;
+
+	if ((header & MESSAGE_ASKS_WIDE) && !link->wide_slots_mr)
+		link->wide_slots_mr = register_wide(link, slots->wide, sizeof(slots->wide),
+						    IBV_ACCESS_LOCAL_WRITE);
+	if (slot < SLOTS && !--link->narrow_receives && link->wide_slots_mr)
+		link->owed_flags |= MESSAGE_GRANTS_WIDE;
+	if ((header & MESSAGE_GRANTS_WIDE) && !link->wide_ring_mr) {
+		link->wide_ring_mr = register_wide(link, stream->wide_ring, WIDE_RING_BYTES, 0);
+		if (link->wide_ring_mr)
+			outbox_widen(stream);
+	}
 }
 
 /* Returns the poll events that the message brings. */
@@ -367,16 +456,17 @@ static int take_message(struct link *link, const struct ibv_wc *completion)
 	struct stream *stream = connection->stream;
 	uint32_t header = be32toh(completion->imm_data);
 	unsigned slot = completion->wr_id & ID_SEND;
+	const char *payload = slot_bytes(connection->slots, slot);
 	slot_set free_now = (slot_set)1 << slot;
 	int events = 0;
 
 	if (!(completion->wc_flags & IBV_WC_WITH_IMM) ||
-	    !is_legal(link, header, connection->slots->bytes[slot], completion->byte_len)) {
+	    !is_legal(link, header, payload, completion->byte_len)) {
 		break_locked(link, EPROTO, 0);
 		return 0;
 	}
 	if (link->awaits_proof) {
-		take_proof(link, connection->slots->bytes[slot]);
+		take_proof(link, payload);
 		header = 0;
 	} else if (completion->byte_len) {
 		free_now = inbox_add(stream, connection->slots, slot, completion->byte_len);
@@ -385,6 +475,7 @@ static int take_message(struct link *link, const struct ibv_wc *completion)
 		connection->silence_deadline = 0;
 		connection->probed = false;
 	}
+	follow_widening(link, header, slot);
 	repost(link, free_now);
 	link->owed_credits += free_now && completion->byte_len;
 	link->credits += header >> MESSAGE_CREDITS_SHIFT & MESSAGE_CREDITS_MASK;

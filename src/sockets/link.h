@@ -21,6 +21,8 @@ struct link {
 	struct ibv_qp *qp;
 	struct ibv_mr *ring_mr;
 	struct ibv_mr *slots_mr;
+	struct ibv_mr *wide_ring_mr;
+	struct ibv_mr *wide_slots_mr;
 	unsigned max_inline;
 	bool watched;
 	bool broken;
@@ -34,10 +36,16 @@ struct link {
 	unsigned owed_credits;
 	uint64_t reported; /* how much the peer knows that our program has read */
 	bool backlogged;
+
+	unsigned full_messages;	  /* sent, until there are enough to ask for wide slots */
+	unsigned narrow_receives; /* that are posted */
+	uint32_t owed_flags;	  /* for the next message */
 };
 
 /* How many links have work that only a completion can move on. */
 extern unsigned backlogged_links;
+
+void links_after_fork(void);
 
 /* These need the stream's lock. */
 
@@ -45,13 +53,15 @@ extern unsigned backlogged_links;
 int link_create(struct connection *connection);
 /* Moves the QP to RTS, and has the peer's host watched. */
 int link_connect(struct link *link);
-/* Makes it the server's end. */
+/* Makes it the server's end. The inbox must say where RDMA begins. */
 void link_await_proof(struct link *link);
 uint32_t link_qp_number(const struct link *link);
 /* Posts all that there is credit for. */
 void link_transmit(struct link *link);
 /* How many more bytes could be posted at once. */
 size_t link_room(const struct link *link);
+/* Whether more is unread than the peer could have read without saying so. */
+bool link_has_left_unread(const struct link *link);
 /* Posts a request that the peer's adapter acknowledges alone, to show that the path works. */
 void link_probe(struct link *link);
 /* The program has emptied these slots. */

@@ -22,11 +22,15 @@ enum {
 struct settings settings = { .timeout_ms = DEFAULT_TIMEOUT_MS };
 struct counters counters;
 __thread bool inside;
+__thread volatile sig_atomic_t in_quick_call;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_uint contenders;
 static sigset_t held;
-static __thread const struct call *current_call;
+static atomic_bool calls_are_slow;
+static __thread struct call *current_call;
+/* A bit for each signal, from 1. */
+static __thread _Atomic uint64_t put_off;
 
 void *libc_find(void *_Atomic *cache, const char *name)
 {
@@ -72,13 +76,18 @@ void process_after_fork(void)
 	memset(&counters, 0, sizeof(counters));
 }
 
+bool is_fault_signal(int number)
+{
+	return number == SIGSEGV || number == SIGBUS || number == SIGFPE || number == SIGILL ||
+	       number == SIGTRAP || number == SIGSYS;
+}
+
 static void choose_held_signals(void)
 {
-	static const int faults[] = { SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS };
-
 	sigfillset(&held);
-	for (size_t i = 0; i < sizeof(faults) / sizeof(*faults); i++)
-		sigdelset(&held, faults[i]);
+	for (int number = 1; number < NSIG; number++)
+		if (is_fault_signal(number))
+			sigdelset(&held, number);
 }
 
 const sigset_t *held_signals(void)
@@ -89,8 +98,38 @@ const sigset_t *held_signals(void)
 	return &held;
 }
 
+void calls_stop_being_quick(void)
+{
+	calls_are_slow = true;
+}
+
+void call_note_put_off(int number)
+{
+	put_off |= UINT64_C(1) << (number - 1);
+}
+
+bool call_may_hold_signal(void)
+{
+	return !in_quick_call || put_off;
+}
+
+static void block_signals(struct call *call)
+{
+	pthread_sigmask(SIG_BLOCK, held_signals(), &call->mask);
+	in_quick_call = false;
+	for (; put_off; put_off &= put_off - 1)
+		sigdelset(&call->mask, __builtin_ctzll(put_off) + 1);
+}
+
+void call_block_signals(void)
+{
+	if (in_quick_call)
+		block_signals(current_call);
+}
+
 sigset_t call_mask(void)
 {
+	call_block_signals();
 	return current_call->mask;
 }
 
@@ -115,10 +154,39 @@ void call_begin(struct call *call)
 	waiter_interrupted();
 }
 
+void call_begin_quick(struct call *call)
+{
+	if (atomic_load_explicit(&calls_are_slow, memory_order_relaxed)) {
+		call_begin(call);
+		return;
+	}
+	call->saved_errno = errno;
+	in_quick_call = true;
+	atomic_signal_fence(memory_order_seq_cst);
+	call_resume(call);
+	waiter_interrupted();
+}
+
+/* Returns whether signals are blocked, and the call has a mask to restore. */
+static bool stop_putting_off(struct call *call)
+{
+	if (!in_quick_call)
+		return true;
+	atomic_signal_fence(memory_order_seq_cst);
+	if (!put_off)
+		in_quick_call = false;
+	/* A signal may have come just before that. */
+	if (!in_quick_call && !put_off)
+		return false;
+	block_signals(call);
+	return true;
+}
+
 void call_end(struct call *call)
 {
 	call_pause(call);
-	pthread_sigmask(SIG_SETMASK, &call->mask, NULL);
+	if (stop_putting_off(call))
+		pthread_sigmask(SIG_SETMASK, &call->mask, NULL);
 	errno = call->saved_errno;
 }
 

@@ -51,12 +51,31 @@ struct call {
 };
 
 void call_begin(struct call *call);
+/*
+ * The same for a frequent call, without the two system calls that block signals. Instead the
+ * wrappers of hooks_signal.c put off a signal that comes. One that has no handler takes effect at
+ * once.
+ */
+void call_begin_quick(struct call *call);
+/*
+ * If this thread's call is quick, makes it an ordinary one. Only then does it have a `mask`, and
+ * can it make system calls that must not end in EINTR, as those of rdma_cm.
+ */
+void call_block_signals(void);
 void call_end(struct call *call);
 /* Ends the call, and turns a negative errno into -1 and errno. */
 long call_return(struct call *call, long result);
 /* Around a sleep: gives up the lock and lets cancellation in. Signals stay blocked. */
 void call_pause(struct call *call);
 void call_resume(struct call *call);
+
+extern __thread volatile sig_atomic_t in_quick_call;
+/* For a wrapper: the signal is blocked now, and the program does not have it so. */
+void call_note_put_off(int number);
+/* Whether a signal may have come during this thread's call. */
+bool call_may_hold_signal(void);
+/* The program has a handler that the wrappers cannot put off. Needs no lock. */
+void calls_stop_being_quick(void);
 
 /* The signal mask that the program had when this thread's call began. */
 sigset_t call_mask(void);
@@ -66,6 +85,8 @@ void process_unlock(void);
 bool process_lock_is_wanted(void);
 void process_after_fork(void);
 
+/* Calls nothing, since a sanitizer installs its handlers before libc may be used. */
+bool is_fault_signal(int number);
 /* The signals that a call holds off: all but those of a fault. */
 const sigset_t *held_signals(void);
 

@@ -77,12 +77,13 @@ static void take_anchor_event(int fd, int events)
 	connection_advance(connection);
 
 	enum phase phase = connection->stream->phase;
+	bool was_young = connection->stream->was_young;
 
 	if (phase == PHASE_OFFERED || phase == PHASE_ANSWERED)
 		connection_notify(connection, events & POLLOUT);
-	else if (phase == PHASE_CATCHING_UP)
+	else if (phase == PHASE_CATCHING_UP || (phase == PHASE_DIALING && was_young))
 		connection_notify(connection, events & POLLIN);
-	else if (phase > PHASE_RDMA)
+	else if (phase > PHASE_RDMA || phase == PHASE_YOUNG)
 		connection_notify(connection, events);
 	connection_unlock(connection);
 }
@@ -244,13 +245,14 @@ static void close_descriptors(void)
 }
 
 /* The thread inherits the caller's mask, which has the signals blocked. */
-static int start(void)
+int service_start(void)
 {
 	pthread_t thread;
 	int error;
 
 	if (service.epoll >= 0)
 		return 0;
+	call_block_signals();
 	service.epoll = private_adopt(epoll_create1(EPOLL_CLOEXEC));
 	service.bell = private_adopt(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
 	error = MIN(MIN(service.epoll, service.bell), 0) ?: add(service.bell, SOURCE_BELL, EPOLLIN);
@@ -265,7 +267,7 @@ static int start(void)
 
 int service_listen(int fd, enum source source)
 {
-	int error = start() ?: add(fd, source, EPOLLIN);
+	int error = service_start() ?: add(fd, source, EPOLLIN);
 
 	if (error)
 		return error;
@@ -282,7 +284,7 @@ void service_ignore(int fd)
 
 int service_monitor(struct connection *connection)
 {
-	int error = start()
+	int error = service_start()
 			    ?: add(connection->fd, SOURCE_ANCHOR,
 				   EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET);
 
@@ -307,5 +309,4 @@ void service_after_fork(void)
 {
 	close_descriptors();
 	service = (struct service){ .epoll = -1, .bell = -1 };
-	backlogged_links = 0;
 }

@@ -17,6 +17,8 @@ enum source {
 	SOURCE_WATCH,
 };
 
+/* Starts the thread, if it does not run yet. The next function and service_monitor() do so too. */
+int service_start(void);
 /* Makes a descriptor private and non-blocking, and attends to it whenever it is readable. */
 int service_listen(int fd, enum source source);
 void service_ignore(int fd);

@@ -4,18 +4,38 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static_assert(SLOTS <= 64 && DATA_SLOTS <= MESSAGE_CREDITS_MASK, "slots must fit their fields");
-static_assert(RING_BYTES <= MESSAGE_CONSUMED_MASK, "a whole ring must fit in one report");
+static_assert(2 * SLOTS <= 64 && DATA_SLOTS <= MESSAGE_CREDITS_MASK, "slots must fit their fields");
+static_assert(WIDE_RING_BYTES <= MESSAGE_CONSUMED_MASK, "a whole ring must fit in one report");
 
-struct stream *stream_create(enum phase phase)
+enum {
+	SPARE_STREAMS = 64
+};
+
+/* Mapping and unmapping one takes a good part of a short connection's time. */
+static struct stream *spares[SPARE_STREAMS];
+static unsigned spare_count;
+
+static struct stream *find_memory(void)
 {
-	struct stream *stream = mmap(NULL, sizeof(*stream), PROT_READ | PROT_WRITE,
-				     MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	pthread_mutexattr_t shared;
+	struct stream *stream;
 
+	if (spare_count)
+		return memset(spares[--spare_count], 0, offsetof(struct stream, ring));
+	stream = mmap(NULL, sizeof(*stream), PROT_READ | PROT_WRITE,
+		      MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	if (stream == MAP_FAILED)
 		return NULL;
 	madvise(stream, sizeof(*stream), MADV_DONTDUMP);
+	return stream;
+}
+
+struct stream *stream_create(enum phase phase)
+{
+	struct stream *stream = find_memory();
+	pthread_mutexattr_t shared;
+
+	if (!stream)
+		return NULL;
 	pthread_mutexattr_init(&shared);
 	pthread_mutexattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
 	pthread_mutexattr_setrobust(&shared, PTHREAD_MUTEX_ROBUST);
@@ -25,10 +45,21 @@ struct stream *stream_create(enum phase phase)
 	return stream;
 }
 
-void stream_unmap(struct stream *stream)
+void stream_destroy(struct stream *stream)
 {
-	if (stream)
+	if (!stream)
+		return;
+	if (!stream->forked && !stream->has_used_buffers && spare_count < SPARE_STREAMS)
+		spares[spare_count++] = stream;
+	else
 		munmap(stream, sizeof(*stream));
+}
+
+/* The parent goes on using its spares. */
+void streams_after_fork(void)
+{
+	while (spare_count)
+		munmap(spares[--spare_count], sizeof(struct stream));
 }
 
 void stream_share(struct stream *stream, const struct slots *slots)
@@ -36,9 +67,10 @@ void stream_share(struct stream *stream, const struct slots *slots)
 	const struct inbox *in = &stream->in;
 
 	for (unsigned i = 0; i < in->count && !stream->forked; i++) {
-		unsigned slot = in->held[(in->first + i) % SLOTS].slot;
+		unsigned at = (in->first + i) % SLOTS, slot = in->held[at].slot;
 
-		memcpy(stream->mirror.bytes[slot], slots->bytes[slot], SLOT_BYTES);
+		memcpy(slot_bytes(&stream->mirror, slot), slot_bytes(slots, slot),
+		       in->held[at].length);
 	}
 	stream->forked = true;
 	stream->holders++;
@@ -71,12 +103,17 @@ static void gather_into(char *buffer, size_t size, uint64_t position, struct cur
 	cursor_gather(from, buffer, length - before_wrap);
 }
 
+static char *ring_of(struct stream *stream)
+{
+	return stream->out.is_wide ? stream->wide_ring : stream->ring;
+}
+
 static size_t fill_ring(struct stream *stream, struct cursor *from, size_t length)
 {
 	struct outbox *out = &stream->out;
 
-	length = MIN(length, out->released + RING_BYTES - out->ring_end);
-	gather_into(stream->ring, RING_BYTES, out->ring_end, from, length);
+	length = MIN(length, out->released + ring_size(out) - out->ring_end);
+	gather_into(ring_of(stream), ring_size(out), out->ring_end, from, length);
 	out->ring_end += length;
 	return length;
 }
@@ -89,6 +126,15 @@ void outbox_write(struct stream *stream, struct cursor *from, size_t length)
 	gather_into(stream->spill, SPILL_BYTES, stream->out.written + in_ring, from,
 		    length - in_ring);
 	stream->out.written += length;
+	stream->has_used_buffers = true;
+}
+
+void outbox_pass(struct stream *stream, struct cursor *from, size_t length)
+{
+	struct outbox *out = &stream->out;
+
+	cursor_skip(from, length);
+	out->released = out->ring_end = out->written += length;
 }
 
 static void free_pages(char spill[SPILL_BYTES])
@@ -105,7 +151,7 @@ void outbox_release(struct stream *stream, uint64_t position)
 
 	out->released = MAX(out->released, position);
 	out->ring_end = MAX(out->ring_end, position);
-	while (out->ring_end < MIN(out->written, out->released + RING_BYTES)) {
+	while (out->ring_end < MIN(out->written, out->released + ring_size(out))) {
 		struct iovec run = outbox_run(stream, out->ring_end);
 
 		fill_ring(stream, &(struct cursor){ &run, 0, run.iov_len }, run.iov_len);
@@ -114,14 +160,30 @@ void outbox_release(struct stream *stream, uint64_t position)
 		free_pages(stream->spill);
 }
 
+void outbox_widen(struct stream *stream)
+{
+	struct outbox *out = &stream->out;
+
+	for (uint64_t at = out->released; at < out->ring_end;) {
+		struct iovec run = outbox_run(stream, at);
+
+		gather_into(stream->wide_ring, WIDE_RING_BYTES, at,
+			    &(struct cursor){ &run, 0, run.iov_len }, run.iov_len);
+		at += run.iov_len;
+	}
+	out->is_wide = true;
+	/* That makes room for what is spilt. */
+	outbox_release(stream, out->released);
+}
+
 struct iovec outbox_run(struct stream *stream, uint64_t position)
 {
 	const struct outbox *out = &stream->out;
-	size_t at = position % RING_BYTES;
+	size_t at = position % ring_size(out);
 
 	if (position < out->ring_end)
-		return (struct iovec){ stream->ring + at,
-				       MIN(out->ring_end - position, RING_BYTES - at) };
+		return (struct iovec){ ring_of(stream) + at,
+				       MIN(out->ring_end - position, ring_size(out) - at) };
 	at = position % SPILL_BYTES;
 	return (struct iovec){ stream->spill + at, MIN(out->written - position, SPILL_BYTES - at) };
 }
@@ -131,6 +193,7 @@ slot_set inbox_add(struct stream *stream, struct slots *slots, unsigned slot, si
 	struct inbox *in = &stream->in;
 	unsigned last = (in->first + in->count + SLOTS - 1) % SLOTS;
 	unsigned next = (last + 1) % SLOTS;
+	const char *bytes = slot_bytes(slots, slot);
 
 	in->received += length;
 	/* The program may have read all of it from a copy, or its start. */
@@ -142,14 +205,14 @@ slot_set inbox_add(struct stream *stream, struct slots *slots, unsigned slot, si
 	if (in->count && in->held[last].length + length <= SLOT_BYTES) {
 		unsigned into = in->held[last].slot, at = in->held[last].length;
 
-		memcpy(slots->bytes[into] + at, slots->bytes[slot], length);
+		memcpy(slot_bytes(slots, into) + at, bytes, length);
 		if (stream->forked)
-			memcpy(stream->mirror.bytes[into] + at, slots->bytes[slot], length);
+			memcpy(slot_bytes(&stream->mirror, into) + at, bytes, length);
 		in->held[last].length += length;
 		return (slot_set)1 << slot;
 	}
 	if (stream->forked)
-		memcpy(stream->mirror.bytes[slot], slots->bytes[slot], length);
+		memcpy(slot_bytes(&stream->mirror, slot), bytes, length);
 	in->held[next].slot = slot;
 	in->held[next].length = length;
 	in->count++;
@@ -165,7 +228,7 @@ size_t inbox_peek(const struct stream *stream, const struct slots *slots, struct
 		unsigned at = (in->first + i) % SLOTS;
 		size_t length = MIN(to->left, in->held[at].length - offset);
 
-		cursor_scatter(to, slots->bytes[in->held[at].slot] + offset, length);
+		cursor_scatter(to, slot_bytes(slots, in->held[at].slot) + offset, length);
 		done += length;
 	}
 	return done;
@@ -215,7 +278,7 @@ bool inbox_add_copy(struct stream *stream, const char *bytes, size_t length)
 	if (start < end) {
 		gather_into(stream->copies, SPILL_BYTES, start,
 			    &(struct cursor){ &run, start - in->tcp_at, end - start }, end - start);
-		in->holds_copies = true;
+		in->holds_copies = stream->has_used_buffers = true;
 	}
 	in->tcp_at = end;
 	in->copied = MAX(in->copied, end);

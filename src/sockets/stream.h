@@ -6,6 +6,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <sys/socket.h>
 
@@ -29,13 +30,22 @@ enum {
 	 */
 	CREDIT_BATCH = DATA_SLOTS / 4,
 	SLOTS = DATA_SLOTS + DATA_SLOTS / CREDIT_BATCH + 1,
+	/*
+	 * Those sizes keep a connection small, but its two ends then spend much of a bulk transfer
+	 * waiting for each other. So a direction that has carried much becomes wide: its sender
+	 * takes a larger ring, and its receiver larger slots, which are numbered from SLOTS.
+	 */
+	WIDENING = 16,
+	WIDE_RING_BYTES = (DATA_SLOTS + CREDIT_BATCH) * WIDENING * SLOT_BYTES,
+	WIDE_SLOT_BYTES = WIDENING * SLOT_BYTES,
 };
 
 /* In the order in which a connection may pass through them. */
 enum phase {
 	PHASE_ACCEPTED,	   /* server: unused so far, and free to be used by any process */
+	PHASE_YOUNG,	   /* on TCP until moving will pay: see young.h */
 	PHASE_CATCHING_UP, /* server: reads what the client cannot repeat */
-	PHASE_DIALING,	   /* server: waits for the answer, and so do reads and writes */
+	PHASE_DIALING,	   /* server: waits for the answer, as do writes; reads too unless young */
 	PHASE_OFFERED,	   /* client: waits for a dial, writing on TCP meanwhile */
 	PHASE_ANSWERED,	   /* client: waits for the greeting, likewise */
 	PHASE_RDMA,	   /* the anchor has only records and copies */
@@ -54,6 +64,7 @@ struct outbox {
 	uint64_t posted;   /* to the QP */
 	uint64_t released; /* read by the peer's program */
 	uint64_t flushed;  /* the next byte for the anchor */
+	bool is_wide;
 	bool shut;
 	bool unkept;   /* before the switch: what goes on TCP is no longer kept in the ring */
 	bool holding;  /* before the switch: the server is catching up, so all is kept again */
@@ -100,14 +111,34 @@ struct inbox {
  * outlives a process.
  */
 struct slots {
-	char bytes[SLOTS][SLOT_BYTES];
+	char narrow[SLOTS][SLOT_BYTES];
+	char wide[SLOTS][WIDE_SLOT_BYTES];
 };
+
+static inline char *slot_bytes(const struct slots *slots, unsigned slot)
+{
+	return (char *)(slot < SLOTS ? slots->narrow[slot] : slots->wide[slot - SLOTS]);
+}
+
+static inline size_t slot_size(bool is_wide)
+{
+	return is_wide ? WIDE_SLOT_BYTES : SLOT_BYTES;
+}
+
+static inline size_t ring_size(const struct outbox *out)
+{
+	return out->is_wide ? WIDE_RING_BYTES : RING_BYTES;
+}
 
 struct stream {
 	pthread_mutex_t lock;
 	enum phase phase;
-	unsigned holders; /* processes; too high after one of them is killed, which is harmless */
+	atomic_uint
+		holders; /* processes; too high after one of them is killed, which is harmless */
 	bool forked;
+	bool has_used_buffers; /* or has had them registered */
+	bool was_young;
+	bool guarded;	   /* see anchor_guard() */
 	bool leaving;	   /* somebody wants the connection on TCP */
 	bool needs_kernel; /* and is about to use it in a way that we cannot follow */
 	bool bequeathed;   /* see heir.h */
@@ -126,7 +157,8 @@ struct stream {
 	struct outbox out;
 	struct inbox in;
 	_Alignas(4096) char ring[RING_BYTES];
-	/* These are not registered. */
+	char wide_ring[WIDE_RING_BYTES];
+	/* These are never registered. */
 	struct slots mirror; /* of the owner's slots, for the other holders; only if `forked` */
 	char spill[SPILL_BYTES];
 	char copies[SPILL_BYTES];
@@ -136,7 +168,8 @@ struct stream {
 typedef uint64_t slot_set;
 
 struct stream *stream_create(enum phase phase);
-void stream_unmap(struct stream *stream);
+void stream_destroy(struct stream *stream);
+void streams_after_fork(void);
 /* Counts the child of a fork that is about to happen. `slots` is NULL unless this process has some.
  */
 void stream_share(struct stream *stream, const struct slots *slots);
@@ -153,8 +186,12 @@ static inline size_t outbox_room(const struct stream *stream, size_t capacity)
 
 /* `length` must fit. */
 void outbox_write(struct stream *stream, struct cursor *from, size_t length);
+/* The anchor has taken `length` bytes, and they are not to be kept; nor are any before them. */
+void outbox_pass(struct stream *stream, struct cursor *from, size_t length);
 /* The peer needs nothing before `position` any more. */
 void outbox_release(struct stream *stream, uint64_t position);
+/* Goes over to the wide ring. Sends under way may still read the other. */
+void outbox_widen(struct stream *stream);
 /* The unbroken run of written bytes that starts at `position`. */
 struct iovec outbox_run(struct stream *stream, uint64_t position);
 

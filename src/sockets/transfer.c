@@ -10,6 +10,7 @@
 #include "sockets/libc.h"
 #include "sockets/link.h"
 #include "sockets/wait.h"
+#include "sockets/young.h"
 
 enum {
 	MAX_TRANSFER = 0x7ffff000, /* as in the kernel */
@@ -45,6 +46,21 @@ void hand_back(int fd, const char *reason)
 	call_begin(&call);
 	connection_hand_back(fd, reason);
 	call_end(&call);
+}
+
+bool try_hand_back(int fd, const char *reason)
+{
+	struct call call;
+
+	if (checked_kind(fd) != KIND_SWITCHED) {
+		hand_back(fd, reason);
+		return true;
+	}
+	call_begin(&call);
+	if (switched(fd))
+		connection_try_hand_back(switched(fd), reason);
+	call_end(&call);
+	return kind_of(fd) != KIND_SWITCHED;
 }
 
 static ssize_t refuse_tcp(int fd)
@@ -159,12 +175,17 @@ static ssize_t peek(struct transfer *transfer, struct connection *connection)
 	transfer->done = result;
 	if (cursor.left && (transfer->flags & MSG_WAITALL) && io_expect_more(connection))
 		return -EAGAIN;
-	return 0;
+	if (!cursor.left || !(transfer->flags & MSG_WAITALL) || connection->seen_phase != PHASE_TCP)
+		return 0;
+	transfer->done = 0;
+	return IO_IN_KERNEL;
 }
 
 /* Moves what can be moved now. Returns 0 if that is all there is to do. */
 static ssize_t move(struct transfer *transfer, struct connection *connection)
 {
+	size_t before = transfer->done;
+	bool is_whole = !before;
 	ssize_t result;
 
 	if (!transfer->sending && (transfer->flags & MSG_PEEK))
@@ -174,7 +195,12 @@ static ssize_t move(struct transfer *transfer, struct connection *connection)
 				 ? io_send(connection, &transfer->cursor, transfer->flags)
 				 : io_receive(connection, &transfer->cursor, transfer->flags);
 		transfer->done += MAX(result, 0);
+		/* One system call has done all that the kernel can do now. */
+		if (result > 0 && transfer->cursor.left && is_whole && connection->direct)
+			result = -EAGAIN;
 	} while (result > 0 && transfer->cursor.left);
+	if (transfer->done != before)
+		young_count_work(connection, transfer->done - before);
 	return MIN(result, 0);
 }
 
@@ -195,6 +221,9 @@ static int attempt(struct transfer *transfer)
 	result = move(transfer, connection);
 	if (result == IO_FAILED)
 		result = failure(transfer, connection);
+	transfer->wait.direct = (struct pollfd){ transfer->fd };
+	if (connection->direct)
+		transfer->wait.direct.events = transfer->sending ? POLLOUT : POLLIN;
 	connection_unlock(connection);
 	return result;
 }
@@ -238,7 +267,8 @@ static int await_switch(struct transfer *transfer)
 			continue;
 		}
 		connection_lock(connection);
-		connection_stay_on_tcp(connection, "a write could not wait for the switch");
+		if (connection->stream->phase == PHASE_DIALING)
+			young_take_silence(connection, "a write could not wait for the switch");
 		connection_unlock(connection);
 	}
 	return attempt(transfer);
@@ -297,7 +327,8 @@ static int run(struct transfer *transfer)
 		/* Like one with a deadline, a call that has moved bytes is not restarted. */
 		if (transfer->done)
 			transfer->wait.deadline = MIN(transfer->wait.deadline, FAR_OFF);
-		if (!wait_spin(&transfer->wait) && wait_sleep(&transfer->wait))
+		if ((transfer->wait.direct.events || !wait_spin(&transfer->wait)) &&
+		    wait_sleep(&transfer->wait))
 			return -EINTR;
 		result = attempt(transfer);
 		if (transfer->done != before && !wait_is_interrupted(&transfer->wait))
@@ -357,7 +388,7 @@ static ssize_t perform(int fd, const struct msghdr *message, int flags, bool sen
 	if ((sending || !(flags & MSG_TRUNC)) && has_null_part(message))
 		return -EFAULT;
 	pthread_testcancel();
-	call_begin(&call);
+	call_begin_quick(&call);
 	result = run(&transfer);
 	if (sending && transfer.done) {
 		if (transfer.has_waited)

@@ -22,3 +22,5 @@ ssize_t transfer_count_received(int fd, ssize_t result);
 
 /* connection_hand_back() for a hook, which holds no lock. */
 void hand_back(int fd, const char *reason);
+/* The same for connection_try_hand_back(). False if only the hooks can move its bytes. */
+bool try_hand_back(int fd, const char *reason);

@@ -177,10 +177,12 @@ static void create_key(void)
 	pthread_key_create(&thread_end, end_thread);
 }
 
+/* Every sleep begins with this. */
 static void prepare_thread(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
+	call_block_signals();
 	if (self.prepared)
 		return;
 	pthread_once(&once, create_key);
@@ -253,6 +255,9 @@ bool wait_is_interrupted(const struct wait *wait)
 {
 	sigset_t pending;
 
+	if (!call_may_hold_signal())
+		return false;
+	call_block_signals();
 	sigpending(&pending);
 	for (int number = 1; number < NSIG; number++)
 		if (sigismember(&pending, number) && handling_of(wait, number) == INTERRUPTING)
@@ -293,7 +298,7 @@ static void sort_handlers(const struct wait *wait, struct handlers *handlers)
 static int sleep_among_handlers(struct wait *wait, const struct handlers *handlers)
 {
 	const sigset_t *restarting = &handlers->restarting;
-	struct pollfd fds[2];
+	struct pollfd fds[3] = { [1] = wait->direct };
 	sigset_t mask;
 	int result;
 
@@ -304,7 +309,7 @@ static int sleep_among_handlers(struct wait *wait, const struct handlers *handle
 	wait->has_no_bell = self.signals < 0;
 	fds[0] = (struct pollfd){ self.signals, POLLIN };
 	sigorset(&mask, &wait->call->mask, restarting);
-	result = wait_sleep_in_poll(wait, fds, 1, &mask);
+	result = wait_sleep_in_poll(wait, fds, wait->direct.events ? 2 : 1, &mask);
 	if (result != -EINTR && (fds[0].revents || fds[0].fd < 0)) {
 		sigorset(&mask, &wait->call->mask, &handlers->interrupting);
 		call_pause(wait->call);
@@ -318,15 +323,16 @@ static int sleep_among_handlers(struct wait *wait, const struct handlers *handle
 int wait_sleep(struct wait *wait)
 {
 	struct handlers handlers;
-	struct pollfd bell;
+	struct pollfd fds[2] = { wait->direct };
+	bool is_direct = wait->direct.events;
 	int result;
 
 	/* Any handler ends such a wait. */
 	if (wait->deadline != NEVER)
-		return wait_sleep_in_poll(wait, &bell, 0, NULL) == -EINTR ? -EINTR : 0;
+		return wait_sleep_in_poll(wait, fds, is_direct, NULL) == -EINTR ? -EINTR : 0;
 	prepare_thread();
 	sort_handlers(wait, &handlers);
-	if (handlers.any_interrupts)
+	if (handlers.any_interrupts || is_direct)
 		return sleep_among_handlers(wait, &handlers);
 	/* The kernel restarts a wait for a semaphore by the same rules as one for a socket. */
 	if (!lie_down(wait, BED_SEMAPHORE, NULL))

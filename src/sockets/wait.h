@@ -15,8 +15,9 @@ struct wait {
 	struct call *call;
 	uint64_t deadline;
 	uint64_t spin_until;
-	bool has_no_bell;  /* descriptors have run out, so it sleeps in short naps */
-	uint64_t interest; /* see interest_in() */
+	bool has_no_bell;     /* descriptors have run out, so it sleeps in short naps */
+	uint64_t interest;    /* see interest_in() */
+	struct pollfd direct; /* if it has events, they end wait_sleep() too */
 };
 
 /* Counts the times that the program's threads have polled the CQs. */

@@ -12,6 +12,10 @@
  *   either, if RDMA has no room or is slow: -- anchor: record, copy, record -->
  *   either, at close or to return to TCP:  -- anchor: record, then the stream as plain TCP -->
  *
+ * That may also happen in the middle of the streams: see young.h. A client that listens from its
+ * start says so by an odd port, as Linux gives even ones to sockets that connect unbound. That is
+ * only a hint: it saves the server a dial that nobody would answer.
+ *
  * Only a server that has been answered writes a byte of its own on the anchor. Neither side sends
  * data by RDMA before the other has shown that it also holds the far end of the anchor.
  *
@@ -25,15 +29,20 @@
 #include <stdint.h>
 
 /* "weftsoc" and the version, which also stands for the sizes in stream.h. */
-#define WIRE_MAGIC UINT64_C(0x77656674736f6302)
+#define WIRE_MAGIC UINT64_C(0x77656674736f6303)
 
 struct dial {
 	__be64 magic;
 	__be64 server_port;
 	__be64 consumed;
+	__be64 written; /* on TCP; the greeting comes next */
+	__be64 requires_rdma;
 };
 
-/* Rejects a dial when the client has written more on TCP than it can repeat by RDMA. */
+/*
+ * Rejects a dial when the client has written more on TCP than it can repeat by RDMA, or has yet to
+ * read what the server wrote there.
+ */
 struct postponement {
 	__be64 magic;
 	__be64 tcp_bytes; /* the server dials again when it has read these */
@@ -59,7 +68,9 @@ struct proof {
 #define MESSAGE_PROOF (UINT32_C(1) << 30) /* the payload is a struct proof */
 #define MESSAGE_CREDITS_SHIFT 24	  /* slots posted again since the last message */
 #define MESSAGE_CREDITS_MASK UINT32_C(0x3f)
-#define MESSAGE_CONSUMED_MASK UINT32_C(0xffffff) /* bytes read since the last message */
+#define MESSAGE_ASKS_WIDE (UINT32_C(1) << 23)	 /* see stream.h */
+#define MESSAGE_GRANTS_WIDE (UINT32_C(1) << 22)	 /* all receives from now on are wide */
+#define MESSAGE_CONSUMED_MASK UINT32_C(0x3fffff) /* bytes read since the last message */
 
 enum record_kind {
 	RECORD_RETURN = 1, /* a receiver that is still on RDMA replies with one of its own */

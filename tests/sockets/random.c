@@ -1,12 +1,16 @@
 /*
- * socket_random serve|PORT ADDRESS SEED CONNECTIONS sharing|owning
+ * socket_random serve|PORT ADDRESS SEED CONNECTIONS sharing|owning|young
  *
  * Two ends exchange streams of random lengths by random calls, between random duplications and
  * forks, and check every byte. With `owning`, only one process uses each end.
+ *
+ * With `young`, each connection follows some short ones, and is nearly busy enough to be moved when
+ * the streams begin. Both ends are stopped at random, and some writers are killed.
  */
 #include <fcntl.h>
 #include <linux/tcp.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/param.h>
@@ -15,13 +19,17 @@
 #include <sys/sendfile.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
+#include <time.h>
 
 #include "common.h"
 
 enum {
 	LARGEST_CALL_BITS = 18,
-	LONGEST_STREAM_BITS = 21,
+	LONGEST_STREAM_BITS = 22,
 	PATIENCE_SECONDS = 30,
+	SHORT_CONNECTIONS = 3,
+	ROUND_TRIPS_TO_MOVE = 256,
+	MAX_CONNECTIONS = 4096,
 };
 
 /* Shared by the processes that use one end, of which one runs at a time. */
@@ -31,10 +39,17 @@ static struct end {
 	uint64_t received, to_receive;
 	bool half_closes, is_shut;
 	bool is_done;
+	bool is_shared;
+	bool is_killed, outlives;
+	bool has_even_port;
+	unsigned round_trips;
+	unsigned write_bits;
 	uint64_t greetings; /* bytes each way, before the streams */
 } * end;
 
-static bool sharing;
+static bool sharing, young;
+/* What the writes of an end that is killed have accepted, in a file that both ends have mapped. */
+static _Atomic uint64_t *accepted;
 static int fd;
 static char buffer[1 << LARGEST_CALL_BITS];
 
@@ -62,7 +77,7 @@ static ssize_t send_file(size_t length)
 
 static void send_some(void)
 {
-	size_t wish = some_size(LARGEST_CALL_BITS), length = MIN(wish, end->to_send - end->sent);
+	size_t wish = some_size(end->write_bits), length = MIN(wish, end->to_send - end->sent);
 	size_t cut = below(length + 1);
 	struct iovec parts[] = { { buffer, cut }, { buffer + cut, length - cut } };
 	unsigned way = below(5);
@@ -76,6 +91,8 @@ static void send_some(void)
 			  : send_file(length);
 	CHECK(sent > 0 || errno == EAGAIN);
 	end->sent += MAX(sent, 0);
+	if (end->is_killed)
+		*accepted = end->sent;
 }
 
 static void receive_some(void)
@@ -91,6 +108,12 @@ static void receive_some(void)
 
 	if (received < 0 && errno == EAGAIN)
 		return;
+	/* A kill may find a message of the switch unread, which makes it a reset. */
+	if (end->outlives && (!received || (received < 0 && errno == ECONNRESET))) {
+		CHECK(end->received >= *accepted);
+		end->to_receive = end->received;
+		return;
+	}
 	CHECK(received > 0 && end->received + received <= end->to_receive);
 	CHECK(pattern_matches(buffer, received, end->received));
 	end->received += way == 1 ? 0 : received;
@@ -112,8 +135,10 @@ static void wait_by_epoll(short events)
 	struct epoll_event event = { events | (below(2) ? EPOLLET : 0) };
 	int epoll = epoll_create1(EPOLL_CLOEXEC);
 
-	CHECK(!epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event) &&
-	      epoll_wait(epoll, &event, 1, -1) == 1);
+	CHECK(!epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event));
+	/* A stop ends this wait. */
+	while (epoll_wait(epoll, &event, 1, -1) != 1)
+		CHECK(young && errno == EINTR);
 	close(epoll);
 }
 
@@ -163,7 +188,7 @@ static void fork_somehow(void)
 		IDLE,
 		BORROW,
 		INHERIT
-	} way = sharing ? below(3) : IDLE;
+	} way = end->is_shared ? below(3) : IDLE;
 	bool closes = below(2);
 	pid_t child = fork();
 
@@ -211,16 +236,39 @@ static void share_on_rdma(bool hands_over)
 	end->greetings++;
 }
 
+static void make_round_trip(bool serves)
+{
+	char byte = 0;
+
+	CHECK(serves || write(fd, &byte, 1) == 1);
+	CHECK(read(fd, &byte, 1) == 1);
+	CHECK(!serves || write(fd, &byte, 1) == 1);
+}
+
+static void schedule_death(void)
+{
+	struct sigevent death = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL };
+	struct itimerspec when = { .it_value.tv_nsec = 1 + 1000 * below(60000) };
+	timer_t timer;
+
+	CHECK(!timer_create(CLOCK_MONOTONIC, &death, &timer) &&
+	      !timer_settime(timer, 0, &when, NULL));
+}
+
 static void run_end(void)
 {
+	if (end->is_killed) {
+		*accepted = 0;
+		schedule_death();
+	}
 	CHECK(!fcntl(fd, F_SETFL, O_NONBLOCK));
 	do {
 		/* Long enough for the other end to count as stalled. */
 		if (!below(300))
 			usleep(8000);
-		if (!below(30))
+		if (!below(young ? 300 : 30))
 			duplicate();
-		if (!below(40))
+		if (!below(young ? 200 : 40) && !end->is_killed)
 			fork_somehow();
 	} while (step());
 	/* The other end closes, or exits, with its last bytes still on their way. */
@@ -243,14 +291,73 @@ static void plan(unsigned seed, unsigned number, bool serves)
 
 	*end = (struct end){ { mixed >> 16, mixed >> 32, mixed >> 48 } };
 	for (int i = 0; i < 2; i++) {
-		lengths[i] = below(2) ? some_size(LONGEST_STREAM_BITS)
-				      : 1 + below(1 << LONGEST_STREAM_BITS);
+		lengths[i] = below(2) && !young ? some_size(LONGEST_STREAM_BITS)
+						: 1 + below(1 << LONGEST_STREAM_BITS);
 		half_closes[i] = below(2);
 	}
 	end->to_send = lengths[serves];
 	end->to_receive = lengths[!serves];
 	end->half_closes = half_closes[serves];
+	end->write_bits = young ? LARGEST_CALL_BITS - below(6) : LARGEST_CALL_BITS;
+	end->is_shared = sharing || (young && !below(3));
+	end->round_trips = young ? ROUND_TRIPS_TO_MOVE - below(40) : 0;
+	if (young && !below(3)) {
+		end->is_killed = below(2) == serves;
+		end->outlives = !end->is_killed;
+		end->to_send = end->is_killed ? UINT64_MAX : 0;
+		end->to_receive = end->is_killed ? 0 : UINT64_MAX;
+		end->half_closes = false;
+	}
 	end->random[0] += serves;
+}
+
+static void *map_shared_file(const char *name, size_t size)
+{
+	int file = open(name, O_RDWR | O_CREAT, 0600);
+	void *memory;
+
+	CHECK(file >= 0 && !ftruncate(file, size));
+	memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+	CHECK(memory != MAP_FAILED && !close(file));
+	return memory;
+}
+
+static void use_end(bool serves, unsigned number)
+{
+	struct sockaddr_in local;
+
+	CHECK(!getsockname(fd, (struct sockaddr *)&local, &(socklen_t){ sizeof(local) }));
+	end->has_even_port = ntohs(local.sin_port) % 2 == 0;
+	/* Long enough for the client to get far ahead on TCP. */
+	if (serves && sharing && !below(5))
+		usleep(70000);
+	/* The others may all be shared before they have left TCP. */
+	if (sharing && number < 2)
+		share_on_rdma(number == serves);
+	alarm(PATIENCE_SECONDS);
+	for (; end->greetings < end->round_trips; end->greetings++)
+		make_round_trip(serves);
+	run_end();
+}
+
+/* Until all of the end's processes have ended. */
+static void supervise(pid_t group)
+{
+	unsigned short random[3] = { end->random[0], end->random[2], end->random[1] };
+	int status;
+
+	for (pid_t ended; (ended = waitpid(-1, &status, young ? WNOHANG : 0)) >= 0;) {
+		if (ended) {
+			CHECK(status == (end->is_killed ? SIGKILL : 0));
+			continue;
+		}
+		usleep(nrand48(random) % 10000);
+		kill(-group, SIGSTOP);
+		/* A few stops outlast the switch's patience. */
+		usleep(nrand48(random) % (nrand48(random) % 60 ? 2000 : 150000));
+		kill(-group, SIGCONT);
+	}
+	CHECK(end->is_done || end->is_killed);
 }
 
 int main(int argc, char **argv)
@@ -259,34 +366,41 @@ int main(int argc, char **argv)
 
 	bool serves = !strcmp(argv[1], "serve");
 	in_port_t port = strtoul(argv[1], NULL, 10);
-	int listener = serves ? listen_anywhere(&port) : -1, status;
+	int listener = serves ? listen_anywhere(&port) : -1;
 	uint64_t sent = 0, received = 0;
+	unsigned count = strtoul(argv[4], NULL, 10), even_ports = 0;
 
 	sharing = !strcmp(argv[5], "sharing");
+	young = !strcmp(argv[5], "young");
+	CHECK(count <= MAX_CONNECTIONS);
+	accepted = map_shared_file("accepted", MAX_CONNECTIONS * sizeof(*accepted));
 	end = mmap(NULL, sizeof(*end), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	CHECK(end != MAP_FAILED && !prctl(PR_SET_CHILD_SUBREAPER, 1));
 	setlinebuf(stdout);
 	printf("port %u\n", port);
-	for (unsigned number = 0; number < strtoul(argv[4], NULL, 10); number++) {
+	for (unsigned number = 0; number < count; number++, accepted++) {
 		plan(strtoul(argv[3], NULL, 10), number, serves);
+		for (int i = 0; young && i < SHORT_CONNECTIONS; i++) {
+			fd = serves ? accept(listener, NULL, NULL) : connect_to(argv[2], port);
+			make_round_trip(serves);
+			CHECK(!close(fd));
+		}
 		fd = serves ? accept(listener, NULL, NULL) : -1;
-		if (!fork()) {
+
+		pid_t child = fork();
+
+		if (!child) {
+			CHECK(!young || (!setpgid(0, 0) && !prctl(PR_SET_PDEATHSIG, SIGKILL)));
 			fd = serves ? fd : connect_to(argv[2], port);
-			/* Long enough for the client to get far ahead on TCP. */
-			if (serves && sharing && !below(5))
-				usleep(70000);
-			/* The others may all be shared before they have left TCP. */
-			if (sharing && number < 2)
-				share_on_rdma(number == serves);
-			run_end();
+			use_end(serves, number);
 		}
 		close(fd);
-		while (wait(&status) > 0)
-			CHECK(status == 0);
-		CHECK(end->is_done);
+		supervise(child);
+		even_ports += end->has_even_port;
 		sent += end->greetings + end->sent;
 		received += end->greetings + end->received;
 	}
 	printf("sent %ju received %ju\n", (uintmax_t)sent, (uintmax_t)received);
+	printf("%u even ports\n", even_ports);
 	return 0;
 }

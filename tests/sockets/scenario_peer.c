@@ -206,6 +206,29 @@ SCENARIO(killed_with_much_unread, ON_RDMA)
 	SEE(read_text(fd));
 }
 
+static void read_a_bulk_and_stop(int fd)
+{
+	greet(fd);
+	receive_pattern(fd, 0, BULK);
+	greet(fd);
+	raise(SIGSTOP);
+}
+
+/* After so much, RDMA holds more than at first. */
+SCENARIO(killed_with_much_unread_after_a_bulk, ON_RDMA)
+{
+	pid_t child;
+	int fd = with_greeted_client(read_a_bulk_and_stop, &child);
+
+	send_pattern(fd, 0, BULK);
+	greet(fd);
+	await_stop(child);
+	send_pattern(fd, 0, MEGABYTE / 2);
+	CHECK(!kill(child, SIGKILL));
+	SEE(reap(child));
+	SEE(read_text(fd));
+}
+
 static void write_between_stops(int fd)
 {
 	greet(fd);
@@ -288,6 +311,44 @@ SCENARIO(a_program_starts_beside_a_killed_peer, ENDS_ON_TCP)
 	await(fd, POLLRDHUP);
 	SEE(run_true());
 	SEE_TEXT(recv(fd, text, 100, MSG_WAITALL));
+	SEE(reap(child));
+}
+
+SCENARIO(stdio_and_splice_read_what_a_killed_peer_left, ENDS_ON_TCP)
+{
+	pid_t child;
+	int fd = with_greeted_client(answer_and_die, &child), ends[2];
+	FILE *file;
+
+	SEE(reap(child));
+	await(fd, POLLRDHUP);
+	CHECK(!pipe(ends));
+	SEE(splice(fd, NULL, ends[1], NULL, 5, 0));
+	SEE_TEXT(read_text(ends[0]));
+	CHECK((file = fdopen(fd, "r")));
+	SEE(fileno(file) == fd);
+	SEE_TEXT(fread(text, 1, 100, file));
+	SEE(feof(file) && !ferror(file));
+	SEE(splice(fd, NULL, ends[1], NULL, 5, 0));
+	SEE(fclose(file));
+	SEE(fcntl(fd, F_GETFD));
+}
+
+SCENARIO(stdio_and_splice_do_without_a_stopped_peer, ENDS_ON_TCP)
+{
+	pid_t child;
+	int fd = with_greeted_client(stop_between_words, &child), ends[2];
+	FILE *file;
+
+	await_stop(child);
+	CHECK(!pipe(ends) && (file = fdopen(dup(fd), "w")));
+	SEE(splice(fd, NULL, ends[1], NULL, 100, 0));
+	SEE(splice(ends[0], NULL, fd, NULL, 100, 0));
+	SEE(fprintf(file, "by stdio"));
+	SEE(fclose(file));
+	CHECK(!kill(child, SIGCONT));
+	SEE_TEXT(recv(fd, text, 100, MSG_WAITALL));
+	CHECK(!close(fd));
 	SEE(reap(child));
 }
 
