@@ -3,6 +3,7 @@
 
 enum {
 	DEFAULT_WINDOW = 1024,
+	LONG_PATH_WINDOW = 32 * 1024,
 	/*
 	 * Keeps all that is outstanding within half of the PSNs, even for 2 GiB at the least MTU.
 	 */
@@ -36,6 +37,22 @@ void transport_set_window(struct transport *transport, uint32_t packets)
 	requester->window = requester->window_limit = packets;
 	requester->read_part = (packets + 1) / 2;
 	requester->probing_allowed = true;
+}
+
+void transport_set_long_path(struct transport *transport, bool long_path)
+{
+	transport->requester.long_path = long_path;
+}
+
+/* How many more packets the WQE may send before an answer comes. */
+static uint64_t room_for(const struct requester *requester, const struct turn *turn)
+{
+	bool widened = requester->long_path && !requester->probing_allowed &&
+		       requester->window == requester->window_limit &&
+		       !(turn->traits & (WR_READS | WR_ATOMIC));
+	uint64_t window = widened ? LONG_PATH_WINDOW : requester->window;
+
+	return window - smaller(window, requester->next - requester->acked);
 }
 
 void requester_rewind(struct requester *requester)
@@ -152,8 +169,7 @@ static void transmit_data(struct transport *transport, const struct turn *turn, 
 static bool send_data(struct transport *transport, struct turn *turn)
 {
 	struct requester *requester = &transport->requester;
-	uint64_t room = requester->acked + requester->window - requester->next;
-	uint64_t packets = smaller(smaller(turn->end - requester->next, room),
+	uint64_t packets = smaller(smaller(turn->end - requester->next, room_for(requester, turn)),
 				   burst_packets(turn->budget, turn->mtu));
 	uint64_t offset = (requester->next - requester->cursor_start) * turn->mtu;
 	uint32_t length = smaller(packets * turn->mtu, turn->length - offset);
@@ -262,7 +278,7 @@ static bool step(struct transport *transport, struct turn *turn)
 							   : CAUSE_BAD_WR_OPCODE);
 	if (turn->traits & WR_LOCAL)
 		return run_local_operation(transport, turn);
-	if (requester->next - requester->acked >= requester->window || is_fenced(transport, turn))
+	if (!room_for(requester, turn) || is_fenced(transport, turn))
 		return false;
 	turn->end = requester->cursor_start + psn_count(turn->length, turn->mtu);
 	if (turn->traits & (WR_READS | WR_ATOMIC))

@@ -38,6 +38,7 @@ struct requester {
 
 	uint32_t window;
 	uint32_t window_limit;
+	bool long_path;
 	uint32_t read_part; /* the most responses that one READ request asks for */
 
 	bool ready;    /* there may be something to send */

@@ -216,6 +216,11 @@ void transport_restart_timeout(struct transport *transport, uint64_t now);
  * it.
  */
 void transport_set_window(struct transport *transport, uint32_t packets);
+/*
+ * While this is set, SENDs and WRITEs may have far more packets unacknowledged, unless some have
+ * been lost lately or the owner has set a window.
+ */
+void transport_set_long_path(struct transport *transport, bool long_path);
 
 /* The path MTU in bytes. A UD QP has its port's, which is 4096 until the owner says otherwise. */
 uint32_t transport_mtu(const struct transport *transport);

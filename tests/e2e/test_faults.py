@@ -421,6 +421,22 @@ def test_packets_beyond_what_can_be_delayed_are_counted_and_logged(ib):
     assert "32768 packets" in ib.events(cause="delay_overflow")[0]["text"]
 
 
+@pytest.mark.parametrize("settings, megabytes, in_flight", [
+    ("delay=60s", 20, 16384), ("delay=60s rate=10Gb/s", 4, 4096), ("rate=1kb/s", 4, 1024)])
+def test_a_long_path_is_kept_full_but_a_slow_one_is_not(ib, settings, megabytes, in_flight):
+    near, _ = probe_pair(ib, timeout=0)
+    ib.fault(f"lossy h1 {settings}")
+    for _ in range(megabytes):
+        near.bulk()
+
+    def delayed():
+        return ib.status()["faults"][0]["packets"]["delayed"]
+
+    wait_until(lambda: delayed() >= in_flight, "the packets to be sent")
+    near.register()  # a verb waits for what the engine can still do
+    assert delayed() < in_flight + 64
+
+
 @pytest.mark.parametrize("arguments, verdict", [([], "alive"), (["fixed"], "dead")])
 def test_the_heartbeat_example(ib, arguments, verdict):
     ib.start("h2", "write_is_no_heartbeat", "serve").wait_for("listening")

@@ -1,6 +1,7 @@
 /* Regions of every kind, windows, and the extended interfaces. */
 #include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "support/rig.h"
 
@@ -129,6 +130,82 @@ static void adjacent_writes_each_complete_or_fail(void **state)
 	expect_completion(pair->a.send_cq, FITTING, IBV_WC_REM_ACCESS_ERR);
 	assert_true(all_zero(pair->b.buffer + FITTING * SIZE, SIZE));
 	assert_int_equal(ibv_dereg_mr(mr), 0);
+}
+
+enum {
+	SMALL_MESSAGES = 60,
+};
+
+/* Posts them in one list, from a's buffer to places in `mr` that are `stride` bytes apart. */
+static void post_small_messages(struct pair *pair, enum ibv_wr_opcode opcode, struct ibv_mr *mr,
+				size_t stride)
+{
+	struct request list[SMALL_MESSAGES];
+
+	for (int i = 0; i < SMALL_MESSAGES; i++) {
+		struct ibv_sge to = { (uintptr_t)mr->addr + i * stride, 1 + i % 20, mr->lkey };
+
+		if (opcode == IBV_WR_SEND)
+			assert_int_equal(post_receive_sge(&pair->b, i, to), 0);
+		request_init(&list[i], &pair->a,
+			     &(struct card){ .rkey = mr->rkey, .address = to.addr }, opcode,
+			     to.length);
+		list[i].sge.addr += 101 * i;
+		list[i].wr.wr_id = i;
+		list[i].wr.next = i + 1 < SMALL_MESSAGES ? &list[i + 1].wr : NULL;
+	}
+	assert_int_equal(post(pair->a.qp, &list[0].wr), 0);
+}
+
+/* The engine reads those of one page together, and writes those for one page together. */
+static void small_messages_land_in_order_before_their_completions(void **state)
+{
+	struct pair *pair = connected(state, IBV_QPT_RC);
+	uint8_t expected[SMALL_MESSAGES * 100] = { 0 };
+
+	for (size_t stride = 0; stride < 100; stride += 11) {
+		bool sends = stride >= 20 && stride % 2;
+
+		for (size_t i = 0; i < SMALL_MESSAGES * 101; i++)
+			pair->a.buffer[i] = i * 7 + stride;
+		for (int i = 0; i < SMALL_MESSAGES; i++)
+			memcpy(expected + i * stride, pair->a.buffer + 101 * i, 1 + i % 20);
+		post_small_messages(pair, sends ? IBV_WR_SEND : IBV_WR_RDMA_WRITE, pair->b.mr,
+				    stride);
+		for (int i = 0; i < SMALL_MESSAGES; i++) {
+			expect_completion(sends ? pair->b.recv_cq : pair->a.send_cq, i,
+					  IBV_WC_SUCCESS);
+			if (stride >= 20)
+				assert_memory_equal(pair->b.buffer + i * stride,
+						    expected + i * stride, 1 + i % 20);
+		}
+		for (int i = 0; sends && i < SMALL_MESSAGES; i++)
+			expect_completion(pair->a.send_cq, i, IBV_WC_SUCCESS);
+		assert_memory_equal(pair->b.buffer, expected, sizeof(expected));
+	}
+}
+
+/* Pinned pages stay writable for an adapter, whatever their protection becomes. */
+static void small_writes_reach_a_protected_page_and_stop_at_an_unmapped_one(void **state)
+{
+	enum {
+		STRIDE = 32,
+		MAPPED = 40
+	};
+	size_t page = sysconf(_SC_PAGESIZE);
+	struct pair *pair = connected(state, IBV_QPT_RC);
+	uint8_t *pages = map(2 * page, PROT_READ | PROT_WRITE);
+	uint8_t *start = pages + page - MAPPED * STRIDE;
+	struct ibv_mr *mr = ibv_reg_mr(pair->b.pd, start, SMALL_MESSAGES * STRIDE, ALL_ACCESS);
+
+	assert_false(mprotect(pages, page, PROT_READ) || munmap(pages + page, page));
+	post_small_messages(pair, IBV_WR_RDMA_WRITE, mr, STRIDE);
+	for (int i = 0; i < MAPPED; i++) {
+		expect_completion(pair->a.send_cq, i, IBV_WC_SUCCESS);
+		assert_memory_equal(start + i * STRIDE, pair->a.buffer + 101 * i, 1 + i % 20);
+	}
+	expect_completion(pair->a.send_cq, MAPPED, IBV_WC_REM_ACCESS_ERR);
+	assert_false(ibv_dereg_mr(mr) || munmap(pages, page));
 }
 
 /* The poster remembers where it left the mem_fd's position, which a revocation moves. */
@@ -447,6 +524,8 @@ int main(void)
 		PAIR_TEST(an_iova_is_translated_for_every_access),
 		PAIR_TEST(reregistration_changes_range_rights_and_pd),
 		PAIR_TEST(adjacent_writes_each_complete_or_fail),
+		PAIR_TEST(small_messages_land_in_order_before_their_completions),
+		PAIR_TEST(small_writes_reach_a_protected_page_and_stop_at_an_unmapped_one),
 		PAIR_TEST(writes_to_one_place_outlast_other_revocations),
 		PAIR_TEST(on_demand_regions_follow_the_mappings),
 		PAIR_TEST(sends_and_atomics_heed_an_on_demand_regions_protection),

@@ -133,6 +133,20 @@ static uint64_t time_on_link(struct fault *fault, const struct frame *frame, uin
 	return MAX(*busy_until, now) - now;
 }
 
+/* Whether some queue of a rate= takes longer than the delay= that goes with it. */
+static bool is_congested(struct link_filter *filter)
+{
+	const struct faults *faults = container_of(filter, struct faults, filter);
+	uint64_t now = clock_recent(faults->fabric->loop);
+
+	LIVE_FAULTS_FOREACH(faults, fault)
+		for (unsigned int i = 0; fault->spec.rate && i < HOST_MAX_PORTS; i++)
+			if (MAX(fault->busy_until[i][0], fault->busy_until[i][1]) >
+			    now + fault->spec.delay)
+				return true;
+	return false;
+}
+
 static void apply_lossy(struct fault *fault, const struct frame *frame, const struct flow *flow,
 			struct outcome *outcome)
 {
@@ -289,7 +303,7 @@ void packets_release_held(struct faults *faults)
 
 void packets_start(struct faults *faults)
 {
-	faults->filter = (struct link_filter){ take, watches, claim_ip };
+	faults->filter = (struct link_filter){ take, watches, claim_ip, is_congested };
 	flows_start(faults);
 	link_add_filter(faults->fabric->link, &faults->filter);
 }

@@ -32,6 +32,19 @@ bool link_can_delay(const struct link *link)
 	return timer_queue_length(&link->delayed) < LINK_MOST_DELAYED;
 }
 
+/* Half of the room is kept for the usual windows, and for responses. */
+bool link_is_long(struct link *link)
+{
+	unsigned int delayed = timer_queue_length(&link->delayed);
+
+	if (!delayed || delayed >= LINK_MOST_DELAYED / 2)
+		return false;
+	for (GSList *each = link->filters; each; each = each->next)
+		if (((struct link_filter *)each->data)->is_congested(each->data))
+			return false;
+	return true;
+}
+
 bool link_delay(struct link *link, const struct frame *frame, uint64_t due)
 {
 	struct delayed *delayed;

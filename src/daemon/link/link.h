@@ -38,6 +38,8 @@ struct link_filter {
 	 * packets between two hosts, either is enough. The same call follows a change.
 	 */
 	void (*claim_ip)(struct link_filter *filter, bool *hosts);
+	/* Whether it delays frames mostly because others are ahead of them. */
+	bool (*is_congested)(struct link_filter *filter);
 };
 
 /* The way to other machines. A fabric has one at most. */
@@ -100,6 +102,11 @@ bool link_is_full(struct link *link);
 /* How many packets to that GID a QP may have unacknowledged; 0 for any number. */
 uint32_t link_window(struct link *link, const struct port *source, const struct gid *destination,
 		     uint32_t mtu);
+/*
+ * Whether frames are late because their way is long, and there is room for many more. Senders may
+ * then have more than usual unacknowledged.
+ */
+bool link_is_long(struct link *link);
 /* Whether traffic must come this way, as frames: any at all, or that between two ports. */
 bool link_is_tapped(const struct link *link);
 bool link_is_filtered(struct link *link, const struct port *a, const struct port *b);

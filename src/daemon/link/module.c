@@ -19,7 +19,7 @@ static bool take_mad(struct fabric *fabric, struct subnet_port *source,
 	link_show(fabric->link, &frame);
 	if (!mad->source_qp || !port_of(source))
 		return false;
-	link_carry(fabric->link, &frame);
+	link_carry(fabric->link, &frame, 1);
 	return true;
 }
 

@@ -29,8 +29,11 @@ struct link {
 bool link_leaves_fabric(struct link *link, const struct subnet_port *source,
 			const struct gid *destination);
 
-/* route.c. Routes a frame that has left its port, and takes it as far as it gets. */
-void link_carry(struct link *link, struct frame *frame);
+/*
+ * route.c. Routes a frame that has left its port, and takes it as far as it gets. Ports count it as
+ * `count` frames.
+ */
+void link_carry(struct link *link, struct frame *frame, uint32_t count);
 /* Takes a frame whose route is known through the filters to its end. */
 void link_pass_to(struct link *link, struct frame *frame, struct subnet_port *destination);
 

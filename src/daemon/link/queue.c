@@ -9,6 +9,7 @@ struct transit {
 	GList link;
 	GList loan; /* in `borrowers`, with its data set, while the payload is not in `payload` */
 	struct frame frame;
+	uint32_t count; /* of the frames that it stands for */
 	uint8_t payload[PACKET_PAYLOAD_MAX];
 };
 
@@ -30,9 +31,46 @@ void link_copy_payloads(struct link *link)
 		copy_payload(loan->data);
 }
 
+static bool is_plain_ack(const struct packet *packet)
+{
+	return (packet->opcode & OP_MASK) == OP_ACK && packet->syndrome == AETH_ACK;
+}
+
+/* Whether no tap or filter would see the frame, and a QP of this fabric would. */
+static bool passes_unseen(struct link *link, const struct frame *frame)
+{
+	struct subnet_route route = frame_look_up_route(frame);
+
+	return !link->taps && !route.drop &&
+	       !link_is_filtered(link, port_of(frame->source), port_of(route.port));
+}
+
+/*
+ * An ACK says all that the one before it does. So while nobody is looking it takes the place of
+ * that one, if that is the last in the queue. Returns whether it did.
+ */
+static bool merge_ack(struct link *link, const struct subnet_port *source,
+		      const struct packet *packet)
+{
+	struct transit *last = link->under_way.tail ? link->under_way.tail->data : NULL;
+
+	if (!last || !is_plain_ack(packet) || !is_plain_ack(&last->frame.packet) ||
+	    last->frame.source != source || last->frame.packet.source_qp != packet->source_qp ||
+	    last->frame.packet.rearmed != packet->rearmed ||
+	    (last->count == 1 && !passes_unseen(link, &last->frame)))
+		return false;
+	last->frame.packet.psn = packet->psn;
+	last->frame.packet.msn = packet->msn;
+	last->count++;
+	return true;
+}
+
 void link_send(struct link *link, struct subnet_port *source, const struct packet *packet,
 	       bool borrowed)
 {
+	if (merge_ack(link, source, packet))
+		return;
+
 	GList *spare = g_queue_pop_head_link(&link->spare);
 	struct transit *transit = spare ? spare->data : g_new(struct transit, 1);
 
@@ -42,6 +80,7 @@ void link_send(struct link *link, struct subnet_port *source, const struct packe
 	transit->frame.packet = *packet;
 	transit->frame.mad = NULL;
 	transit->frame.ip = false;
+	transit->count = 1;
 	link_show(link, &transit->frame);
 	if (borrowed)
 		g_queue_push_tail_link(&link->borrowers, &transit->loan);
@@ -57,7 +96,7 @@ void link_drain(struct link *link)
 	while ((first = g_queue_pop_head_link(&link->under_way))) {
 		struct transit *transit = first->data;
 
-		link_carry(link, &transit->frame);
+		link_carry(link, &transit->frame, transit->count);
 		if (transit->loan.data)
 			g_queue_unlink(&link->borrowers, &transit->loan);
 		if (link->spare.length < SPARE_TRANSITS)

@@ -106,10 +106,11 @@ static bool is_for_gateway(struct link *link, const struct frame *frame, struct 
 }
 
 /* The subnet delivers MADs and counts them itself, so for one of those we only look up the way. */
-void link_carry(struct link *link, struct frame *frame)
+void link_carry(struct link *link, struct frame *frame, uint32_t count)
 {
 	const struct packet *packet = &frame->packet;
-	struct subnet_traffic traffic = { 1, frame_size(packet, fabric_is_roce(link->fabric)),
+	struct subnet_traffic traffic = { count,
+					  count * frame_size(packet, fabric_is_roce(link->fabric)),
 					  packet->length };
 	struct subnet_route route;
 

@@ -2,16 +2,19 @@
 
 #include <errno.h>
 
-#include "daemon/adapter/engine/engine.h"
+#include "daemon/adapter/engine/completion.h"
 #include "daemon/adapter/memory/memory.h"
 #include "daemon/adapter/memory/window.h"
 #include "daemon/adapter/shortcut/atomic_lock.h"
 #include "daemon/adapter/shortcut/landing.h"
 
+/* A program that sees a WRITE or an atomic may count on the completions of all before it. */
 static int locate(struct qp *qp, const struct memory_ref *ref, struct location *location)
 {
 	int error = memory_locate(qp, ref, location);
 
+	if (ref->remote && qp_adapters(qp)->engines->completions->len)
+		completions_release(qp_adapters(qp));
 	if (!error)
 		deferral_close(location->owner);
 	return error;

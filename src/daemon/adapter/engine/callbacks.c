@@ -1,5 +1,6 @@
 /* Ties the engines to what they call: queues, memory, the link, and those who watch. */
 #include "daemon/adapter/engine/access.h"
+#include "daemon/adapter/engine/completion.h"
 #include "daemon/adapter/engine/egress.h"
 #include "daemon/adapter/engine/engine.h"
 #include "daemon/adapter/engine/failure.h"
@@ -13,6 +14,7 @@ static void on_event(struct transport *transport, enum ibv_event_type event,
 {
 	struct qp *qp = qp_of(transport);
 
+	completions_release(qp_adapters(qp));
 	if (event == IBV_EVENT_PATH_MIG)
 		gates_close(qp);
 	qp_raise(qp, event);
@@ -24,6 +26,7 @@ static void on_state_changed(struct transport *transport, enum transport_cause c
 {
 	struct qp *qp = qp_of(transport);
 
+	completions_release(qp_adapters(qp));
 	memory_land_held(qp);
 	TRACE(qp_adapters(qp), qp_state_changed, qp, cause);
 	qp_publish_state(qp);
@@ -90,6 +93,7 @@ void engines_start(struct adapters *adapters)
 	engines->shared.weak_ordering = adapters->fabric->options.weak_ordering;
 	engines->shared.profile = &adapters->fabric->profile;
 	engines_init_turns(engines);
+	completions_start(engines);
 	link_add_listener(adapters->link, &engines->listener);
 	adapters->engines = engines;
 }
@@ -98,6 +102,7 @@ void engines_stop(struct adapters *adapters)
 {
 	link_unplug(adapters->link, &adapters->engines->listener);
 	task_cancel(&adapters->engines->serving);
+	g_array_unref(adapters->engines->completions);
 	g_clear_pointer(&adapters->engines, g_free);
 }
 

@@ -1,7 +1,13 @@
 #include "daemon/adapter/engine/completion.h"
 #include "daemon/adapter/engine/engine.h"
 #include "daemon/adapter/engine/failure.h"
+#include "daemon/adapter/memory/memory.h"
 #include "daemon/adapter/shortcut/cq_lock.h"
+
+struct completion {
+	struct cq *cq;
+	struct cqe cqe;
+};
 
 static void fail_qps(struct task *task)
 {
@@ -62,9 +68,9 @@ static bool make_room(struct cq *cq)
 	return span <= cq->ring.mask;
 }
 
-void cq_push(struct cq *cq, struct cqe cqe)
+/* With the lock held. */
+static void push(struct cq *cq, struct cqe cqe)
 {
-	cq_lock(cq);
 	if (!cq->overrun && make_room(cq)) {
 		struct cq_slot *slot = cq_slot(&cq->ring, cq->position);
 
@@ -83,5 +89,35 @@ void cq_push(struct cq *cq, struct cqe cqe)
 	} else {
 		cq_overrun(cq, "a completion came while it was full");
 	}
-	cq_unlock(cq);
+}
+
+void completions_start(struct engines *engines)
+{
+	engines->completions = g_array_new(false, false, sizeof(struct completion));
+}
+
+void completions_release(struct adapters *adapters)
+{
+	GArray *waiting = adapters->engines->completions;
+	const struct completion *all = (const struct completion *)waiting->data;
+
+	memory_land_batch(adapters);
+	for (unsigned int i = 0; i < waiting->len;) {
+		struct cq *cq = all[i].cq;
+
+		cq_lock(cq);
+		for (; i < waiting->len && all[i].cq == cq; i++)
+			push(cq, all[i].cqe);
+		cq_unlock(cq);
+	}
+	g_array_set_size(waiting, 0);
+}
+
+void cq_push(struct cq *cq, struct cqe cqe)
+{
+	struct adapters *adapters = cq->object.adapter->all;
+
+	g_array_append_vals(adapters->engines->completions, &(struct completion){ cq, cqe }, 1);
+	if (!memory_has_batch(adapters))
+		completions_release(adapters);
 }

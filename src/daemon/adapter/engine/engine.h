@@ -12,7 +12,8 @@ struct engines {
 	GQueue ready;	/* the QPs that wait for a turn */
 	GQueue touched; /* those whose engines have been called since the last engines_drain() */
 	struct task serving;
-	struct qp *sender; /* of the packet that is being delivered, or NULL */
+	struct qp *sender;   /* of the packet that is being delivered, or NULL */
+	GArray *completions; /* completion.c's: those that wait for the batch to land */
 	struct transport_shared shared;
 };
 

@@ -1,4 +1,5 @@
 /* Whose turn it is, and what follows a turn. */
+#include "daemon/adapter/engine/completion.h"
 #include "daemon/adapter/engine/engine.h"
 #include "daemon/adapter/engine/work.h"
 #include "daemon/adapter/memory/memory.h"
@@ -45,6 +46,7 @@ static void take_turn(struct qp *qp)
 	work_refresh(qp);
 	if (transport_deadline(&qp->transport) <= now && answer_is_coming(qp))
 		transport_restart_timeout(&qp->transport, now);
+	transport_set_long_path(&qp->transport, link_is_long(qp_adapters(qp)->link));
 	transport_run(&qp->transport, now, TRANSPORT_BURST);
 	engine_touch(qp);
 	engines_drain(qp_adapters(qp));
@@ -117,8 +119,10 @@ void engines_drain(struct adapters *adapters)
 	GQueue *touched = &adapters->engines->touched;
 	struct qp *qp;
 
+	memory_open_batch(adapters);
 	link_drain(adapters->link);
 	memory_flush(adapters);
+	completions_release(adapters);
 	while ((qp = g_queue_peek_head(touched))) {
 		dequeue(touched, &qp->engine->touched);
 		bring_up_to_date(qp);

@@ -1,6 +1,4 @@
 /* Locating, reading and atomics. */
-#include <sys/uio.h>
-
 #include "daemon/adapter/memory/private.h"
 #include "daemon/adapter/memory/shadow.h"
 #include "daemon/adapter/objects/lease.h"
@@ -12,8 +10,11 @@ const struct memory_failure *memory_last_failure(const struct qp *qp)
 
 void memory_flush(struct adapters *adapters)
 {
-	stage_land(adapters->memory);
-	adapters->memory->known.process = NULL;
+	struct memory *memory = adapters->memory;
+
+	stage_land(memory);
+	memory->batch.open = false;
+	memory->known.process = memory->batch.tile.owner = memory->gathered.tile.owner = NULL;
 }
 
 /* A process can write a slot that it has leased, so for those we go by our own copy. */
@@ -58,24 +59,36 @@ int memory_locate(struct qp *qp, const struct memory_ref *ref, struct location *
 }
 
 /*
- * process_vm_readv() copies once where a mem_fd copies twice. But the kernel may forbid it, and it
- * names the process by a pid, which may be another's by now. The process's mutex is marked before
- * it dies or calls exec, so if that is still held afterwards, the bytes were its own.
+ * The requests of a turn were all posted before it began, and it writes nothing until they have
+ * been gathered. So when a second one lies in the same tile, the whole tile is read for the rest.
  */
-static bool read_directly(struct process *owner, uint64_t address, void *to, size_t length)
+static bool gather_from_tile(struct gathered *gathered, const struct location *location, void *to)
+{
+	struct tile tile = tile_of(location);
+
+	if (!same_tile(gathered->tile, tile)) {
+		gathered->tile = tile;
+		gathered->copied = false;
+		return false;
+	}
+	if (!gathered->copied)
+		gathered->copied = !client_read_memory(tile.owner->client, tile.address,
+						       gathered->bytes, TILE);
+	if (gathered->copied)
+		memcpy(to, gathered->bytes + location->address % TILE, location->length);
+	return gathered->copied;
+}
+
+static bool read_bytes(const struct location *location, void *to)
 {
 	enum {
-		WORTH_IT = 8192
+		WORTH_A_CALL_BY_PID = 8192
 	};
-	struct iovec local = { to, length };
-	struct iovec remote = { (void *)address, length };
-	ssize_t copied;
 
-	if (length < WORTH_IT || owner->memory->only_by_mem_fd)
-		return false;
-	copied = process_vm_readv(owner->client->pid, &local, 1, &remote, 1, 0);
-	owner->memory->only_by_mem_fd = copied < 0 && errno != EFAULT;
-	return copied == (ssize_t)length && (robust_word(&owner->page->alive) & FUTEX_TID_MASK);
+	return (location->length >= WORTH_A_CALL_BY_PID &&
+		read_by_pid(location->owner, location->address, to, location->length)) ||
+	       !client_read_memory(location->owner->client, location->address, to,
+				   location->length);
 }
 
 int memory_read(struct qp *qp, const struct location *location, bool remote, void *to)
@@ -85,8 +98,8 @@ int memory_read(struct qp *qp, const struct location *location, bool remote, voi
 	stage_land(owner->adapters->memory);
 	if (remote)
 		memory_land_held(qp);
-	if (!read_directly(owner, location->address, to, location->length) &&
-	    client_read_memory(owner->client, location->address, to, location->length))
+	if ((remote || !gather_from_tile(&owner->adapters->memory->gathered, location, to)) &&
+	    !read_bytes(location, to))
 		return memory_fault(qp, owner);
 	shadows_correct_read(owner, location->address, to, location->length);
 	return 0;

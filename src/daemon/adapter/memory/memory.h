@@ -38,6 +38,14 @@ int memory_end_message(struct qp *qp, bool ends_write);
 int memory_atomic(struct qp *qp, const struct location *location, const uint64_t *compare,
 		  uint64_t swap_add, uint64_t *original);
 
+/*
+ * From now until memory_flush(), memory_end_message() may leave small messages in a *batch*, which
+ * lands as one. Nothing may tell a program of them while memory_has_batch().
+ */
+void memory_open_batch(struct adapters *adapters);
+bool memory_has_batch(const struct adapters *adapters);
+void memory_land_batch(struct adapters *adapters);
+
 /* Lands every write that is not held back. No key may be revoked between a write and this. */
 void memory_flush(struct adapters *adapters);
 /* Whether bytes of the QP's WRITEs are held back, so that they must not be acknowledged yet. */

@@ -2,8 +2,41 @@
 #pragma once
 
 #include <errno.h>
+#include <sys/uio.h>
 
 #include "daemon/adapter/memory/memory.h"
+
+enum {
+	/* Every page size is a multiple of this, so an aligned *tile* of it is all mapped alike. */
+	TILE = 4096,
+	BATCH_MESSAGES = 256,
+	BATCH_BYTES = 16 * 1024,
+};
+
+/* A tile of a process's memory. With no owner it is none. */
+struct tile {
+	struct process *owner;
+	uint64_t address;
+};
+
+/* Whole messages for one tile, which will be written with one call. See batch.c. */
+struct batch {
+	bool open;
+	struct tile tile;
+	unsigned int part_count;
+	unsigned int piece_count;
+	uint32_t length;
+	struct iovec parts[BATCH_MESSAGES];	 /* where they go */
+	struct iovec pieces[2 * BATCH_MESSAGES]; /* of `bytes` */
+	uint8_t bytes[BATCH_BYTES];
+};
+
+/* The tile that a request was last gathered from. It holds until memory_flush(). */
+struct gathered {
+	struct tile tile;
+	bool copied;
+	uint8_t bytes[TILE];
+};
 
 /* Adjacent packets of one QP, which will be written with one call. */
 struct stage {
@@ -32,11 +65,13 @@ struct memory {
 	 */
 	GQueue open_mem_fds;
 	struct stage stage;
+	struct batch batch;
+	struct gathered gathered;
 };
 
 struct process_memory {
 	int maps;	       /* its /proc/PID/maps, or -1 */
-	bool only_by_mem_fd;   /* process_vm_readv() is forbidden */
+	bool only_by_mem_fd;   /* calls by pid are forbidden */
 	GHashTable *mem_fds;   /* on its memory, by the process that may use each */
 	GHashTable *reachable; /* the set of processes that have given one for it to use */
 	GSList *shadows;
@@ -61,7 +96,32 @@ static inline int memory_fault(struct qp *qp, struct process *owner)
 	return -EFAULT;
 }
 
-/* stage.c */
+/* None if the bytes lie in several. */
+static inline struct tile tile_of(const struct location *location)
+{
+	uint64_t offset = location->address % TILE;
+
+	return (struct tile){ offset + location->length <= TILE ? location->owner : NULL,
+			      location->address - offset };
+}
+
+static inline bool same_tile(struct tile a, struct tile b)
+{
+	return a.owner && a.owner == b.owner && a.address == b.address;
+}
+
+/* by_pid.c. These copy once where a mem_fd copies twice. The mem_fd serves if they do not. */
+bool reaches_by_pid(const struct process *process);
+bool read_by_pid(struct process *process, uint64_t address, void *to, size_t length);
+/* Returns how many bytes it wrote. Each of `pieces` lands after those before it. */
+size_t write_by_pid(struct process *process, const struct iovec *pieces, unsigned int piece_count,
+		    const struct iovec *parts, unsigned int part_count);
+
+/* batch.c. Whether it has taken the message, whose last `tail` bytes are to land last. */
+bool batch_add(struct batch *batch, const struct location *to, const uint8_t *bytes, uint32_t tail);
+void batch_land(struct batch *batch);
+
+/* stage.c. Lands the batch too. */
 void stage_land(struct memory *memory);
 
 /*

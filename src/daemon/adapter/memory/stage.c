@@ -2,12 +2,31 @@
 #include "daemon/adapter/memory/private.h"
 #include "daemon/adapter/memory/shadow.h"
 
+static int write_in_order(const struct location *to, const uint8_t *bytes, uint32_t tail)
+{
+	const struct iovec pieces[] = { { (void *)bytes, to->length - tail },
+					{ (void *)(bytes + to->length - tail), tail } };
+	const struct iovec part = { (void *)to->address, to->length };
+
+	if (to->length > sizeof(uint64_t) &&
+	    write_by_pid(to->owner, pieces, G_N_ELEMENTS(pieces), &part, 1) == to->length)
+		return 0;
+	return client_write_tail_last(to->owner->client, to->address, bytes, to->length, tail);
+}
+
 /* Programs poll on a WRITE's last bytes, so its last word is copied by itself, after the rest. */
-static int write_in_order(const struct location *to, const uint8_t *bytes, bool ends_write)
+static int write_or_batch(struct batch *batch, const struct location *to, const uint8_t *bytes,
+			  bool ends_write)
 {
 	uint32_t tail = ends_write ? MIN(to->length, (to->address + to->length - 1) % 8 + 1) : 0;
+	int error;
 
-	return client_write_tail_last(to->owner->client, to->address, bytes, to->length, tail);
+	if (batch_add(batch, to, bytes, tail))
+		return 0;
+	batch_land(batch);
+	error = write_in_order(to, bytes, tail);
+	batch->tile = error ? (struct tile){ 0 } : tile_of(to);
+	return error;
 }
 
 static void land(struct memory *memory, bool ends_write)
@@ -18,7 +37,7 @@ static void land(struct memory *memory, bool ends_write)
 	if (!to->length)
 		return;
 	if (memory->dice ? weak_write(stage->qp, to, stage->bytes, ends_write)
-			 : write_in_order(to, stage->bytes, ends_write))
+			 : write_or_batch(&memory->batch, to, stage->bytes, ends_write))
 		stage->qp->memory->write_error = memory_fault(stage->qp, to->owner);
 	shadows_note_write(to->owner, to->address, stage->bytes, to->length);
 	to->length = 0;
@@ -27,6 +46,7 @@ static void land(struct memory *memory, bool ends_write)
 void stage_land(struct memory *memory)
 {
 	land(memory, false);
+	batch_land(&memory->batch);
 }
 
 void memory_write(struct qp *qp, const struct location *location, const void *from, bool borrowed)
@@ -38,7 +58,7 @@ void memory_write(struct qp *qp, const struct location *location, const void *fr
 	if (stage->qp != qp || stage->location.owner != location->owner ||
 	    stage->location.address + stage->location.length != location->address ||
 	    location->length > sizeof(stage->copy) - stage->location.length)
-		stage_land(memory);
+		land(memory, false);
 	staged = stage->location.length;
 	if (!staged) {
 		stage->qp = qp;
