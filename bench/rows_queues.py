@@ -1,10 +1,9 @@
 """The other kinds of queue beside plain RC, and long SENDs beside shared memory."""
 
 from framework import Probe, Row, fabric, program, run
-from probes import MIB, perftest, ucx
+from probes import BANDWIDTH, LATENCY, MIB, perftest, ucx
 
 KIB = 1024
-LATENCY, BANDWIDTH = "latency", "bandwidth"
 
 
 def queues(name: str, mode: str, count: int, messages: int) -> Probe:
@@ -28,5 +27,5 @@ ROWS = [
     Row(datagrams(4096), "us", datagrams(64), at_most=2),
     *(Row(perftest("ib_send_bw", size, BANDWIDTH), "MiB/s", ucx("tag_bw", size, BANDWIDTH),
           at_least=1.2 if size in [64 * KIB, MIB] else None)
-      for size in [16 * KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB]),
+      for size in [KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB, 8 * MIB]),
 ]

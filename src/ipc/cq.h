@@ -36,10 +36,11 @@
 enum {
 	CQ_POSITION_MASK = (1 << 24) - 1,
 	CQ_SLOT_PAYLOAD = 24,
-	CQ_UNIT = 64, /* cursors count the byte ring in these */
+	CQ_LINE = 64,  /* of the cache */
+	CQ_UNIT = 256, /* cursors count the byte ring in these */
 	CQ_UNITS = 1 << 16,
 	CQ_BYTE_RING_SIZE = CQ_UNITS * CQ_UNIT,
-	CQ_MAX_PAYLOAD = 1 << 20,
+	CQ_MAX_PAYLOAD = CQ_BYTE_RING_SIZE / 4,
 	CQ_MAX_VOID = 64,
 	/* Posters have the ids from 1 up to this one, which is the daemon's. */
 	POSTER_DAEMON = (1 << 22) - 1,
@@ -262,18 +263,20 @@ static inline uint8_t *cq_payload(const struct cq_ring *ring, uint16_t cursor, u
 
 /*
  * The cursor after a payload is added, or 0 if it does not fit. Equal cursors mean an empty
- * ring. It wraps early where it can, so that small messages keep to few pages.
+ * ring. It wraps early where it can, and only the longest payloads go beyond its first quarter, so
+ * that small messages keep to few pages.
  */
 static inline uint16_t cq_reserve(uint16_t head, uint16_t tail, uint32_t length)
 {
 	uint32_t units = cq_units(length);
+	uint32_t end = 4 * units > CQ_UNITS / 4 ? 4 * units : CQ_UNITS / 4;
 	bool far = tail >= (128 << 10) / CQ_UNIT && tail >= 3 * units;
 
 	if (tail < head)
 		return tail + units < head ? tail + units : 0;
-	if ((far || tail + units >= CQ_UNITS) && units < head)
+	if ((far || tail + units >= end) && units < head)
 		return units;
-	return tail + units < CQ_UNITS ? tail + units : 0;
+	return tail + units < end ? tail + units : 0;
 }
 
 /*

@@ -127,6 +127,16 @@ ALWAYS_INLINE void cq_prefetch(const struct cq_producer *producer, uint32_t ahea
 	prefetch_for_writing(cq_slot(&producer->ring, cq_position(producer->left) + ahead));
 }
 
+/* Asks for the room that the next payload will have, if it is as long as the last. */
+ALWAYS_INLINE void cq_prefetch_payload(const struct cq_producer *producer, uint16_t cursor,
+				       uint32_t length)
+{
+	size_t start = (size_t)cursor * CQ_UNIT;
+
+	for (size_t at = start; at < start + length; at += CQ_LINE)
+		prefetch_for_writing(producer->ring.bytes + at % CQ_BYTE_RING_SIZE);
+}
+
 /*
  * Lets go of the lock after a commit. Returns whether an event is owed, as cq_fire() does.
  */

@@ -44,6 +44,19 @@ enum {
 	COPIER_BEFORE = 1 << 25, /* it has copied every payload before that entry */
 };
 
+/*
+ * A consumer that is in the middle of a copy will go on polling as soon as it has a CPU, and to
+ * overtake it sends every request to the engine. So unless some access needs its memory, senders
+ * and the daemon give it this many nanoseconds, which is a few time slices.
+ */
+#define COPIER_PATIENCE UINT64_C(20000000)
+
+/* Only a hint, for those who do not hold the consumer off. */
+static inline bool cq_is_being_copied(const struct cq_ring *ring)
+{
+	return atomic_load_explicit(&ring->shared->copier, memory_order_relaxed) & COPIER_AT;
+}
+
 /* The bytes of the receive buffer that a payload skips. */
 static inline uint32_t cqe_skip(const struct cqe *cqe)
 {

@@ -133,7 +133,8 @@ end:	do
 			fi;
 			if
 			:: !clear -> call(1, SYNC, 0)
-			:: else
+			:: clear -> head = position	/* it frees a long payload's room at once */
+			:: clear
 			fi
 		:: else
 		fi;

@@ -2,19 +2,21 @@
  * A SEND that has completed is in the receiver's memory, whether or not the receiver has polled.
  * Each test first sends a stream, since only then does the shortcut leave payloads in the CQ.
  */
+#include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "ipc/cq.h"
 #include "support/rig.h"
 
 enum {
 	STREAM = 80,
-	MESSAGE = 64,		 /* where in a's buffer the SEND under test comes from */
-	LATER = 128,		 /* and a later request */
-	SINK = 3 << 20,		 /* where a's READs and atomics put their results */
-	ELSEWHERE = 3 << 20,	 /* where in b's buffer the stream goes */
-	LONG = (1 << 20) + 4096, /* too long to wait in a CQ */
+	MESSAGE = 64,		      /* where in a's buffer the SEND under test comes from */
+	LATER = 128,		      /* and a later request */
+	SINK = 3 << 20,		      /* where a's READs and atomics put their results */
+	ELSEWHERE = 3 << 20,	      /* where in b's buffer the stream goes */
+	LONG = CQ_MAX_PAYLOAD + 4096, /* too long to wait in a CQ */
 };
 
 static const struct variant {
@@ -233,9 +235,73 @@ AFTER_A_SEND(a_poll_that_is_held_up_undoes_nothing)
 	assert_memory_equal(pair->a.buffer + SINK + 8, pair->a.buffer + MESSAGE + 8, 8);
 }
 
+/* Of the long SENDs: how many there are, how many receives, and how far apart those lie. */
+enum {
+	LONG_SENDS = 200,
+	LONG_RECEIVES = 8,
+	LONG_ROOM = LONG + 1,
+};
+
+/* From a few KiB up to LONG, and seldom a multiple of anything. */
+static uint32_t length_of(uint64_t number)
+{
+	uint32_t halvings = number / 8 % 11;
+
+	return (LONG - next_random(&number) % (LONG / 2)) >> halvings;
+}
+
+static void *send_long_ones(void *argument)
+{
+	for (int i = 0; i < LONG_SENDS; i++)
+		perform(argument, IBV_WR_SEND, i, length_of(i));
+	return NULL;
+}
+
+/* The sender refills the byte ring while the receiver copies, and tries each kind of store. */
+static void a_stream_of_long_sends_arrives_whole(void **state)
+{
+	static uint8_t rooms[LONG_RECEIVES][LONG_ROOM];
+	struct pair *pair = *state;
+	struct ibv_wc wcs[LONG_RECEIVES];
+	int posted = 0, received = 0;
+	uint64_t seed = 1;
+	struct ibv_mr *mr;
+	pthread_t sender;
+
+	pair_open(pair, IBV_QPT_RC);
+	pair->a.attr.rnr_retry = 7;
+	pair_connect(pair);
+	for (int i = 0; i < LONG + LONG_SENDS; i++)
+		pair->a.buffer[i] = next_random(&seed);
+	mr = ibv_reg_mr(pair->b.pd, rooms, sizeof(rooms), IBV_ACCESS_LOCAL_WRITE);
+	pthread_create(&sender, NULL, send_long_ones, pair);
+	while (received < LONG_SENDS) {
+		for (; posted < received + LONG_RECEIVES; posted++) {
+			uint8_t *room = rooms[posted % LONG_RECEIVES];
+			struct ibv_sge sge = { (uintptr_t)room, LONG, mr->lkey };
+
+			room[length_of(posted)] = 0x5a;
+			assert_int_equal(post_receive_sge(&pair->b, posted, sge), 0);
+		}
+		wcs[0] = wait_completion(pair->b.recv_cq);
+		for (int count = 1 + ibv_poll_cq(pair->b.recv_cq, LONG_RECEIVES - 1, wcs + 1),
+			 i = 0;
+		     i < count; i++, received++) {
+			const uint8_t *room = rooms[received % LONG_RECEIVES];
+
+			assert_int_equal(wcs[i].byte_len, length_of(received));
+			assert_false(memcmp(room, pair->a.buffer + received, wcs[i].byte_len));
+			assert_int_equal(room[wcs[i].byte_len], 0x5a);
+		}
+	}
+	pthread_join(sender, NULL);
+	assert_int_equal(ibv_dereg_mr(mr), 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		PAIR_TEST(a_stream_of_long_sends_arrives_whole),
 		PAIR_TEST(a_later_write_stays),
 		PAIR_TEST(a_later_longer_send_stays),
 		PAIR_TEST(a_read_sees_it),

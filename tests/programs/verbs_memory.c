@@ -380,9 +380,9 @@ static void check_srq_in_its_own_pd(struct pair *pair, enum ibv_qp_type type)
 	pair->b.qp = end_new_qp(&pair->b, type);
 	pair_connect(pair);
 	for (uint32_t i = 1; i <= 100; i++) {
-		uint32_t length = i == 100 && !skip ? 2 << 20 : 10 * i;
+		uint32_t length = i == 100 && !skip ? BUFFER_SIZE : 10 * i;
 
-		post_receive(&owner, i, 0, 2 << 20);
+		post_receive(&owner, i, 0, BUFFER_SIZE);
 		post_simple(pair, IBV_WR_SEND, length, i);
 		expect_completion(pair->a.send_cq, i, IBV_WC_SUCCESS);
 		expect_completion(pair->b.recv_cq, i, IBV_WC_SUCCESS);

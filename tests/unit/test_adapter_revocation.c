@@ -152,9 +152,8 @@ static void a_staged_payload_is_landed_for_its_poster(void **state)
 	assert_string_equal((char *)rig->b.buffer, "payload");
 }
 
-static void a_deferred_payload_lands_within_two_ticks(void **state)
+static void defer_payload(struct adapter_rig *rig)
 {
-	struct adapter_rig *rig = rig_connected(state);
 	struct process_page *page = rig->b.process->page;
 	struct cq_producer producer = cq_producer(rig->b.cq->ring);
 	struct cq_claim claim;
@@ -165,6 +164,28 @@ static void a_deferred_payload_lands_within_two_ticks(void **state)
 	memcpy(claim.slot->cqe.payload, "payload", 8);
 	assert_true(cq_commit(&claim, SLOT_FULL));
 	cq_finish(&producer, &claim, false);
+}
+
+static void a_consumer_that_is_copying_is_given_time_and_then_overtaken(void **state)
+{
+	struct adapter_rig *rig = rig_connected(state);
+	const uint64_t *overtaken = &qp_port(rig->b.qp)->counters[HW_CONSUMERS_OVERTAKEN];
+
+	defer_payload(rig);
+	rig->b.cq->ring.shared->copier = COPIER_AT;
+	rig_pass(rig, COPIER_PATIENCE * 3 / 4);
+	assert_int_equal(*overtaken, 0);
+	rig_pass(rig, COPIER_PATIENCE / 2);
+	assert_int_equal(*overtaken, 1);
+	assert_string_equal((char *)rig->b.buffer, "payload");
+}
+
+static void a_deferred_payload_lands_within_two_ticks(void **state)
+{
+	struct adapter_rig *rig = rig_connected(state);
+	const struct process_page *page = rig->b.process->page;
+
+	defer_payload(rig);
 	rig_pass(rig, MILLISECOND);
 	assert_int_equal(rig->b.buffer[0], 0);
 	rig_pass(rig, 4 * MILLISECOND);
@@ -257,6 +278,7 @@ int main(void)
 		RIG_TEST(a_push_that_is_not_committed_is_made_void_until_its_poster_leaves),
 		RIG_TEST(a_push_that_is_committed_is_finished_for_its_poster),
 		RIG_TEST(a_staged_payload_is_landed_for_its_poster),
+		RIG_TEST(a_consumer_that_is_copying_is_given_time_and_then_overtaken),
 		RIG_TEST(a_deferred_payload_lands_within_two_ticks),
 		RIG_TEST(a_cqs_memory_is_not_reused_while_a_poster_may_write_to_it),
 	};

@@ -17,8 +17,9 @@ struct attempt {
 	bool tiny;	/* its bytes are known to fit a slot, with no GRH and no timestamp */
 	bool on_demand; /* its buffers may not be mapped, so only the kernel may touch them */
 	bool landed;	/* the payloads of all SENDs that came before it are in the peer's memory */
-	bool ring_full; /* it has waited in vain for room in the byte ring */
-	bool owed;	/* a CQ that it pushed to is owed an event */
+	bool was_blocked;	      /* on its way to a receive, in some try */
+	bool ring_full;		      /* it has waited in vain for room in the byte ring */
+	bool owed;		      /* a CQ that it pushed to is owed an event */
 	const struct cq_claim *claim; /* if set, it may write only while it holds this lock */
 	unsigned int count;
 	struct iovec *buffers;

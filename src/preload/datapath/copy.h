@@ -24,20 +24,36 @@ ALWAYS_INLINE void copy_bytes(void *destination, const void *source, size_t leng
 }
 
 enum {
-	COPY_LONG = 64 << 10
+	COPY_MEDIUM = 4 << 10,
+	COPY_LONG = 64 << 10,
 };
 
 /*
- * For at least COPY_LONG bytes, which are in order with later stores on return. Between cores that
- * share a cache they move fastest through it, and between others through memory. Which is the case
- * changes whenever a thread or a virtual CPU moves, so both ways are timed, and the faster is used.
+ * For at least COPY_MEDIUM bytes, which are in order with later stores on return. Between cores
+ * that share a cache they move fastest through it, and between others through memory. Which is the
+ * case changes whenever a thread or a virtual CPU moves, so both ways are timed, and the faster is
+ * used.
  */
-void copy_long_for_peer(void *to, const void *from, size_t length);
+void copy_adaptively(void *to, const void *from, size_t length);
+
+/*
+ * For at least COPY_LONG bytes that another core has written. The time goes into waiting for those,
+ * so this reads several parts of them side by side.
+ */
+void copy_in_lanes(void *destination, const void *source, size_t length);
 
 ALWAYS_INLINE void copy_for_peer(void *to, const void *from, size_t length)
 {
+	if (length >= COPY_MEDIUM)
+		copy_adaptively(to, from, length);
+	else
+		copy_bytes(to, from, length);
+}
+
+ALWAYS_INLINE void copy_from_peer(void *to, const void *from, size_t length)
+{
 	if (length >= COPY_LONG)
-		copy_long_for_peer(to, from, length);
+		copy_in_lanes(to, from, length);
 	else
 		copy_bytes(to, from, length);
 }

@@ -31,7 +31,7 @@ static void scatter(const struct cqe *cqe, const struct receive_queue *rq, const
 		if (mem_fd >= 0)
 			syscall(SYS_pwrite64, mem_fd, from, piece->length, piece->addr);
 		else
-			memcpy((void *)piece->addr, from, piece->length);
+			copy_from_peer((void *)piece->addr, from, piece->length);
 }
 
 ALWAYS_INLINE void copy_payload(const struct cq *cq, const struct cqe *cqe,
@@ -43,8 +43,8 @@ ALWAYS_INLINE void copy_payload(const struct cq *cq, const struct cqe *cqe,
 	if (!from)
 		return;
 	if (wqe->num_sge && wqe->sge[0].length >= cqe->byte_len)
-		copy_bytes((void *)(wqe->sge[0].addr + cqe_skip(cqe)), from,
-			   cqe_payload_length(cqe));
+		copy_from_peer((void *)(wqe->sge[0].addr + cqe_skip(cqe)), from,
+			       cqe_payload_length(cqe));
 	else
 		scatter(cqe, rq, from, -1);
 }
@@ -69,6 +69,15 @@ ALWAYS_INLINE bool announce(struct cq_shared *shared, uint32_t copier)
 	return !atomic_load(&shared->daemon_lands);
 }
 
+/*
+ * Lets senders refill a payload's room while this poll goes on to copy others. The entry's slot
+ * stays ours. The release pairs with cq_claim(), as that in cq_publish() does.
+ */
+static void free_payload(struct cq_shared *shared, uint32_t position, const struct cqe *cqe)
+{
+	atomic_store_explicit(&shared->head, cq_word(position, cqe->cursor), memory_order_release);
+}
+
 void cq_land(struct cq *cq, uint32_t position, const struct receive_queue *rq)
 {
 	const struct cqe *cqe = &cq_slot(&cq->ring, position)->cqe;
@@ -77,8 +86,11 @@ void cq_land(struct cq *cq, uint32_t position, const struct receive_queue *rq)
 	if (reach_payload(cq, cqe) && announce(shared, COPIER_AT | cq_position(position))) {
 		/* This reads the flags again, which the daemon clears when it lands a payload. */
 		copy_payload(cq, cqe, rq);
-		if (announce(shared, COPIER_BEFORE | cq_position(position + 1)))
+		if (announce(shared, COPIER_BEFORE | cq_position(position + 1))) {
+			if (cqe->byte_len >= COPY_LONG)
+				free_payload(shared, position, cqe);
 			return;
+		}
 	} else {
 		/* A daemon that sees this in time need not overtake us. */
 		announce(shared, COPIER_BEFORE | cq_position(position));

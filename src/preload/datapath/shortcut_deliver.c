@@ -2,6 +2,7 @@
 
 #include "preload/datapath/shortcut_memory.h"
 #include "preload/datapath/shortcut_push.h"
+#include "preload/datapath/wait.h"
 
 /*
  * Opening deferral and closing it again are two calls to the daemon. So payloads are placed until
@@ -184,7 +185,23 @@ static bool prepare_to_defer(struct attempt *attempt, const struct delivery *del
 	return true;
 }
 
-enum post_result shortcut_deliver(struct attempt *attempt)
+/* A full byte ring is about to have room if its consumer is in the middle of a copy. */
+static enum post_result defer(struct attempt *attempt, uint64_t room)
+{
+	const struct destination *destination = attempt->destination;
+	struct wait wait = { 0 };
+	enum post_result result;
+
+	while ((result = push_receive(attempt)) == POST_NO_BYTES &&
+	       cq_is_being_copied(&destination->cq.ring) && destination_may_defer(destination))
+		if (!wait_more(&wait, WAIT_FOR_COPIER, &(uint64_t){ 0 })) {
+			attempt->ring_full = true;
+			return place(attempt, room);
+		}
+	return result;
+}
+
+static enum post_result deliver(struct attempt *attempt)
 {
 	struct destination *destination = attempt->destination;
 	struct delivery delivery = plan(attempt);
@@ -205,6 +222,22 @@ enum post_result shortcut_deliver(struct attempt *attempt)
 	if ((room & ROOM_SHARED) || delivery.carried > CQ_MAX_PAYLOAD || attempt->on_demand)
 		shortcut_discourage_deferral(destination);
 	else if (!attempt->ring_full && prepare_to_defer(attempt, &delivery))
-		return push_receive(attempt);
+		return defer(attempt, room);
 	return place(attempt, room);
+}
+
+/*
+ * A sender that waits for its receiver spins as a poller does, and says so once. Otherwise a
+ * receiver on the same CPU would spend the rest of each time slice on an empty CQ.
+ */
+enum post_result shortcut_deliver(struct attempt *attempt)
+{
+	const struct process *process = attempt->qp->queues.object.process;
+	enum post_result result = deliver(attempt);
+
+	if (post_is_blocked(result) && !attempt->was_blocked) {
+		attempt->was_blocked = true;
+		yield_to_other_poller(process->cpus, process->id);
+	}
+	return result;
 }

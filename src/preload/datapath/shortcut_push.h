@@ -253,6 +253,8 @@ ALWAYS_INLINE void end_push(struct attempt *attempt, const struct delivery *deli
 	rq_mark_taken(&destination->rq, push->ordinal);
 	unlock_receives(attempt);
 	attempt->owed |= cq_finish(&destination->cq, &push->claim, delivery->flags & CQE_SOLICITED);
+	if ((delivery->flags & CQE_IN_RING) && delivery->carried < COPY_MEDIUM)
+		cq_prefetch_payload(&destination->cq, push->claim.cursor, delivery->carried);
 }
 
 /* Completes a receive. A payload that has not been placed is deferred. */

@@ -7,6 +7,8 @@
 
 #include "ipc/cores.h"
 
+#include "ipc/landing.h"
+
 #define MICROSECOND UINT64_C(1000)
 #define MILLISECOND (1000 * MICROSECOND)
 #define SECOND (1000 * MILLISECOND)
@@ -35,6 +37,12 @@ const struct wait_rule wait_rules[] = {
 	[WAIT_FOR_PEER_CQ] = { SPINS, .limit = MILLISECOND, .backoff = 10 * MILLISECOND },
 	/* A consumer that keeps up makes room sooner than the payload could be placed. */
 	[WAIT_FOR_BYTE_RING] = { SPINS, .limit = 500 * MICROSECOND },
+	/*
+	 * The same, while that consumer is in the middle of a copy. The spin outlasts the longest,
+	 * since a yield to a busy neighbour would leave the consumer idle for the rest of a time
+	 * slice.
+	 */
+	[WAIT_FOR_COPIER] = { 32 * SPINS, .limit = COPIER_PATIENCE },
 	/* Any of those, when the thread that could help may well be the one that waits. */
 	[WAIT_FOR_OWN_PROCESS] = { SPINS, .limit = 50 * MICROSECOND, .backoff = 10 * MILLISECOND },
 	/*
@@ -48,7 +56,7 @@ const struct wait_rule wait_rules[] = {
 	 * An empty poll yields once, and only if another thread of the fabric has lately spun on
 	 * the same CPU. Each may be waiting for the other, and would otherwise get one message
 	 * through in a time slice. "Lately" is longer than a time slice, so that the two see each
-	 * other.
+	 * other. A post that must wait for its receiver counts as such a poll.
 	 */
 	[WAIT_FOR_OTHER_POLLER] = { 512, .lately = 30 * MILLISECOND },
 	/*

@@ -14,7 +14,7 @@
 #include <string.h>
 
 enum {
-	BUFFER_SIZE = 4 << 20,
+	BUFFER_SIZE = 5 << 20,
 	QKEY = 0x1234,
 	GRH = 40,
 	SHARED_FD = 900, /* of share_memory(): inherited, and far above what a test has open */

@@ -143,6 +143,7 @@ struct survey {
 	unsigned int cqs;
 	bool pushed;  /* since the last tick */
 	bool waiting; /* an entry from before the last tick has not been polled */
+	bool copying; /* the same, but its consumer is in the middle of a copy, and is given time */
 };
 
 static void survey_cq(void *context, uint32_t id)
@@ -157,7 +158,13 @@ static void survey_cq(void *context, uint32_t id)
 	unpolled = cq_distance(cq->ring.shared->head, cq->shortcut->tail_at_tick);
 	survey->cqs++;
 	survey->pushed |= tail != cq->shortcut->tail_at_tick;
-	survey->waiting |= unpolled && unpolled <= cq->ring.mask + 1;
+	if (!unpolled || unpolled > cq->ring.mask + 1)
+		cq->shortcut->copier_ticks = 0;
+	else if (cq_is_being_copied(&cq->ring) &&
+		 ++cq->shortcut->copier_ticks * TICK < COPIER_PATIENCE)
+		survey->copying = true;
+	else
+		survey->waiting = true;
 	cq->shortcut->tail_at_tick = tail;
 }
 
@@ -176,7 +183,8 @@ static void on_tick(struct timer *timer)
 
 	object_set_visit(&process->page->deferring_cqs, process->objects->len, false, survey_cq,
 			 &survey);
-	process->shortcut->quiet_ticks = survey.pushed ? 0 : process->shortcut->quiet_ticks + 1;
+	process->shortcut->quiet_ticks =
+		survey.pushed || survey.copying ? 0 : process->shortcut->quiet_ticks + 1;
 	if (survey.waiting || process->shortcut->quiet_ticks == QUIET_TICKS)
 		deferral_close(process);
 	else

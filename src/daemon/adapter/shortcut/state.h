@@ -48,6 +48,7 @@ struct cq_shortcut {
 
 	/* landing.c's. */
 	uint32_t tail_at_tick;
-	bool consumer_waits;   /* for the reply to the request that is being served */
-	struct shadow *shadow; /* while the consumer is overtaken */
+	unsigned int copier_ticks; /* in a row, at which entries waited for a copy to end */
+	bool consumer_waits;	   /* for the reply to the request that is being served */
+	struct shadow *shadow;	   /* while the consumer is overtaken */
 };
