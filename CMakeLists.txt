@@ -145,6 +145,8 @@ weft_programs(bench/programs rdma_core)
 # Directories with other needs describe themselves.
 file(GLOB_RECURSE lists CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
 	bench/CMakeLists.txt examples/CMakeLists.txt src/CMakeLists.txt tests/CMakeLists.txt)
+# This one is a user's project, which the tests build against an installation.
+list(REMOVE_ITEM lists examples/echo/CMakeLists.txt)
 foreach(list ${lists})
 	get_filename_component(directory ${list} DIRECTORY)
 	add_subdirectory(${directory})

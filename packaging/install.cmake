@@ -6,7 +6,8 @@ install(TARGETS weft-preload LIBRARY DESTINATION ${WEFT_LIB})
 install(FILES packaging/completion.bash DESTINATION share/bash-completion/completions RENAME weft)
 install(FILES packaging/apparmor/weft DESTINATION share/weft/apparmor)
 install(FILES README.md DESTINATION share/doc/weft)
-install(DIRECTORY docs DESTINATION share/doc/weft)
+install(DIRECTORY docs examples DESTINATION share/doc/weft USE_SOURCE_PERMISSIONS
+	PATTERN __pycache__ EXCLUDE PATTERN build EXCLUDE)
 
 install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND
 	\"${PROJECT_SOURCE_DIR}/packaging/make-man-pages\" \"$<TARGET_FILE:weft>\"

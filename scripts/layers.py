@@ -15,6 +15,7 @@ MAY_INCLUDE = {name: LAYERS[: i + 1] for i, name in enumerate(LAYERS)} | {
     "cli": [*LAYERS, "watch"],
     "warden": ["base", "proto", "ipc", "proc", "warden"],
     "watch": ["watch"],
+    "testing": ["testing"],
     "sockets": ["base", "watch", "sockets"],
 }
 MAY_USE_GLIB = ["base", "cm", "subnet", "profile", "proc", "daemon", "cli", "warden"]

@@ -1,14 +1,18 @@
 """The fixtures. A test that takes a fabric gets one of its own, with hosts h1 to h4."""
 
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "src/testing"))
+pytest.register_assert_rewrite("harness", "pytest_weft")
 
 from harness.sandbox import Sandbox, copy_build  # noqa: E402
+
+pytest_plugins = ["pytest_weft"]
 
 LINKS = ["ib", "roce"]
 PATHS = {"shortcut": [], "engine": ["--no-shortcut"]}
@@ -72,14 +76,6 @@ def ib(sandbox):
 @pytest.fixture
 def roce(sandbox):
     return sandbox.fabric("--link", "roce")
-
-
-@pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport(item, call):
-    report = (yield).get_result()
-    box = getattr(item, "funcargs", {}).get("sandbox")
-    if box and call.when == "call" and report.failed:
-        report.sections.append(("processes and events", box.report()))
 
 
 def pytest_unconfigure(config):

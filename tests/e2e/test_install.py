@@ -97,6 +97,9 @@ def test_the_debian_package_runs_the_main_job(sandbox, products):
     sandbox.run("dpkg", f"--root={root}", "--log=/dev/null", "--force-not-root", "--force-depends",
                 "--unpack", package)
     assert list((root / "usr/share/man/man1").glob("weft-run.1*"))
+    for tool in ["python3/dist-packages/pytest_weft/py.typed", "cmake/weft/weft-config.cmake",
+                 "libweft-test.so"]:
+        assert (root / "usr/lib" / tool).exists()
     run_the_main_job(sandbox, root / "usr")
 
 

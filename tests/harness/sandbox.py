@@ -1,17 +1,17 @@
 """A test's own directory, user and fabrics."""
 
-import itertools
 import json
 import os
 import re
 import shutil
 import subprocess
-import tempfile
 from functools import cache
 from pathlib import Path
 
+import pytest_weft
+
 from harness.fabric import Fabric
-from harness.process import PATIENCE, Process, release_ports
+from harness.process import PATIENCE
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("WEFT_BUILD", ROOT / "build"))
@@ -53,39 +53,32 @@ def sanitizer_environment(build):
             **(NO_MEMORY_HOOKS if "thread" in SANITIZED else {})}
 
 
-class Sandbox:
+class Sandbox(pytest_weft.Sandbox):
     """Runs commands in a fresh directory, as nobody if root started the tests, unless `as_root`.
 
     `weft` and the programs of tests/programs, examples and bench/programs are on its PATH.
     """
 
+    fabric_class = Fabric
+
     def __init__(self, build, as_root=False):
+        super().__init__()
         self.build = build
-        self._base = Path(tempfile.mkdtemp(prefix="weft-test-"))
         self.directory = self._base / "home"
-        self.runtime = self._base / "run"
-        self.daemon_log = self._base / "daemon.log"
+        self.directory.mkdir(mode=0o755)
         drops = not os.getuid() and not as_root
         self.user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if drops else {}
-        self.processes = []
-        self._numbers = itertools.count()
-        self.fabrics = []
-        for path in [self._base, self.directory, self.runtime]:
-            path.mkdir(mode=0o755, exist_ok=True)
+        for path in [self._base, self.directory, self.runtime, self.daemon_log]:
             self.give(path)
         if as_root:
             self._base.chmod(0o755)
-        self.daemon_log.touch()
-        self.give(self.daemon_log)
         search = [str(build / name) for name in PROGRAM_DIRECTORIES]
         self.environment = {
             "PATH": ":".join([*search, "/usr/bin", "/bin", "/usr/sbin", "/sbin"]),
             "HOME": str(self.directory),
             "TMPDIR": str(self.directory),
             "LANG": "C.UTF-8",
-            "WEFT_RUNTIME_DIR": str(self.runtime),
-            "WEFT_DAEMON_LOG": str(self.daemon_log),
-        } | sanitizer_environment(build)
+        } | self._weft_variables() | sanitizer_environment(build)
 
     def give(self, path):
         """Makes a file the sandbox user's."""
@@ -99,63 +92,24 @@ class Sandbox:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return self.give(path)
 
-    def start(self, *command, env=None, root=False, **options):
-        """`env` adds variables, or with None removes them. `root` keeps the tests' own user."""
-        variables = {name: str(value) for name, value in (self.environment | (env or {})).items()
-                     if value is not None}
-        options.setdefault("wrapped", command[:2] == ("weft", "run"))
-        process = Process(command, self._base / str(next(self._numbers)), env=variables,
-                          cwd=self.directory, **({} if root else self.user) | options)
-        self.processes.append(process)
-        return process
-
-    def run(self, *command, status=0, timeout=PATIENCE, **options):
-        """Runs a command to its end, and checks its status unless that is None."""
-        return self.start(*command, **options).finish(status, timeout)
-
-    def forget_ended(self):
-        """For a long test: releases the processes that have ended."""
-        for process in [p for p in self.processes if p.status is not None]:
-            self.processes.remove(process)
-            process.destroy()
+    def start(self, *command, root=False, **options):
+        """`root` keeps the tests' own user."""
+        return super().start(*command, **({} if root else self.user) | options)
 
     def fabric(self, *options):
-        """Brings up a fabric with these FABRIC OPTIONS, until the test ends."""
         if "WEFT_TEST_PROFILE" in os.environ and "--profile" not in options:
             options += ("--profile", os.environ["WEFT_TEST_PROFILE"])
-        fabric = Fabric(self, f"f{len(self.fabrics) + 1}", [str(word) for word in options])
-        self.fabrics.append(fabric)
-        return fabric
+        return super().fabric(*options)
 
     def running_fabrics(self):
         return json.loads(self.run("weft", "status", "--json").output)["fabrics"]
 
-    def _event_log(self, fabric):
-        try:
-            events = self.run("weft", "events", "--fabric", fabric.name, status=None, timeout=3)
-        except AssertionError:
-            return f"the daemon of {fabric.name} does not answer"
-        return events.output[-6000:]
-
-    def report(self):
-        """What a person needs to understand a failure. If this raised, pytest itself would end."""
-        processes = [p for p in self.processes if "--json" not in p.command][-12:]
-        logs = [self._event_log(fabric) for fabric in self.fabrics if fabric.alive()]
-        return "\n".join([*map(str, processes), *logs, self.daemon_log.read_text()])
-
-    def close(self):
-        """Ends everything. Fails if a daemon has died or has written to standard error."""
-        dead = [f.name for f in self.fabrics if f.expected_alive and not f.alive()]
-        for process in self.processes:
-            process.destroy()
+    def _end_fabrics(self):
+        """Each as its owner, and with its hosts as the test left them, which tests `weft down`."""
         for directory in self.runtime.glob("*.weft-fabric"):
             subprocess.run([self.build / "bin/weft", "down", "--fabric", directory.stem],
                            env=self.environment, capture_output=True, timeout=PATIENCE,
                            **(self.user if directory_owner(directory) else {}))
-        complaints = self.daemon_log.read_text()
-        shutil.rmtree(self._base, ignore_errors=True)
-        release_ports()
-        assert not dead and not complaints, f"daemons that died: {dead}\n{complaints}"
 
 
 def directory_owner(directory):
