@@ -23,7 +23,7 @@ int anchor_of(const struct connection *connection)
 {
 	int fd = connection->fd;
 
-	if (socket_cookie(fd) == connection->cookie)
+	if (connection->fd_is_checked || socket_cookie(fd) == connection->cookie)
 		return fd;
 	for (fd = -1; (fd = descriptor_find(connection, fd + 1)) >= 0;)
 		if (socket_cookie(fd) == connection->cookie)

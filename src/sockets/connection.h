@@ -34,6 +34,7 @@ struct connection {
 	uint64_t serial;
 	int fd;		      /* a descriptor of the anchor */
 	uint64_t cookie;      /* the anchor's; see socket_cookie() */
+	bool fd_is_checked;   /* for that cookie, by the hook of the call that has the lock */
 	unsigned descriptors; /* how many the program has */
 	union address peer;
 	struct stream *stream; /* NULL until it connects */

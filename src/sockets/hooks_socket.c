@@ -154,11 +154,11 @@ EXPORT int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
 }
 
 /* Begins a call on a switched socket and locks its stream, unless it is no longer one. */
-static struct connection *begin(struct call *call, int fd)
+static struct connection *begin_unchecked(struct call *call, int fd)
 {
 	struct connection *connection;
 
-	if (checked_kind(fd) != KIND_SWITCHED)
+	if (hooked_kind(fd) != KIND_SWITCHED)
 		return NULL;
 	call_begin_quick(call);
 	wait_poll();
@@ -168,6 +168,11 @@ static struct connection *begin(struct call *call, int fd)
 	else
 		call_end(call);
 	return connection;
+}
+
+static struct connection *begin(struct call *call, int fd)
+{
+	return checked_kind(fd) == KIND_SWITCHED ? begin_unchecked(call, fd) : NULL;
 }
 
 static int end(struct call *call, struct connection *connection, int result)
@@ -213,11 +218,14 @@ static int give_option(void *value, socklen_t *length, const void *option, size_
 	return 0;
 }
 
-/* Between these two, the anchor has the program's own options for keepalives. */
+/*
+ * Between these two, the anchor has the program's own options for keepalives. The kernel gets the
+ * program's call either way, so it does not matter whether the descriptor is still the anchor's.
+ */
 static struct connection *begin_keepalive_call(struct call *call, int fd, int level, int name)
 {
 	struct connection *connection =
-		!inside && anchor_is_keepalive_option(level, name) ? begin(call, fd) : NULL;
+		anchor_is_keepalive_option(level, name) ? begin_unchecked(call, fd) : NULL;
 
 	if (connection)
 		anchor_keep_alive(connection, false);

@@ -30,6 +30,7 @@ struct transfer {
 	struct cursor cursor;
 	size_t done;
 	uint64_t serial;
+	bool is_checked; /* the descriptor, and no attempt has been made since */
 	bool has_waited;
 	struct wait wait;
 };
@@ -214,6 +215,7 @@ static int attempt(struct transfer *transfer)
 										  : -EBADF;
 	if (transfer->serial && transfer->serial != connection->serial)
 		return -EBADF;
+	connection->fd_is_checked = transfer->is_checked && transfer->fd == connection->fd;
 	transfer->serial = connection->serial;
 	transfer->wait.interest = interest_in(connection);
 	connection_lock(connection);
@@ -224,6 +226,7 @@ static int attempt(struct transfer *transfer)
 	transfer->wait.direct = (struct pollfd){ transfer->fd };
 	if (connection->direct)
 		transfer->wait.direct.events = transfer->sending ? POLLOUT : POLLIN;
+	connection->fd_is_checked = transfer->is_checked = false;
 	connection_unlock(connection);
 	return result;
 }
@@ -380,7 +383,9 @@ static ssize_t finish_in_kernel(struct transfer *transfer)
 static ssize_t perform(int fd, const struct msghdr *message, int flags, bool sending, bool follows)
 {
 	struct call call;
-	struct transfer transfer = { fd, flags, sending, follows, .wait = { &call } };
+	struct transfer transfer = {
+		fd, flags, sending, follows, .is_checked = !follows, .wait = { &call }
+	};
 	int result = start_cursor(&transfer.cursor, message);
 
 	if (result || (!sending && !transfer.cursor.left))
