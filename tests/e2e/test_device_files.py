@@ -37,7 +37,9 @@ def test_asking_for_an_event_that_is_not_there_does_not_wait_for_the_daemon(ib):
     program.finish()
 
 
-@pytest.mark.parametrize("ending, error", [("device-fatal h1", errno.ENXIO), (None, errno.ENODEV)])
+@pytest.mark.parametrize("ending, error", [
+    ("device-fatal h1", errno.ENXIO), (None, errno.ENODEV),
+    ("fail h1 call=rdma_init_qp_attr errno=EPERM", errno.EPERM)])
 def test_answers_come_with_an_event_and_last_while_they_are_true(ib, ending, error):
     program = ib.start("h1", "device_files", "foresight")
     program.wait_for("waiting")
@@ -50,3 +52,10 @@ def test_answers_come_with_an_event_and_last_while_they_are_true(ib, ending, err
         ib.kill_daemon()
     program.send("")
     program.wait_for(f"result {error}")
+
+
+def test_a_fault_counts_the_questions_that_follow_an_event(ib):
+    ib.fault("fail h1 call=rdma_init_qp_attr nth=2 errno=EPERM")
+    program = ib.start("h1", "device_files", "foresight")
+    program.send("")
+    program.wait_for(f"result {errno.EPERM}")

@@ -8,7 +8,7 @@
 
 enum {
 	LONGEST_WORD = 64,
-	FAST_VERBS = 11, /* they come first in `verbs` */
+	FAST_VERBS = 12, /* they come first in `verbs` */
 };
 
 static const char *const verbs[] = {
@@ -21,6 +21,7 @@ static const char *const verbs[] = {
 	"ibv_query_port",
 	"ibv_create_ah",
 	"ibv_destroy_ah",
+	"rdma_init_qp_attr",
 	"ibv_reg_mr",
 	"ibv_dereg_mr",
 	"ibv_open_device",
@@ -62,7 +63,6 @@ static const char *const verbs[] = {
 	"rdma_reject",
 	"rdma_disconnect",
 	"rdma_get_cm_event",
-	"rdma_init_qp_attr",
 	"rdma_set_option",
 	"rdma_notify",
 	"rdma_join_multicast",

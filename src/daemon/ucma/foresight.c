@@ -1,5 +1,6 @@
 #include "daemon/ucma/foresight.h"
 
+#include "daemon/adapter/objects/process.h"
 #include "daemon/ucma/host.h"
 #include "daemon/ucma/query.h"
 
@@ -43,6 +44,12 @@ static bool leads_to_questions(const struct ucma_event *event)
 	       type == RDMA_CM_EVENT_CONNECT_REQUEST || type == RDMA_CM_EVENT_CONNECT_RESPONSE;
 }
 
+/* rdma_init_qp_attr() is a fast call. Setting the alert, at a join too, withdraws the answers. */
+static bool must_ask(const struct client *client)
+{
+	return client->process && client->process->page->alert;
+}
+
 /* Only for the file's opener, which is on the id's host and has no call refused for who it is. */
 void ucma_foresee(const struct ucma_call *call, const struct ucma_event *event)
 {
@@ -51,6 +58,7 @@ void ucma_foresee(const struct ucma_call *call, const struct ucma_event *event)
 	struct foresight *foresight = client_foresight(device_call->client);
 
 	if (!foresight || !id->port || !leads_to_questions(event) ||
+	    must_ask(device_call->client) ||
 	    device_call->caller.client_id != device_call->file->opener.client_id)
 		return;
 	ucma_withdraw_foresight(id->host);

@@ -95,6 +95,8 @@ void process_review_alert(struct process *process)
 	MODULES_WITH(process->adapters->fabric, module, watches_fast_calls)
 		ask = ask || module->watches_fast_calls(process->client->host);
 	process->page->alert = ask ? ALERT_ASK : 0;
+	if (ask && client_foresight(process->client))
+		client_foresight(process->client)->nonce = 0;
 }
 
 static struct process *process_new(struct adapters *adapters, struct client *client)
