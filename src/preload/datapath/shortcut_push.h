@@ -4,6 +4,7 @@
 #include "ipc/cqe.h"
 #include "preload/datapath/attempt.h"
 #include "preload/datapath/copy.h"
+#include "preload/datapath/populate.h"
 #include "proto/grh.h"
 #include "proto/psn.h"
 
@@ -255,6 +256,7 @@ ALWAYS_INLINE void end_push(struct attempt *attempt, const struct delivery *deli
 	attempt->owed |= cq_finish(&destination->cq, &push->claim, delivery->flags & CQE_SOLICITED);
 	if ((delivery->flags & CQE_IN_RING) && delivery->carried < COPY_MEDIUM)
 		cq_prefetch_payload(&destination->cq, push->claim.cursor, delivery->carried);
+	populate_slots(&destination->cq.ring, &push->claim);
 }
 
 /* Completes a receive. A payload that has not been placed is deferred. */
@@ -291,6 +293,7 @@ ALWAYS_INLINE enum post_result try_completing(struct attempt *attempt)
 	if (!cq_commit(&claim, SLOT_FULL))
 		return POST_BUSY;
 	attempt->owed |= cq_finish(&qp->completions, &claim, false);
+	populate_slots(&qp->completions.ring, &claim);
 	return POST_COMPLETED;
 }
 
