@@ -20,7 +20,8 @@
 enum {
 	SENDERS = 3,
 	MAX_LIVES = 4096,
-	SLOT = 8192,
+	SLOT = 72 << 10, /* the longest message; a few are that long */
+	MEDIUM = 8192,
 	DEPTH = 64,
 	WINDOW = 32,
 	COUNTER = BUFFER_SIZE - 8,
@@ -47,7 +48,9 @@ static int cq_count = 1;
 
 static uint32_t length_of(uint64_t number)
 {
-	return number % 16 ? 8 + number % 3 * 8 : 8 + number * 8 % (SLOT - 8);
+	if (number % 256 == 128)
+		return SLOT;
+	return number % 16 ? 8 + number % 3 * 8 : 8 + number * 8 % (MEDIUM - 8);
 }
 
 static uint64_t word_of(int life, uint64_t number, uint32_t index)
