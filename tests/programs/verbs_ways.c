@@ -3,6 +3,7 @@
  * argument says which ways the test expects to see in use.
  */
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -194,6 +195,45 @@ static void a_buffer_of_the_librarys_is_copied_at_a_fork(void **state)
 	free_buf(buffer);
 }
 
+static struct pair *forking;
+
+static void *use_device_memory(void *unused)
+{
+	struct ibv_dm *dm = ibv_alloc_dm(forking->b.context, &(struct ibv_alloc_dm_attr){ 4096 });
+
+	return dm && !ibv_free_dm(dm) ? forking : NULL;
+}
+
+static void await_a_user_of_device_memory(void)
+{
+	pthread_t thread;
+
+	if (forking && !pthread_create(&thread, NULL, use_device_memory, NULL))
+		pthread_join(thread, (void **)&forking);
+}
+
+/* This is before the library's constructors, so the handler runs after the library's. */
+static void add_fork_handler(void)
+{
+	pthread_atfork(await_a_user_of_device_memory, NULL, NULL);
+}
+
+__attribute__((section(".preinit_array"),
+	       used)) static void (*const first)(void) = add_fork_handler;
+
+static void a_fork_handler_may_wait_for_a_thread_that_allocates(void **state)
+{
+	pid_t child;
+
+	forking = connected(state, IBV_QPT_RC);
+	child = fork();
+	if (!child)
+		_exit(0);
+	expect_exit(child);
+	assert_non_null(forking);
+	forking = NULL;
+}
+
 static void device_memory_has_an_alias(void **state)
 {
 	struct pair *pair = connected(state, IBV_QPT_RC);
@@ -309,6 +349,7 @@ int main(int count, char **arguments)
 		PAIR_TEST(a_region_may_span_mappings),
 		PAIR_TEST(a_later_protection_stops_no_write),
 		PAIR_TEST(a_buffer_of_the_librarys_is_copied_at_a_fork),
+		PAIR_TEST(a_fork_handler_may_wait_for_a_thread_that_allocates),
 		PAIR_TEST(device_memory_has_an_alias),
 		PAIR_TEST(a_list_lands_in_order),
 		PAIR_TEST(a_batch_lands_in_order),

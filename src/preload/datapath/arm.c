@@ -3,6 +3,7 @@
 #include "preload/datapath/arm_check.h"
 #include "preload/datapath/orphan.h"
 #include "preload/datapath/wake.h"
+#include "preload/objects/alias.h"
 
 /*
  * Returns whether the daemon must be woken. We add to the set and then set `watching_arms`. The
@@ -62,6 +63,7 @@ static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 	if (process_alert(process) == ALERT_ASK &&
 	    ask_daemon(&cq->object, "ibv_req_notify_cq", CALL_SITE))
 		return errno;
+	aliases_tidy(process);
 	if (process->checked)
 		arm_check_arming(cq, CALL_SITE);
 	if (arm(cq, solicited_only))
