@@ -113,6 +113,7 @@ struct cq_shared {
 	_Atomic uint64_t released;	     /* the tail as the last poster to push left it */
 	_Alignas(128) _Atomic uint64_t head; /* the consumer's cursor and position, as in `tail` */
 	_Alignas(128) _Atomic uint32_t notify; /* a count of events, above enum cq_arm */
+	_Atomic uint32_t armed_at;	       /* the consumer's position when it armed the CQ */
 	_Atomic uint64_t delivered; /* how many of those have been claimed: see ipc/ticket.h */
 	uint32_t id;		    /* the CQ's object id, for posters, as is the next */
 	uint32_t channel_page;	    /* an index in its process's page; 0 if there is none */
@@ -280,6 +281,19 @@ static inline uint16_t cq_reserve(uint16_t head, uint16_t tail, uint32_t length)
 }
 
 /*
+ * Whether the push that locked the tail as `locked` may fire the CQ, which is armed. A firing that
+ * comes late would bring nothing to poll, and some programs fail on that. So it may not if the
+ * entry was polled before the arming, or if the daemon has taken the lock and fires for it.
+ */
+static inline bool cq_push_may_fire(const struct cq_shared *shared, uint64_t locked)
+{
+	uint32_t next = cq_position(locked + 1);
+
+	return (cq_holder(locked) == POSTER_DAEMON || shared->tail == locked) &&
+	       (shared->armed_at != next || cq_position(shared->head) != next);
+}
+
+/*
  * To be called after a commit: if the CQ is armed for the entry, disarms it and counts an event.
  * Returns whether the consumer is owed an event, for this push or for one whose poster has stalled.
  *
@@ -287,24 +301,24 @@ static inline uint16_t cq_reserve(uint16_t head, uint16_t tail, uint32_t length)
  * the library's arm(), which orders the arming before the consumer's look at the slots. So either
  * the consumer sees the entry, or this sees the CQ armed.
  *
- * A poster gives `locked`, the tail as it locked it; others give 0. If it has lost the lock, the
- * daemon fires for it. A second firing could meet the next arming, and bring nothing to poll.
+ * `locked` is the tail as it was locked for the push; or 0 to fire whatever has been polled.
  */
-ALWAYS_INLINE bool cq_fire_as(struct cq_shared *shared, bool solicited, uint64_t locked)
+ALWAYS_INLINE bool cq_fire(struct cq_shared *shared, bool solicited, uint64_t locked)
 {
 	uint32_t notify = atomic_load(&shared->notify);
 	uint32_t wakes = solicited ? CQ_ARM_MASK : CQ_ARM_ANY;
 
-	while ((notify & wakes) && (!locked || shared->tail == locked))
+	while ((notify & wakes) && (!locked || cq_push_may_fire(shared, locked)))
 		if (atomic_compare_exchange_weak(&shared->notify, &notify,
 						 (notify & ~CQ_ARM_MASK) + CQ_FIRED_ONCE))
 			return true;
 	return (notify & ~CQ_ARM_MASK) != (uint32_t)atomic_load(&shared->delivered);
 }
 
-static inline bool cq_fire(struct cq_shared *shared, bool solicited)
+/* Fires the CQ if it is armed in any way, for no one push. */
+static inline bool cq_fire_anyway(struct cq_shared *shared)
 {
-	return cq_fire_as(shared, solicited, 0);
+	return cq_fire(shared, true, 0);
 }
 
 /* The capacity that a CQ gets when `entries` are asked for: rounded up, as adapters do. */

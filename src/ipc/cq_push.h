@@ -146,7 +146,7 @@ ALWAYS_INLINE bool cq_finish(struct cq_producer *producer, const struct cq_claim
 	struct cq_shared *shared = producer->ring.shared;
 	uint64_t locked = claim->tail;
 	uint64_t kept = locked & ~(CQ_DEGRADED - 1) & ~CQ_LOCKED;
-	bool owed = cq_fire_as(shared, solicited, locked);
+	bool owed = cq_fire(shared, solicited, locked);
 
 	producer->left = kept | cq_word(locked + 1, claim->cursor);
 	/* The release orders the push before the unlock, and pairs with cq_resolve(). */

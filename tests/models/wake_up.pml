@@ -14,7 +14,7 @@
 
 bool armed;
 byte fired;		/* with `armed`, the word `notify` */
-byte delivered;
+byte armed_at, delivered;
 bool bell[3], rung[3], eventfd[3];
 bool listed, watching, ticking;
 byte events;
@@ -34,7 +34,10 @@ inline commit() {
 }
 
 inline fire() {
-	d_step { owed = armed; fired = fired + armed; armed = false; seen = fired }
+	d_step {
+		owed = armed && (mine == 0 || armed_at != mine);
+		fired = fired + owed; armed = armed && !owed; seen = fired
+	}
 }
 
 inline ring_if_owed() {
@@ -126,7 +129,7 @@ end:	do
 }
 
 proctype consumer() {
-	byte me = CONSUMER, seen;
+	byte me = CONSUMER, mine, seen;
 	bool holds_an_entry, owed, was_rung;
 
 	do
@@ -134,7 +137,7 @@ proctype consumer() {
 #ifdef NO_FENCE_AFTER_ARMING
 		holds_an_entry = polled < entries;
 #endif
-		d_step { armed = true; armings++ }
+		d_step { armed_at = (armed -> armed_at : polled); armed = true; armings++ }
 #ifndef NO_FENCE_AFTER_ARMING
 		holds_an_entry = polled < entries;
 #endif

@@ -140,17 +140,39 @@ static void an_unread_event_outlasts_a_resize(void **state)
 	}
 }
 
-/* This thread plays a poster that stalls after its commit, with an entry that no poll returns. */
+/* Plays a poster that stalls after its commit, with an entry that a poll takes but does not return.
+ */
+static void commit_and_stall(const struct end *end, struct cq_producer *producer,
+			     struct cq_claim *claim)
+{
+	*producer = cq_producer(cq_of(end->recv_cq)->ring);
+	assert_int_equal(cq_claim(producer, qp_of(end->qp)->poster, 0, claim), CQ_CLAIMED);
+	claim->slot->cqe = (struct cqe){ .cursor = claim->cursor };
+	assert_true(cq_commit(claim, SLOT_FULL));
+}
+
+static void a_late_poster_fires_only_an_arming_from_before_its_entry_was_polled(void **state)
+{
+	struct pair *pair = warm_pair(state);
+	struct cq_producer producer;
+	struct cq_claim claim = { 0 };
+
+	for (int armed_before = 0; armed_before < 2; armed_before++) {
+		commit_and_stall(&pair->b, &producer, &claim);
+		expect_no_completion(pair->b.recv_cq);
+		assert_int_equal(ibv_req_notify_cq(pair->b.recv_cq, 0), 0);
+		assert_int_equal(cq_finish(&producer, &claim, false), armed_before);
+	}
+}
+
 static void a_poster_that_has_lost_the_lock_does_not_fire_the_next_arming(void **state)
 {
 	struct pair *pair = warm_pair(state);
-	struct cq_producer producer = cq_producer(cq_of(pair->b.recv_cq)->ring);
+	struct cq_producer producer;
 	struct cq_claim claim = { 0 };
 
-	assert_int_equal(cq_claim(&producer, qp_of(pair->b.qp)->poster, 0, &claim), CQ_CLAIMED);
-	claim.slot->cqe = (struct cqe){ .cursor = claim.cursor };
 	assert_int_equal(ibv_req_notify_cq(pair->b.recv_cq, 0), 0);
-	assert_true(cq_commit(&claim, SLOT_FULL));
+	commit_and_stall(&pair->b, &producer, &claim);
 	post_receive(&pair->b, 0, 0, 8);
 	send_nothing(&pair->a);
 	take_event(&pair->b, pair->b.recv_cq);
@@ -327,6 +349,7 @@ int main(int count, char **arguments)
 		PAIR_TEST(a_destroyed_cq_takes_only_its_own_unread_events_along),
 		PAIR_TEST(destroying_a_cq_waits_for_the_acknowledgement),
 		PAIR_TEST(an_unread_event_outlasts_a_resize),
+		PAIR_TEST(a_late_poster_fires_only_an_arming_from_before_its_entry_was_polled),
 		PAIR_TEST(a_poster_that_has_lost_the_lock_does_not_fire_the_next_arming),
 		PAIR_TEST(a_program_that_has_long_polled_old_entries_is_woken_when_it_leaves_one),
 		PAIR_TEST(each_of_two_sleepers_gets_one_event),

@@ -33,12 +33,15 @@ static bool arm(struct cq *cq, bool solicited_only)
 	bool tell;
 
 	pthread_mutex_lock(&cq->lock);
+	if (!(cq->ring.shared->notify & CQ_ARM_MASK))
+		atomic_store_explicit(&cq->ring.shared->armed_at, cq_position(cq->position),
+				      memory_order_relaxed);
 	atomic_fetch_or(&cq->ring.shared->notify, solicited_only ? CQ_ARM_SOLICITED : CQ_ARM_ANY);
 	cq->armed_over_entries =
 		process_profile(cq->object.process)->behaviour.event_for_old_entries &&
 		cq_holds_entry(&cq->ring, cq->position, solicited_only);
 	if (cq->armed_over_entries && cq->sleeps_on_entries)
-		tell = cq_fire(cq->ring.shared, true) && !wake_own_consumer(cq);
+		tell = cq_fire_anyway(cq->ring.shared) && !wake_own_consumer(cq);
 	else
 		tell = cq->armed_over_entries && ask_daemon_to_watch(cq);
 	pthread_mutex_unlock(&cq->lock);

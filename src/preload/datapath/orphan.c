@@ -114,7 +114,7 @@ bool orphan_take_event(struct cq *cq)
 	uint32_t fired;
 
 	if (has_work(cq))
-		cq_fire(shared, true);
+		cq_fire_anyway(shared);
 	fired = firings_in(shared->notify);
 	/* That ends a ticket too, whose poster may never finish it. */
 	return atomic_exchange(&shared->delivered, fired) != fired;

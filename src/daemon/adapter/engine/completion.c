@@ -82,8 +82,9 @@ static void push(struct cq *cq, struct cqe cqe)
 		 * also orders the word before cq_fire(), which pairs with arm().
 		 */
 		slot->word = slot_word(cq->position, SLOT_FULL);
+		cq_fire(cq->ring.shared, cqe_is_solicited(&cqe),
+			cq_locked_by(cq->position, POSTER_DAEMON));
 		cq->position = cq_position(cq->position + 1);
-		cq_fire(cq->ring.shared, cqe_is_solicited(&cqe));
 	} else if (cq->ignore_overrun && !cq->overrun) {
 		TRACE(cq->object.adapter->all, completion_lost, cq, cqe.qpn);
 	} else {

@@ -68,7 +68,7 @@ static void look_at_cq(void *context, uint32_t id)
 		arming->ticks = look->process->shortcut->ticks_since_firing = 0;
 		/* The entry's poster may have stalled before firing, and must not do so later. */
 		cq_lock(cq);
-		cq_fire(cq->ring.shared, true);
+		cq_fire_anyway(cq->ring.shared);
 		cq_unlock(cq);
 	}
 	look->waiting |= arming->ticks;

@@ -104,7 +104,8 @@ static void finish_push(struct cq *cq, const struct cq_slot *slot)
 
 	if (receives)
 		rq_mark_taken(receives, cqe.ordinal);
-	cq_fire(cq->ring.shared, cqe.flags & CQE_SOLICITED);
+	cq_fire(cq->ring.shared, cqe.flags & CQE_SOLICITED,
+		cq_locked_by(cq->position, POSTER_DAEMON));
 	cq->cursor = cqe.cursor;
 }
 

@@ -115,6 +115,7 @@ static void move_entries(const struct cq *cq, const struct cq_ring *to, uint32_t
 		cq_slot(to, head)->word = slot_word(head, SLOT_FULL);
 	}
 	to->shared->head = cq_word(head, cq_cursor(from->shared->head));
+	to->shared->armed_at = from->shared->armed_at;
 	to->shared->notify = from->shared->notify;
 	to->shared->delivered = firings_in(from->shared->delivered);
 }
