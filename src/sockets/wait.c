@@ -16,7 +16,9 @@
 #define SPIN_SLICE (3 * MICROSECONDS)
 /* Yields that keep taking this long mean a busy core, where a sleeper is served sooner. */
 #define CROWDED_YIELD (1 * MILLISECONDS)
-#define CROWDED_REST (20 * MILLISECONDS)
+/* Finding that out costs two time slices, so the rest from spinning doubles while it stays so. */
+#define FIRST_REST (20 * MILLISECONDS)
+#define LONGEST_REST (16 * FIRST_REST)
 #define NAP (1 * MILLISECONDS)
 
 enum bed {
@@ -66,7 +68,7 @@ void wait_poll(void)
 
 static void give_way(void)
 {
-	static uint64_t last_slow_yield;
+	static uint64_t last_slow_yield, rest;
 	uint64_t start = now();
 
 	process_unlock();
@@ -77,8 +79,10 @@ static void give_way(void)
 
 	if (end - start < CROWDED_YIELD)
 		return;
-	if (start < last_slow_yield + CROWDED_YIELD)
-		crowded_until = end + CROWDED_REST;
+	if (start < last_slow_yield + CROWDED_YIELD) {
+		rest = start < crowded_until + rest ? MIN(2 * rest, LONGEST_REST) : FIRST_REST;
+		crowded_until = end + rest;
+	}
 	last_slow_yield = end;
 }
 
