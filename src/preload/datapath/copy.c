@@ -11,11 +11,12 @@
 enum {
 	ROUND_BYTES = 2 << 20,
 	/*
-	 * Each way is timed again in every period, once the first rounds have taken the byte ring's
-	 * page faults. The way past the cache needs longer, since it is slow until it has been
-	 * round the ring.
+	 * Each way is timed again in every period, from these rounds of it on. The way past the
+	 * cache needs longer, since it is slow until it has been round the byte ring. The first
+	 * periods are short, since their times may include that ring's page faults.
 	 */
-	ROUNDS_PER_PERIOD = 128,
+	FIRST_PERIOD = 8,
+	LONGEST_PERIOD = 128,
 	TRIAL_PAST_CACHE = 2,
 	TRIAL_THROUGH_CACHE = 5,
 	/* A copy through memory slows the receiver too, so it must win by this much. */
@@ -30,10 +31,10 @@ enum {
  */
 static _Thread_local struct {
 	bool past_cache;
-	unsigned int rounds;
+	unsigned int round, period;
 	uint64_t bytes, timed_bytes, time; /* of this round */
 	uint64_t cost[2]; /* each way's time for ROUND_BYTES, by `past_cache`; 0 if unknown */
-} timing;
+} timing = { .period = FIRST_PERIOD };
 
 static void copy_past_cache(uint8_t *to, const uint8_t *from, size_t length)
 {
@@ -61,15 +62,17 @@ static void end_round(void)
 {
 	uint64_t *cost = &timing.cost[timing.past_cache];
 	uint64_t measured = timing.time * ROUND_BYTES / timing.timed_bytes;
-	unsigned int round = ++timing.rounds % ROUNDS_PER_PERIOD;
 
 	*cost = *cost ? MIN(measured, *cost + *cost / 4) : measured;
-	if (timing.rounds < TRIAL_PAST_CACHE || round == TRIAL_THROUGH_CACHE)
-		timing.past_cache = false;
-	else if (round >= TRIAL_PAST_CACHE && round < TRIAL_THROUGH_CACHE)
-		timing.past_cache = true;
+	if (++timing.round == timing.period) {
+		timing.round = 0;
+		timing.period = MIN(2 * timing.period, LONGEST_PERIOD);
+	}
+	if (timing.round >= TRIAL_PAST_CACHE && timing.round <= TRIAL_THROUGH_CACHE)
+		timing.past_cache = timing.round != TRIAL_THROUGH_CACHE;
 	else
-		timing.past_cache = timing.cost[true] * RECEIVER_FACTOR < timing.cost[false];
+		timing.past_cache = timing.cost[true] &&
+				    timing.cost[true] * RECEIVER_FACTOR < timing.cost[false];
 	timing.bytes = timing.timed_bytes = timing.time = 0;
 }
 
