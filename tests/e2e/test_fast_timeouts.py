@@ -105,7 +105,7 @@ def test_a_disconnect_still_comes_before_the_retries_run_out(fast):
 
 def test_a_fault_that_is_to_be_mended_is_not_certain(fast):
     near, far = probe_pair(fast, timeout=16, retries=7)
-    fast.fault("partition h1 h2 after=WRITE lost")
+    fast.fault("partition h1 h2")
     fast.fault("clear after=400ms")
     assert near.do("write") == far.word() == [1]
 

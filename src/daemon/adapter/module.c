@@ -7,6 +7,7 @@
 #include "daemon/adapter/objects/event_pipe.h"
 #include "daemon/adapter/shortcut/gate.h"
 #include "daemon/adapter/shortcut/shortcut.h"
+#include "daemon/adapter/verbs/doorbell.h"
 #include "daemon/adapter/verbs/verbs.h"
 
 static bool start(struct fabric *fabric, GString *error)
@@ -84,6 +85,7 @@ const struct module adapter_module = {
 	.violations_changed = adapters_new_epoch,
 	.routes_changing = adapters_new_epoch,
 	.harvest_counters = harvest_counters,
+	.before_sleep = doorbells_before_sleep,
 	.survey_timeouts = engines_survey_timeouts,
 	.release_descriptor = release_descriptor,
 };

@@ -115,5 +115,12 @@ static inline void task_init(struct task *task, struct loop *loop, void (*run)(s
  */
 void task_schedule(struct task *task);
 void task_cancel(struct task *task);
+
+/* For before_sleep to ask: whether an earlier hook has found work. */
+static inline bool loop_has_tasks(const struct loop *loop)
+{
+	return loop->tasks.length;
+}
+
 /* For a task to ask: whether another is scheduled. */
 bool loop_has_other_tasks(const struct loop *loop);

@@ -107,7 +107,7 @@ static bool is_in_doubt(const struct fabric *fabric, const struct timeouts *time
  */
 void fast_timeouts_before_sleep(struct fabric *fabric)
 {
-	if (!fabric->options.fast_timeouts)
+	if (!fabric->options.fast_timeouts || loop_has_tasks(fabric->loop))
 		return;
 
 	struct fast_timeouts *fast = fabric->faults->fast_timeouts;

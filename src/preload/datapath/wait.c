@@ -28,6 +28,8 @@ enum {
  *   in hooks/device_calls.c;
  * - for the program to acknowledge an object's events, when it destroys that: events_await().
  *
+ * The engine may wait MUTE_TIME or SPIN_TIME for more requests: see adapter/verbs/doorbell.c.
+ *
  * copy.c reads the clock too, but only to choose between two kinds of store; it never waits.
  */
 const struct wait_rule wait_rules[] = {

@@ -5,6 +5,16 @@
 #pragma once
 
 #include "daemon/adapter/objects/qp.h"
+#include "ipc/cores.h"
+
+/* verbs/doorbell.c's: whether to spin for more requests. */
+struct burst {
+	struct process *poster; /* the last that rang, or NULL */
+	uint64_t fetched;	/* the engines' count when the loop last had nothing to do */
+	uint32_t skips;		/* how many spins to leave out before the next */
+	uint32_t skipped;
+	struct core_watch watch;
+};
 
 struct engines {
 	struct adapters *adapters;
@@ -12,7 +22,9 @@ struct engines {
 	GQueue ready;	/* the QPs that wait for a turn */
 	GQueue touched; /* those whose engines have been called since the last engines_drain() */
 	struct task serving;
-	struct qp *sender;   /* of the packet that is being delivered, or NULL */
+	struct qp *sender; /* of the packet that is being delivered, or NULL */
+	uint64_t fetched;  /* how many send WQEs, in all */
+	struct burst burst;
 	GArray *completions; /* completion.c's: those that wait for the batch to land */
 	struct transport_shared shared;
 };

@@ -25,6 +25,7 @@ static void fetch(struct qp *qp)
 	if (!qp->engine->wqes)
 		qp->engine->wqes = g_malloc((size_t)shape->send_slots * qp->rings.sq_stride);
 	wqe = copy_of(qp, qp->engine->fetched++);
+	qp_adapters(qp)->engines->fetched++;
 	memcpy(wqe, shared, SEND_WQE_HEADER);
 	/*
 	 * Keeps the compiler from reading the shared header again in place of the copy, which the

@@ -11,6 +11,7 @@ struct process {
 	struct block *page_block;
 	struct process_page *page;
 	ev_io doorbell;
+	struct muting *muting; /* verbs/doorbell.c's */
 
 	GPtrArray *objects; /* by id */
 	GArray *spare_ids;

@@ -1,48 +1,15 @@
-/* A process's coming and going, and its doorbell. */
+/* A process's coming and going. */
 #include <errno.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "daemon/adapter/engine/engine.h"
 #include "daemon/adapter/memory/memory.h"
-#include "daemon/adapter/shortcut/arming.h"
 #include "daemon/adapter/shortcut/gate.h"
 #include "daemon/adapter/shortcut/shortcut.h"
+#include "daemon/adapter/verbs/doorbell.h"
 #include "daemon/adapter/verbs/handlers.h"
 #include "daemon/adapter/verbs/verbs.h"
-
-static void answer(void *process, uint32_t id)
-{
-	struct object *object = object_at(process, id);
-
-	if (object && object->kind == OBJECT_CQ)
-		cq_deliver((struct cq *)object);
-	if (object && object->kind == OBJECT_QP) {
-		gates_deliver((struct qp *)object);
-		engine_wake((struct qp *)object);
-	}
-}
-
-void process_answer_doorbell(struct process *process)
-{
-	object_set_visit(&process->page->bells, process->objects->len, true, answer, process);
-	if (process->page->watching_arms)
-		arming_watch(process);
-}
-
-/*
- * We clear `rung` and then take the bells, each with a full fence. That pairs with doorbell_ring(),
- * which sets a bell and then `rung`. So either we find the bell, or the library wakes us again.
- */
-static void on_doorbell(struct ev_loop *loop, ev_io *watcher, int events)
-{
-	struct process *process = container_of(watcher, struct process, doorbell);
-	eventfd_t count;
-
-	eventfd_read(watcher->fd, &count);
-	process->page->rung = 0;
-	process_answer_doorbell(process);
-}
 
 static void init_robust_mutex(pthread_mutex_t *mutex)
 {
@@ -128,8 +95,7 @@ static struct process *process_new(struct adapters *adapters, struct client *cli
 	shortcut_add_process(process);
 	init_robust_mutex(&process->page->alive);
 	process_review_alert(process);
-	ev_io_init(&process->doorbell, on_doorbell, doorbell, EV_READ);
-	ev_io_start(adapters->loop->ev, &process->doorbell);
+	doorbell_start(process, doorbell);
 	g_hash_table_insert(adapters->processes, GUINT_TO_POINTER(client->id), process);
 	return process;
 }
@@ -207,8 +173,7 @@ void process_leave(struct client *client)
 	put_off_forget(process);
 	shortcut_remove_process(process);
 	memory_remove_process(process);
-	ev_io_stop(process->adapters->loop->ev, &process->doorbell);
-	close(process->doorbell.fd);
+	doorbell_stop(process);
 	block_put(process->page_block);
 	g_hash_table_remove(process->adapters->processes, GUINT_TO_POINTER(client->id));
 	g_free(process->allowances);
