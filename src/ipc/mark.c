@@ -5,7 +5,10 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
-/* From the lowest bit: job, is_operator, host, fabric, and two bits that no real limit has. */
+/*
+ * From the lowest bit: job, is_operator, host, fabric, and two bits that no real limit has.
+ * testing/pytest_weft/sweep.py reads the host too.
+ */
 enum {
 	HOST_BITS = 13,
 	OPERATOR_SHIFT = MARK_JOB_BITS,

@@ -162,8 +162,9 @@ def test_a_wrong_mark(fabric):
 @pytest.mark.parametrize("killed", [False, True], ids=["ended", "killed"])
 def test_the_plugin_leaves_nothing_behind(user, prefix, killed):
     run = start_pytest(user, prefix, """
+@pytest.mark.weft("--hosts", 100)
 def test_it(fabric):
-    daemon = fabric.run("h2", "sh", "-c", "setsid sleep 300 & echo $!").output.strip()
+    daemon = fabric.run("h99", "sh", "-c", "setsid sleep 300 & echo $!").output.strip()
     plain, stopped = (fabric.start(host, "sleep", 300) for host in ["h3", "h4"])
     pids = [fabric.pid, daemon, plain.pid, plain.popen.pid, stopped.pid, stopped.popen.pid]
     fabric.fault("crash h4")
@@ -297,7 +298,7 @@ def test_the_example_workflow_passes_after_the_action(sandbox, prefix):
 
 @pytest.mark.exhaustive
 @pytest.mark.timeout(900)
-@pytest.mark.skipif(SANITIZED, reason="it makes a build of its own")
+@pytest.mark.skipif(bool(SANITIZED), reason="it makes a build of its own")
 def test_the_action_builds_and_installs_its_checkout(sandbox):
     checkout = sandbox.directory / "checkout"
     shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".*", "build", "build-*"))

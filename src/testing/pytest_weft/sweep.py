@@ -8,13 +8,28 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 PATIENCE = 60
+# Where a process's limit on file locks has the number of its host: see weft's src/ipc/mark.c.
+HOST_SHIFT, HOST_BITS = 21, 13
+
+
+def occupied_hosts() -> set[int]:
+    """The numbers of the hosts that have a process, in any fabric."""
+    numbers = set()
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            mark = re.search(r"file locks +(\d+)", Path(f"/proc/{pid}/limits").read_text())
+            if mark:
+                numbers.add((int(mark[1]) >> HOST_SHIFT) % 2**HOST_BITS)
+    return numbers
 
 
 def end_fabrics(environment: Mapping[str, str]) -> None:
@@ -27,8 +42,10 @@ def end_fabrics(environment: Mapping[str, str]) -> None:
     for directory in Path(environment["WEFT_RUNTIME_DIR"]).glob("*.weft-fabric"):
         status = json.loads(weft("status", directory.stem, "--json") or "{}")
         # Only a host's end reaches a server that has left its process group to be a daemon.
-        for host in status.get("hosts", []):
-            weft("fault", directory.stem, "power-off", host["name"])
+        occupied = occupied_hosts()
+        for number, host in enumerate(status.get("hosts", []), 1):
+            if number in occupied:
+                weft("fault", directory.stem, "power-off", host["name"])
         weft("down", directory.stem)
 
 
