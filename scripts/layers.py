@@ -14,6 +14,7 @@ MAY_INCLUDE = {name: LAYERS[: i + 1] for i, name in enumerate(LAYERS)} | {
     "preload": ["base", "proto", "ipc", "preload"],
     "cli": [*LAYERS, "watch"],
     "warden": ["base", "proto", "ipc", "proc", "warden"],
+    "doctor": ["doctor"],
     "watch": ["watch"],
     "testing": ["testing"],
     "sockets": ["base", "watch", "sockets"],

@@ -24,20 +24,20 @@ typedef char *check_function(void);
 
 static char *check_kernel(void)
 {
-	void *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	int process = pidfd_open(getpid(), 0);
-	const char *missing = NULL;
 
 	if (process < 0)
-		missing = "pidfd_open";
-	else if (madvise(page, 1, MADV_WIPEONFORK))
-		missing = "MADV_WIPEONFORK";
+		return g_strdup_printf("pidfd_open fails (%s): %s", g_strerror(errno),
+				       advice_on_pidfd(-errno));
 	close(process);
-	munmap(page, 1);
-	return missing ? g_strdup_printf("%s fails; weft needs Linux 5.3 or later, and a seccomp "
-					 "profile that allows it",
-					 missing)
-		       : NULL;
+
+	int memory = memfd_create("weft-doctor", MFD_CLOEXEC);
+
+	if (memory < 0)
+		return g_strdup_printf("memfd_create fails (%s): %s", g_strerror(errno),
+				       advice_on_shared_memory(-errno));
+	close(memory);
+	return NULL;
 }
 
 /* As a peer does: another process seeks and writes. Returns 0 or a negative errno. */
@@ -115,35 +115,33 @@ static char *check_file_size(void)
 			       limit.rlim_cur >> 10);
 }
 
-static char *try_fabric(char *net)
+/* Runs src/doctor on a new fabric with this option. Its first complaint is the cause. */
+static char *try_fabric(char *option)
 {
 	g_autofree char *self = installed_path("bin/weft");
-	char *state = "/sys/class/infiniband/weft0/ports/1/state";
-	char *command[] = { self, "run", "--private", "--net", net, "--", "cat", state, NULL };
+	g_autofree char *traffic = installed_path("libexec/weft/weft-doctor");
+	char *command[] = { self, "run", "--private", option, "--", traffic, NULL };
+	/* GLib would close descriptors by a call that some sandboxes refuse. */
+	GSpawnFlags flags = G_SPAWN_STDOUT_TO_DEV_NULL | G_SPAWN_LEAVE_DESCRIPTORS_OPEN;
 	g_autoptr(GError) error = NULL;
-	g_autofree char *output = NULL;
 	g_autofree char *errors = NULL;
+	int status;
 
-	if (!g_spawn_sync(NULL, command, NULL, 0, NULL, NULL, &output, &errors, NULL, &error))
+	if (!g_spawn_sync(NULL, command, NULL, flags, NULL, NULL, NULL, &errors, &status, &error))
 		return g_strdup(error->message);
-	if (strstr(output, "ACTIVE"))
+	if (!status)
 		return NULL;
-	g_strchomp(errors);
 	if (!*errors)
-		return g_strdup("its port did not come up; `weft run -- weft events` may say why");
+		return g_strdup_printf("its test program was ended: %s",
+				       g_strsignal(WTERMSIG(status)));
+	*strchrnul(errors, '\n') = '\0';
 	return g_strdup(errors + (g_str_has_prefix(errors, "weft: ") ? strlen("weft: ") : 0));
 }
 
+/* Programs move data themselves where they can, and else the daemon does: both must work. */
 static char *check_fabric(void)
 {
-	return try_fabric("shared");
-}
-
-static char *check_program(const char *name)
-{
-	g_autofree char *path = g_find_program_in_path(name);
-
-	return path ? reach_obstacle(path) : g_strdup("there is no such program on the PATH");
+	return try_fabric("--net=shared") ?: try_fabric("--no-shortcut");
 }
 
 /* Takes over the advice. `verdict` is the word for the line if there is any. */
@@ -157,6 +155,18 @@ static bool report(const char *subject, const char *verdict, char *advice)
 	fflush(stdout); /* the next check may fork, or take a while */
 	g_free(advice);
 	return well;
+}
+
+static bool report_program(const char *name)
+{
+	g_autofree char *path = g_find_program_in_path(name);
+	char *obstacle = path ? reach_obstacle(path) ?: reach_inner_obstacle(path)
+			      : g_strdup("there is no such program on the PATH");
+
+	if (obstacle)
+		return report(name, "FAILED", obstacle);
+	report(name, "note", reach_caveat(path));
+	return true;
 }
 
 static int run(int count, char **programs)
@@ -178,17 +188,19 @@ static int run(int count, char **programs)
 	for (size_t i = 0; i < G_N_ELEMENTS(checks); i++)
 		well &= report(checks[i].subject, "FAILED", checks[i].check());
 	/* weft works without it, so the lack is no failure. */
-	report("--net own", "note", try_fabric("own"));
+	report("--net own", "note", try_fabric("--net=own"));
 	for (; *programs; programs++)
-		well &= report(*programs, "FAILED", check_program(*programs));
+		well &= report_program(*programs);
 	return well ? 0 : EXIT_FAILURE;
 }
 
 COMMAND(doctor, .order = 100, .usage = "[PROGRAM...]",
 	.summary = "check that this machine can run weft, and say how to mend it",
 	.details =
+		"It starts a private fabric, opens its device and moves data between two processes.\n"
 		"Each PROGRAM is checked for what would keep weft's library out of it: static\n"
-		"linking, setuid, setgid and file capabilities. The status is 1 if a check fails.\n"
+		"linking, libibverbs.a, musl, Go's own system calls, setuid, setgid and file\n"
+		"capabilities. The status is 1 if a check fails.\n"
 		"If only --net own is impossible, a note says how to allow it, and the status is 0.",
 	.examples = "weft doctor\n"
 		    "weft doctor ./my-test ib_send_lat\n",

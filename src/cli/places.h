@@ -1,4 +1,4 @@
-/* Where fabrics live: each has a directory in $WEFT_RUNTIME_DIR, or else /tmp/weft-UID. */
+/* Where fabrics live: each has a directory in $WEFT_RUNTIME_DIR, or else in a default place. */
 #pragma once
 
 #include <glib.h>

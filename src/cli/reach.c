@@ -1,7 +1,7 @@
 #include "cli/reach.h"
 
-#include <elf.h>
 #include <fcntl.h>
+#include <gelf.h>
 #include <glib.h>
 #include <stdbool.h>
 #include <sys/stat.h>
@@ -27,53 +27,125 @@ static const char *privilege_of(const char *path)
 }
 
 /* The loader itself names no interpreter either, but it is a library with a SONAME. */
-static bool has_soname(int fd, const Elf64_Phdr *dynamic)
+static bool has_soname(Elf *elf, const GElf_Phdr *dynamic)
 {
-	Elf64_Dyn entry;
+	Elf_Data *entries =
+		elf_getdata_rawchunk(elf, (int64_t)dynamic->p_offset, dynamic->p_filesz, ELF_T_DYN);
+	GElf_Dyn entry;
 
-	for (uint64_t at = 0; at < dynamic->p_filesz; at += sizeof(entry)) {
-		if (pread(fd, &entry, sizeof(entry), dynamic->p_offset + at) != sizeof(entry))
-			break;
+	for (int i = 0; gelf_getdyn(entries, i, &entry); i++)
 		if (entry.d_tag == DT_SONAME)
 			return true;
-	}
 	return false;
 }
 
-static bool is_dynamic(int fd, const Elf64_Ehdr *header)
+static bool is_dynamic(Elf *elf)
 {
-	Elf64_Phdr segment;
+	GElf_Phdr segment;
 
-	for (unsigned int i = 0; i < header->e_phnum; i++) {
-		if (pread(fd, &segment, sizeof(segment), header->e_phoff + i * sizeof(segment)) !=
-		    sizeof(segment))
-			break;
+	for (int i = 0; gelf_getphdr(elf, i, &segment); i++)
 		if (segment.p_type == PT_INTERP ||
-		    (segment.p_type == PT_DYNAMIC && has_soname(fd, &segment)))
+		    (segment.p_type == PT_DYNAMIC && has_soname(elf, &segment)))
 			return true;
+	return false;
+}
+
+/* Whether the program has that section, with the text somewhere in it. */
+static bool section_has(Elf *elf, const char *name, const char *text)
+{
+	GElf_Shdr header;
+	size_t names;
+
+	if (elf_getshdrstrndx(elf, &names))
+		return false;
+	for (Elf_Scn *section = NULL; gelf_getshdr(section = elf_nextscn(elf, section), &header);) {
+		if (g_strcmp0(elf_strptr(elf, names, header.sh_name), name))
+			continue;
+
+		Elf_Data *data = elf_rawdata(section, NULL);
+
+		return data && data->d_buf && memmem(data->d_buf, data->d_size, text, strlen(text));
 	}
 	return false;
 }
 
-static const char *format_obstacle(const char *path)
+/*
+ * By one of its messages, which stripping leaves. We put that together here, or we would find it
+ * in weft itself.
+ */
+static bool contains_libibverbs(Elf *elf)
+{
+	g_autofree char *message =
+		g_strconcat("libibverbs: ", "Fatal: couldn't allocate device", NULL);
+
+	return section_has(elf, ".rodata", message);
+}
+
+static bool is_go(Elf *elf)
+{
+	return section_has(elf, ".go.buildinfo", "Go buildinf");
+}
+
+/* It may link the library, or name it to dlopen(). */
+static bool names_an_rdma_library(Elf *elf)
+{
+	static const char *const libraries[] = { "libibverbs.so", "librdmacm.so", "libibumad.so",
+						 "libfabric.so",  "libucp.so",	  "libmpi" };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(libraries); i++)
+		if (section_has(elf, ".dynstr", libraries[i]) ||
+		    section_has(elf, ".rodata", libraries[i]))
+			return true;
+	return false;
+}
+
+static const char *format_obstacle(Elf *elf)
+{
+	if (gelf_getclass(elf) != ELFCLASS64)
+		return "is a 32-bit program, so it will see no device; build it for 64 bits";
+	if (!is_dynamic(elf))
+		return is_go(elf) ? "is a statically linked Go program, so it will see no device; "
+				    "build it with cgo, against libibverbs.so"
+				  : "is statically linked, so it will see no device; link it "
+				    "dynamically, against libibverbs.so";
+	if (section_has(elf, ".interp", "ld-musl"))
+		return "is linked against musl, so it will see no device; build it with glibc";
+	return NULL;
+}
+
+static const char *inner_obstacle(Elf *elf)
+{
+	if (contains_libibverbs(elf))
+		return "has libibverbs.a linked in, so it will see no device; link it against "
+		       "libibverbs.so";
+	if (is_go(elf) && !names_an_rdma_library(elf))
+		return "is a Go program that names no RDMA library, so it will see no device; call "
+		       "libibverbs.so through cgo";
+	return NULL;
+}
+
+static const char *caveat(Elf *elf)
+{
+	return is_go(elf) ? "is a Go program: what it calls through cgo sees the device, but Go's "
+			    "own code sees /sys/class/infiniband only with --net own"
+			  : NULL;
+}
+
+/* Puts the path before what `examine` says. NULL if that is nothing, or this is no ELF file. */
+static char *describe(const char *path, const char *(*examine)(Elf *elf))
 {
 	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-	const char *obstacle = NULL;
-	Elf64_Ehdr header;
 
 	if (fd < 0)
 		return NULL;
-	if (pread(fd, &header, sizeof(header), 0) == sizeof(header) &&
-	    !memcmp(header.e_ident, ELFMAG, SELFMAG)) {
-		if (header.e_ident[EI_CLASS] != ELFCLASS64)
-			obstacle =
-				"is a 32-bit program, so it will see no device; build it for 64 bits";
-		else if (!is_dynamic(fd, &header))
-			obstacle = "is statically linked, so it will see no device; link it "
-				   "dynamically, against libibverbs.so";
-	}
+	elf_version(EV_CURRENT);
+
+	Elf *elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
+	const char *words = elf_kind(elf) == ELF_K_ELF ? examine(elf) : NULL;
+
+	elf_end(elf);
 	close(fd);
-	return obstacle;
+	return words ? g_strdup_printf("%s %s", path, words) : NULL;
 }
 
 char *reach_obstacle(const char *path)
@@ -84,8 +156,15 @@ char *reach_obstacle(const char *path)
 		return g_strdup_printf("%s %s, so it will see no device; run a plain copy of it, "
 				       "which under weft needs no privilege",
 				       path, privilege);
+	return describe(path, format_obstacle);
+}
 
-	const char *obstacle = format_obstacle(path);
+char *reach_inner_obstacle(const char *path)
+{
+	return describe(path, inner_obstacle);
+}
 
-	return obstacle ? g_strdup_printf("%s %s", path, obstacle) : NULL;
+char *reach_caveat(const char *path)
+{
+	return describe(path, caveat);
 }

@@ -35,3 +35,25 @@ const char *advice_on_mem_fd(int err)
 		       "weft on an ordinary Linux kernel, in a container or a virtual machine";
 	}
 }
+
+const char *advice_on_pidfd(int err)
+{
+	return err == -EMFILE
+		       ? "raise `ulimit -Hn`"
+		       : "weft needs Linux 5.3 or later, and a sandbox that allows pidfd_open";
+}
+
+const char *advice_on_shared_memory(int err)
+{
+	switch (-err) {
+	case EMFILE:
+		return "raise `ulimit -n`";
+	case EFBIG:
+		return "run `ulimit -f unlimited` before the fabric starts";
+	case ENOMEM:
+		return "free some memory, or raise `ulimit -v`";
+	default:
+		return "weft keeps its queues in shared memory, and needs a sandbox that allows "
+		       "memfd_create";
+	}
+}

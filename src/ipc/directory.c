@@ -3,6 +3,7 @@
 #include <ftw.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/user.h"
 
@@ -21,6 +22,9 @@ void directory_empty(const char *path)
 void directory_default_parent(char path[static 32])
 {
 	snprintf(path, 32, "/tmp/weft-%u", true_user());
+	/* The choice depends on no variable, so all of a user's commands find the same fabrics. */
+	if (access("/tmp", W_OK) && access(path, W_OK) && !access("/dev/shm", W_OK))
+		snprintf(path, 32, "/dev/shm/weft-%u", true_user());
 }
 
 void directory_remove(const char *path)

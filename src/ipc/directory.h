@@ -12,7 +12,7 @@ enum {
 
 /* Removes all that is in the directory, following no link. */
 void directory_empty(const char *path);
-/* Removes it, and then the user's /tmp/weft-UID if it was the last thing there. */
+/* Removes it, and then the default parent if it was the last thing there. */
 void directory_remove(const char *path);
-/* Writes /tmp/weft-UID. */
+/* Writes /tmp/weft-UID; or /dev/shm/weft-UID where /tmp is read-only, as in some containers. */
 void directory_default_parent(char path[static 32]);

@@ -227,6 +227,7 @@ struct verbs_reply {
 			uint32_t id;
 			bool explained;
 			bool checked;
+			int32_t cause; /* after a refusal: the errno of what the daemon tried */
 		} join;
 		struct {
 			uint64_t keys; /* the segment of the device's struct key_table */

@@ -1,6 +1,7 @@
 #include "preload/session.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -19,6 +20,8 @@ static pthread_mutex_t attach_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct session *_Atomic current;
 static struct private_fd current_socket; /* a copy that a forked child can still read */
 static struct private_fd signal_socket;	 /* ATTACH_SHARED_END */
+/* Where the kernel cannot wipe a page at a fork: the process that `current` belongs to. Else 0. */
+static _Atomic pid_t unwiped_owner;
 
 void session_complain(const char *format, ...)
 {
@@ -45,9 +48,34 @@ static void read_environment(void)
 	environment_read = true;
 }
 
+/* Does what MADV_WIPEONFORK has done already, unless a sandbox refuses or ignores that. */
+static void wipe_sessions(void)
+{
+	for (struct session *session = current, *older; session && session->live; session = older) {
+		older = session->older;
+		memset(session, 0, sizeof(*session));
+	}
+	unwiped_owner = 0;
+}
+
+/* A child of clone() or _Fork() runs no handlers, so it may take its parent's session for its own.
+ */
+static bool has_missed_a_fork(void)
+{
+	static atomic_bool told;
+
+	if (!unwiped_owner || unwiped_owner == getpid())
+		return false;
+	if (!atomic_exchange(&told, true))
+		session_complain("this kernel lacks MADV_WIPEONFORK, so a child can use the device "
+				 "only if fork() made it, or after exec");
+	return true;
+}
+
 /* A child that kept the socket would hide its parent's exec from the daemon. */
 static void leave_parents_session(void)
 {
+	wipe_sessions();
 	attach_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	private_fd_close(&current_socket);
 	private_fd_close(&signal_socket);
@@ -139,6 +167,16 @@ static int add_signal_sockets(struct message *request)
 		       : 0;
 }
 
+/* Some sandboxes open a mem_fd for writing, and then refuse each write. */
+static int try_writing(int memory)
+{
+	char target = 0;
+
+	if (syscall(SYS_pwrite64, memory, "w", 1, &target) < 0)
+		return -errno;
+	return target ? 0 : -EIO;
+}
+
 /* Makes a MSG_ATTACH. Its descriptors are the caller's to close, after an error too. */
 static int make_request(struct message *request, char *reason, size_t size)
 {
@@ -152,8 +190,14 @@ static int make_request(struct message *request, char *reason, size_t size)
 	}
 	message_add_fd(request, memory);
 
-	int err = add_signal_sockets(request);
+	int err = try_writing(memory);
 
+	if (err) {
+		snprintf(reason, size, "cannot write to /proc/thread-self/mem (%s): %s",
+			 strerror(-err), advice_on_mem_fd(err));
+		return err;
+	}
+	err = add_signal_sockets(request);
 	if (err)
 		snprintf(reason, size, "cannot make a pair of sockets: %s", strerror(-err));
 	return err;
@@ -225,9 +269,8 @@ static int begin_session(void)
 	if (session == MAP_FAILED)
 		return -errno;
 
-	int socket = NEXT(madvise)(session, sizeof(*session), MADV_WIPEONFORK)
-			     ? -errno
-			     : attach(&session->host, reason, sizeof(reason));
+	bool wiped = !NEXT(madvise)(session, sizeof(*session), MADV_WIPEONFORK);
+	int socket = attach(&session->host, reason, sizeof(reason));
 
 	if (socket < 0) {
 		if (reason[0] && !complained)
@@ -241,7 +284,9 @@ static int begin_session(void)
 	take_mark(&session->host);
 	session->line.socket = current_socket;
 	pthread_mutex_init(&session->lock, NULL);
+	session->older = current;
 	session->live = 1;
+	unwiped_owner = wiped ? 0 : getpid();
 	current = session;
 	return 0;
 }
@@ -261,6 +306,10 @@ struct session *session_current(void)
 
 struct session *session_get(void)
 {
+	if (has_missed_a_fork()) {
+		errno = EIO;
+		return NULL;
+	}
 	if (is_usable(current))
 		return current;
 	if (!session_configured()) {
@@ -277,11 +326,25 @@ struct session *session_get(void)
 	return err ? NULL : current;
 }
 
+/*
+ * The daemon sends SIGSTOP before it hangs up. From another PID namespace it can signal only the
+ * process, and until the one thread that the kernel has chosen gets a CPU, the others run on.
+ * But a thread whose mask changes looks at the process's pending signals itself.
+ */
+void session_heed_stop(void)
+{
+	sigset_t all, usual;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &usual);
+	pthread_sigmask(SIG_SETMASK, &usual, NULL);
+}
+
 int session_call(struct session *session, struct message *message)
 {
 	int err = -EIO;
 
-	if (session->live) {
+	if (session->live && !has_missed_a_fork()) {
 		pthread_mutex_lock(&session->lock);
 		err = exchange(&session->line, message);
 		pthread_mutex_unlock(&session->lock);
@@ -295,5 +358,6 @@ int session_call(struct session *session, struct message *message)
 		return message->header.status;
 	message->fd_count = 0;
 	message->length = 0;
+	session_heed_stop();
 	return err == -ECONNRESET ? -ENODEV : err;
 }

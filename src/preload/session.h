@@ -18,7 +18,8 @@
 struct session {
 	uint32_t live; /* 1 in the process that attached, even after the daemon has gone */
 	struct host_identity host;
-	void *verbs; /* the struct process; starts as NULL */
+	struct session *older; /* one that this process had before it lost the socket */
+	void *verbs;	       /* the struct process; starts as NULL */
 
 	pthread_mutex_t lock;
 	struct line line;
@@ -50,6 +51,12 @@ int session_call(struct session *session, struct message *message);
 /* A new connection to the daemon, as a guest if this process has dropped root; or a negative errno.
  */
 int session_connect(void);
+
+/*
+ * To be called on finding that the daemon has hung up, before the program is told. Its host may
+ * have lost power, and then this does not return. Keeps errno.
+ */
+void session_heed_stop(void);
 
 /* Opens a new mem_fd, this process's /proc/PID/mem. Returns it or a negative errno. */
 int session_open_memory(void);

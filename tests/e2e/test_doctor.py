@@ -2,8 +2,11 @@
 
 import os
 import re
+from pathlib import Path
 
 import pytest
+
+from harness import SANITIZED
 
 
 def failures(result):
@@ -56,3 +59,65 @@ os.open("/dev/infiniband/rdma_cm", os.O_RDWR)
 """, status=1)
     assert "weft: cannot open /proc/thread-self/mem" in result.errors
     assert "not dumpable" in result.errors
+
+
+LISTER = """
+#include <infiniband/verbs.h>
+int main(void) { int count = 0; ibv_get_device_list(&count); return count; }
+"""
+ARCHIVE = ["-l:libibverbs.a", "-lnl-route-3", "-lnl-3"]
+
+
+def test_a_program_with_the_archive_is_explained(sandbox):
+    sandbox.write("list.c", LISTER)
+    sandbox.run("cc", "-s", "-o", "plain", "list.c", "-libverbs")
+    sandbox.run("cc", "-s", "-o", "list", "list.c", *ARCHIVE)
+    [failure] = failures(sandbox.run("weft", "doctor", "./plain", "./list", "weft", status=1))
+    assert re.match(r"./list: .* has libibverbs.a linked in", failure)
+    assert sandbox.run("weft", "run", "--", "./plain", status=1).errors == ""
+    errors = sandbox.run("weft", "run", "--", "env", "./list").errors
+    assert re.fullmatch(r"weft: list calls libibverbs.a.*\n", errors)
+
+
+def test_a_program_for_musl_is_explained(sandbox):
+    sandbox.write("empty.c", "int main(void) {}")
+    sandbox.run("cc", "-Wl,--dynamic-linker=/lib/ld-musl.so.1", "-o", "empty", "empty.c")
+    assert "against musl" in failures(sandbox.run("weft", "doctor", "./empty", status=1))[0]
+
+
+def test_a_damaged_program_does_not_stop_the_doctor(sandbox):
+    whole = Path("/bin/true").read_bytes()
+    names = []
+    for number, content in enumerate([b"", whole[:20], whole[:64], whole[:2000], whole[:-100],
+                                      whole[:32] + b"\xff" * 32 + whole[64:]]):
+        sandbox.write(f"p{number}", content).chmod(0o755)
+        names.append(f"./p{number}")
+    output = sandbox.run("weft", "doctor", *names, status=1).output
+    assert re.findall(r"^\w+ +(\./p\d)", output, re.M) == names
+
+
+GO_WITH_VERBS = """package main
+// #cgo LDFLAGS: -libverbs
+// #include <infiniband/verbs.h>
+import "C"
+import "os"
+func main() { var count C.int; C.ibv_get_device_list(&count); os.Exit(int(count)) }
+"""
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("source, line, devices", [
+    ("package main\nfunc main() {}", "FAILED .*statically linked Go program", 0),
+    ('package main\nimport "C"\nfunc main() {}', "FAILED .*names no RDMA library", 0),
+    (GO_WITH_VERBS, "note .*only with --net own", 1)], ids=["static", "dynamic", "verbs"])
+def test_a_go_program_is_explained(sandbox, source, line, devices):
+    sandbox.run("go", "build", "-ldflags=-s", sandbox.write("main.go", source), timeout=300)
+    output = sandbox.run("weft", "doctor", "./main", status=1 - devices).output
+    assert re.match(line, output.splitlines()[-1])
+    sandbox.run("weft", "run", "--", "./main", status=devices)
+
+
+@pytest.mark.skipif(bool(SANITIZED), reason="a sanitizer needs terabytes of addresses")
+def test_a_program_with_too_little_address_space_is_told_why(ib):
+    result = ib.run("h1", "sh", "-c", "ulimit -v 30000; ibv_devinfo", status=None)
+    assert result.status and re.match(r"weft: cannot open the device, .*ulimit -v", result.errors)

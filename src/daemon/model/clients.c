@@ -4,6 +4,7 @@
 
 #include "daemon/model/device_files.h"
 #include "daemon/model/module.h"
+#include "ipc/advice.h"
 #include "proc/resident.h"
 
 static void log_process(const struct client *client, const char *cause, const char *what)
@@ -136,9 +137,11 @@ static void attach_to(struct client *client, struct host *host)
 
 	client->host = host;
 	client->host_name = host->name;
-	if (error)
-		client_refuse(client, error, "the daemon cannot watch it: %s",
-			      error == -EMFILE ? OUT_OF_DESCRIPTORS : g_strerror(-error));
+	if (error == -EMFILE)
+		client_refuse(client, error, "the daemon cannot watch it: %s", OUT_OF_DESCRIPTORS);
+	else if (error)
+		client_refuse(client, error, "the daemon cannot watch this process (%s): %s",
+			      g_strerror(-error), advice_on_pidfd(error));
 	else
 		admit(client);
 }

@@ -91,6 +91,8 @@ int orphan_poll(struct cq *cq, int count, struct ibv_wc *wc, uint64_t *timestamp
 			*timestamp = adapter_clock();
 	pthread_mutex_unlock(&cq->lock);
 	pthread_mutex_unlock(&process->lock);
+	if (taken)
+		session_heed_stop();
 	return taken;
 }
 

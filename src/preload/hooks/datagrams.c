@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 
 #include "preload/hooks/names.h"
+#include "preload/hooks/netlink.h"
 #include "preload/libc.h"
 
 /*
@@ -57,6 +58,8 @@ EXPORT ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
 {
 	struct sockaddr_in source;
 
+	if (message)
+		netlink_notice_own_libibverbs(fd, message);
 	if (message && !message->msg_controllen &&
 	    needs_source(fd, message->msg_name, message->msg_namelen, &source))
 		return send_from(fd, *message, flags, source.sin_addr);

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <linux/netlink.h>
+#include <rdma/rdma_netlink.h>
 #include <string.h>
 #include <sys/syscall.h>
 
@@ -57,6 +58,27 @@ bool netlink_is_addressed(int fd, const struct sockaddr *address, socklen_t leng
 {
 	return address && length >= sizeof(struct sockaddr_nl) &&
 	       address->sa_family == AF_NETLINK && is_ours(fd);
+}
+
+/* Only libibverbs's ibv_get_device_list() asks for a device's uverbs file, and ours replaces that.
+ */
+void netlink_notice_own_libibverbs(int fd, const struct msghdr *message)
+{
+	static atomic_bool told;
+	const struct iovec *request = message->msg_iov;
+	struct nlmsghdr header;
+
+	if (!netlink_is_addressed(fd, message->msg_name, message->msg_namelen) ||
+	    !message->msg_iovlen || request->iov_len < sizeof(header))
+		return;
+	memcpy(&header, request->iov_base, sizeof(header));
+	if (header.nlmsg_type == RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET_CHARDEV) &&
+	    memmem(request->iov_base, request->iov_len, "uverbs", sizeof("uverbs")) &&
+	    !atomic_exchange(&told, true))
+		session_complain(
+			"%s calls libibverbs.a, or a libibverbs loaded with RTLD_DEEPBIND, "
+			"so it will see no device; link it against libibverbs.so",
+			program_invocation_short_name);
 }
 
 /* 0 until it is bound. */

@@ -7,6 +7,9 @@
 /* Whether this is such a socket, and a netlink address. Keeps errno. */
 bool netlink_is_addressed(int fd, const struct sockaddr *address, socklen_t length);
 
+/* Before a sendmsg(): warns, once, if it comes from a libibverbs that goes round this library. */
+void netlink_notice_own_libibverbs(int fd, const struct msghdr *message);
+
 /* How many bytes a call may write at `address`. Either pointer may be NULL. */
 static inline socklen_t address_room(const void *address, const socklen_t *length)
 {

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 #include <sys/param.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "preload/objects/backing.h"
 #include "preload/objects/mapping.h"
@@ -113,6 +115,15 @@ static bool has_come_to_pay(struct aliases *aliases, const struct key_grant *gra
 	return candidate->uses >= USES_THAT_PAY;
 }
 
+/*
+ * A sandbox may answer rseq() with success and do nothing. glibc then believes that it works, yet
+ * no revocation would end a copy. A kernel that does have the call refuses these arguments.
+ */
+static bool sequences_are_faked(void)
+{
+	return !syscall(SYS_rseq, NULL, 0, 0, 0);
+}
+
 static struct alias *make(struct process *process, const struct alias_request *request)
 {
 	const struct key_grant *grant = request->grant;
@@ -122,7 +133,9 @@ static struct alias *make(struct process *process, const struct alias_request *r
 	for (unsigned int i = ALIAS_PROBES; i--;)
 		if (!process->aliases->table[alias_place(grant->key, i)])
 			place = &process->aliases->table[alias_place(grant->key, i)];
-	alias = place ? calloc(1, sizeof(*alias) + howmany(grant->length, ALIAS_CHUNK)) : NULL;
+	if (!place || sequences_are_faked())
+		return NULL;
+	alias = calloc(1, sizeof(*alias) + howmany(grant->length, ALIAS_CHUNK));
 	if (!alias)
 		return NULL;
 	if (!backing_map(&alias->backing, request->pid, grant->address, grant->length,

@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "ipc/advice.h"
 #include "preload/hooks/unlocked.h"
 #include "preload/objects/alias.h"
 #include "preload/objects/event_pipe.h"
@@ -209,6 +210,15 @@ static int map_pages(struct process *process, const struct verbs_reply *reply)
 	return process->queues ? 0 : errno;
 }
 
+void process_tell_shortage(const char *what, int error)
+{
+	static atomic_bool told;
+
+	if (!atomic_exchange(&told, true))
+		session_complain("cannot open the device, since %s (%s): %s", what, strerror(error),
+				 advice_on_shared_memory(-error));
+}
+
 static int join(struct process *process)
 {
 	struct call call;
@@ -217,6 +227,11 @@ static int join(struct process *process)
 	call_init(&call, VERBS_JOIN, NO_OBJECT, 0);
 	observer_ids_read(call.request.observers, session_placement()->observers);
 	error = call_daemon(process, &call);
+	if (call.reply.join.cause)
+		process_tell_shortage("the daemon cannot make shared memory",
+				      call.reply.join.cause);
+	else if (error == EMFILE)
+		process_tell_shortage("no descriptor is left", error);
 	if (error)
 		return error;
 	process->id = call.reply.join.id;
@@ -225,6 +240,8 @@ static int join(struct process *process)
 	private_fd_close(&process->doorbell);
 	private_fd_adopt(&process->doorbell, call.fd);
 	error = map_pages(process, &call.reply);
+	if (error && error != EIO)
+		process_tell_shortage("its shared memory cannot be mapped", error);
 	process->joined = !error;
 	return error;
 }

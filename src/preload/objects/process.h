@@ -80,6 +80,8 @@ struct call {
 
 /* Joins the fabric on first use, and again after a fork. NULL with errno set if that fails. */
 struct process *process_get(void);
+/* Tells standard error, once, what kept the device from opening and how to mend it. */
+void process_tell_shortage(const char *what, int error);
 /* The process if it has joined and is under --check, else NULL. It takes no lock. */
 struct process *process_if_checked(void);
 

@@ -14,10 +14,14 @@ int context_open(struct process *process, struct context *context, uintptr_t sit
 	call_init(&call, VERBS_OPEN, NO_OBJECT, site);
 	call.request.device = listing_of(context->verbs.context.device)->position;
 	error = call_create(process, &call, &made);
+	if (error == EMFILE && call.reply.object_id)
+		process_tell_shortage("no descriptor is left", error);
 	if (error)
 		return error;
 	error = keys_map(process, call.reply.open.keys, &context->keys);
 	if (error) {
+		if (error != EIO)
+			process_tell_shortage("its shared memory cannot be mapped", error);
 		object_destroy(&made, 0);
 		close(call.fd);
 		return error;

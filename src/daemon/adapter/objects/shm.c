@@ -83,10 +83,11 @@ void segments_clear(struct segments *all)
 	g_clear_pointer(&all->by_id, g_hash_table_unref);
 }
 
-static void punch(const struct segment *segment, uint64_t offset, size_t size)
+/* Frees the pages, which then read as zeros. False if a sandbox refuses that. */
+static bool punch(const struct segment *segment, uint64_t offset, size_t size)
 {
-	fallocate(segment->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
-		  (off_t)size);
+	return !fallocate(segment->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
+			  (off_t)size);
 }
 
 struct arena *arena_new(struct segments *all)
@@ -198,8 +199,9 @@ void block_put(struct block *block)
 		return;
 	arena = block->arena;
 	key = spare_key(block->kind, block->size);
-	if (!arena->closed)
-		punch(segment_find(arena->all, block->ref.segment), block->ref.offset, block->size);
+	if (!arena->closed &&
+	    !punch(segment_find(arena->all, block->ref.segment), block->ref.offset, block->size))
+		memset(block->memory, 0, block->size);
 	g_hash_table_insert(arena->spare, key,
 			    g_slist_prepend(g_hash_table_lookup(arena->spare, key), block));
 	arena_put(arena);

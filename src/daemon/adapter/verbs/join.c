@@ -10,6 +10,7 @@
 #include "daemon/adapter/verbs/doorbell.h"
 #include "daemon/adapter/verbs/handlers.h"
 #include "daemon/adapter/verbs/verbs.h"
+#include "ipc/advice.h"
 
 static void init_robust_mutex(pthread_mutex_t *mutex)
 {
@@ -109,9 +110,11 @@ int verb_join(struct verb *verb)
 
 	if (!client->process && make_pages(adapters, cpu_page))
 		client->process = process_new(adapters, client);
-	if (!client->process)
-		return verb_refuse(verb, ENOMEM, "the daemon is out of memory or descriptors: %s",
-				   g_strerror(errno));
+	if (!client->process) {
+		verb->reply.join.cause = errno;
+		return verb_refuse(verb, ENOMEM, "the daemon cannot make shared memory (%s): %s",
+				   g_strerror(errno), advice_on_shared_memory(-errno));
+	}
 	memcpy(client->observers, verb->request.observers, sizeof(client->observers));
 	TRACE(adapters, process_joined, client->process);
 	verb->reply.join.explained = client->process->explained;
