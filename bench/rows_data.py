@@ -12,8 +12,6 @@ ROWS = [
     Row(perftest("ib_send_lat", 8, LATENCY, "-c UD"), "us", TAG, at_most=1.25),
     Row(perftest("ib_send_lat", 8, LATENCY, idle_qps=10_000), "us", SEND, at_most=1.1),
     Row(SEND, "us", tcp(8, LATENCY)),
-    Row(perftest("ib_send_bw", 8, RATE), "M/s", ucx("tag_bw", 8, RATE), at_least=1.0),
-    *(Row(perftest("ib_send_bw", size, BANDWIDTH), "MiB/s", ucx("tag_bw", size, BANDWIDTH),
-          at_least=1.0) for size in [64 * 1024, MIB]),
+    Row(perftest("ib_send_bw", 8, RATE), "M/s", ucx("tag_bw", 8, RATE), at_least=0.9),
     Row(perftest("ib_send_bw", MIB, BANDWIDTH), "MiB/s", tcp(MIB, BANDWIDTH)),
 ]

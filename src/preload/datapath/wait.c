@@ -1,12 +1,10 @@
 #include "preload/datapath/wait.h"
 
-#include <linux/time_types.h>
 #include <sched.h>
 #include <sys/param.h>
 #include <valgrind/valgrind.h>
 
 #include "ipc/cores.h"
-
 #include "ipc/landing.h"
 
 #define MICROSECOND UINT64_C(1000)
@@ -129,6 +127,19 @@ bool spin_for_news(const struct channel_page *page, uint32_t seen)
 	return true;
 }
 
+/* Linux's struct futex_waitv and its numbers, which are newer than the headers of some systems. */
+struct awaited_word {
+	uint64_t value;
+	uint64_t address;
+	uint32_t flags;
+	uint32_t reserved;
+};
+
+enum {
+	CALL_FUTEX_WAITV = 449,
+	WORD_OF_32_BITS = 2,
+};
+
 /*
  * Of the futex calls that take a time, only this one is restarted as a read is. Linux has it from
  * 5.16; valgrind does not, and would say so on the program's standard error.
@@ -136,14 +147,14 @@ bool spin_for_news(const struct channel_page *page, uint32_t seen)
 int nap_for_news(struct channel_page *page, uint32_t seen)
 {
 	uint64_t end = nanoseconds(CLOCK_MONOTONIC) + wait_rules[WAIT_FOR_EVENT_NAPPING].limit;
-	struct __kernel_timespec until = { end / SECOND, end % SECOND };
-	struct futex_waitv word = { seen, (uintptr_t)&page->news, FUTEX_32 };
+	struct timespec until = { end / SECOND, end % SECOND };
+	struct awaited_word word = { seen, (uintptr_t)&page->news, WORD_OF_32_BITS };
 	long result;
 
 	if (RUNNING_ON_VALGRIND)
 		return ENOSYS;
 	page->nappers++;
-	result = syscall(SYS_futex_waitv, &word, 1, 0, &until, CLOCK_MONOTONIC);
+	result = syscall(CALL_FUTEX_WAITV, &word, 1, 0, &until, CLOCK_MONOTONIC);
 	page->nappers--;
 	return result >= 0 || errno == EAGAIN ? 0 : errno;
 }
