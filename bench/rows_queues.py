@@ -19,9 +19,10 @@ def datagrams(count: int) -> Probe:
 
 
 ROWS = [
-    *(Row(perftest(f"ib_{operation}_lat", 8, LATENCY, "-c XRC"), "us",
-          perftest(f"ib_{operation}_lat", 8, LATENCY), at_most=1.5)
-      for operation in ["send", "write", "read"]),
+    *(Row(perftest(f"ib_{operation}_lat", 8, LATENCY, "-c XRC", shared=shared), "us",
+          perftest(f"ib_{operation}_lat", 8, LATENCY, shared=shared), at_most=1.5)
+      for operation, shared in [("send", False), ("write", False), ("read", False),
+                                ("write", True), ("read", True)]),
     Row(queues("an SRQ that feeds 4 CQs", "srq", 4, 400_000), "us",
         queues("plain RC, 4 CQs", "rc", 4, 400_000), at_most=1.5),
     Row(datagrams(4096), "us", datagrams(64), at_most=2),

@@ -8,8 +8,9 @@
 
 bool run_begin(struct run *run, struct qp *qp, enum ibv_wr_opcode opcode)
 {
-	if (process_alert(qp->queues.object.process) || !shortcut_memory_is_at_hand(qp, opcode) ||
-	    !reaches_by_pid(qp->recent->peer))
+	/* Each request on XRC names its own destination. */
+	if (qp->destinations || process_alert(qp->queues.object.process) ||
+	    !shortcut_memory_is_at_hand(qp, opcode) || !reaches_by_pid(qp->recent->peer))
 		return false;
 	run->attempt = (struct attempt){ .qp = qp, .destination = qp->recent };
 	run->opcode = opcode;

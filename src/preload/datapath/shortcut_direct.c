@@ -40,7 +40,7 @@ __attribute__((noinline)) static bool move_spot(struct qp *qp, enum ibv_wr_opcod
 	destination->spot = (struct spot){
 		.rkey = rkey,
 		.rights = grant.flags & destination->info.access &
-			  (qp->ibv.qp_type == IBV_QPT_RC ? ACCESS_REMOTE : IBV_ACCESS_REMOTE_WRITE),
+			  (qp->ibv.qp_type == IBV_QPT_UC ? IBV_ACCESS_REMOTE_WRITE : ACCESS_REMOTE),
 		.longest = MIN(MIN(stretch.length, QUICK_LENGTH),
 			       process_profile(process)->limits.message),
 		.version = grant.version,
@@ -56,10 +56,12 @@ __attribute__((noinline)) static bool move_spot(struct qp *qp, enum ibv_wr_opcod
 ALWAYS_INLINE uint8_t *find_theirs(struct qp *qp, const struct ibv_send_wr *wr, uint32_t right,
 				   uint32_t rkey, uint64_t iova)
 {
-	const struct destination *destination = qp->recent;
+	const struct destination *destination;
 
-	if (unlikely(wr->num_sge != 1 || !destination))
+	if (unlikely(wr->num_sge != 1 || !qp->recent) ||
+	    (unlikely(qp->ibv.qp_type == IBV_QPT_XRC_SEND) && !destination_select(qp, wr)))
 		return NULL;
+	destination = qp->recent;
 	if (unlikely(!spot_serves(&destination->spot, right, rkey, iova, wr->sg_list->length)) &&
 	    !move_spot(qp, wr->opcode, rkey, iova, wr->sg_list->length))
 		return NULL;

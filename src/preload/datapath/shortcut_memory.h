@@ -40,7 +40,7 @@ ALWAYS_INLINE bool shortcut_memory_is_at_hand(const struct qp *qp, enum ibv_wr_o
 	const struct destination *destination = qp->recent;
 
 	return destination &&
-	       (qp->ibv.qp_type == IBV_QPT_RC ||
+	       (qp->ibv.qp_type == IBV_QPT_RC || qp->ibv.qp_type == IBV_QPT_XRC_SEND ||
 		(qp->ibv.qp_type == IBV_QPT_UC && opcode == IBV_WR_RDMA_WRITE)) &&
 	       qp->rings.shape.max_send_sge && destination->has_mem_fd &&
 	       !destination->info.announce &&
