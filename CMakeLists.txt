@@ -139,6 +139,8 @@ target_link_options(tests_unit_test_ucma PRIVATE
 	LINKER:--wrap=adapter_qp_has_unpolled_entries,--wrap=scheduling_is_starved
 	LINKER:--wrap=device_file_wake,--wrap=device_file_set_ready)
 weft_programs(tests/programs rdma_core cmocka)
+# An optimiser would merge the lines at which its bugs show.
+target_compile_options(tests_programs_planted PRIVATE -O0 -U_FORTIFY_SOURCE -fno-sanitize=all)
 weft_programs(examples rdma_core)
 weft_programs(bench/programs rdma_core)
 

@@ -30,7 +30,7 @@ INNER_LAYERS = {
         "adapter/trace", "adapter/objects/", "adapter/memory/", "adapter/shortcut/",
         "adapter/engine/", "adapter/verbs/", "adapter/",
         "diagnose/", "fault/", "wire/", "hosts/net/",
-        "ucma/", "umad/", "sysfs/", "netlink/", "control/", "main",
+        "ucma/", "umad/", "explore/", "sysfs/", "netlink/", "control/", "main",
     ],
     # dlsym() comes first, since the library finds libc's functions through its own.
     "preload": ["hooks/dlsym", "hooks/dlsym_entry", "./", "hooks/", "objects/", "datapath/",

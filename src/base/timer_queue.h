@@ -35,6 +35,13 @@ unsigned int timer_queue_length(const struct timer_queue *queue);
 /* Frees the queue's own memory. The entries are not touched. */
 void timer_queue_clear(struct timer_queue *queue);
 
+/* The entries, in no order, for each index below the length. */
+static inline struct timer_entry *timer_queue_at(const struct timer_queue *queue,
+						 unsigned int index)
+{
+	return queue->heap->pdata[index];
+}
+
 /* For an entry that is in the queue. */
 static inline void timer_queue_bring_forward(struct timer_queue *queue, struct timer_entry *entry,
 					     uint64_t time)

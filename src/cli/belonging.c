@@ -52,18 +52,22 @@ void belonging_prepare(struct membership *membership, bool host_was_given)
 }
 
 /* From the table, so that it works while the daemon is stopped. Zeroed if the fabric has gone. */
-static struct host_identity read_host(const struct membership *membership)
+static struct host_identity read_host(struct mark mark)
 {
 	g_autofree char *path =
 		g_build_filename(place_selected()->directory, FABRIC_HOST_TABLE, NULL);
 	int fd = open(path, O_RDONLY | O_CLOEXEC);
 	struct host_identity host;
 
-	if (pread(fd, &host, sizeof(host), (membership->mark.host - 1) * sizeof(host)) !=
-	    sizeof(host))
+	if (pread(fd, &host, sizeof(host), (mark.host - 1) * sizeof(host)) != sizeof(host))
 		host = (struct host_identity){ 0 };
 	close(fd);
 	return host;
+}
+
+struct host_identity belonging_host_of(pid_t pid)
+{
+	return read_host(resident_mark(&(struct resident){ pid }));
 }
 
 static bool await_host(const struct membership *membership)
@@ -71,7 +75,7 @@ static bool await_host(const struct membership *membership)
 	const char *name = membership->host;
 
 	for (bool told = false;;) {
-		struct host_identity host = read_host(membership);
+		struct host_identity host = read_host(membership->mark);
 
 		if (host.state == HOST_RUNNING && !host.unsettled)
 			return true;
@@ -105,8 +109,8 @@ bool belonging_is_halted(const struct membership *membership, pid_t program)
 {
 	struct resident process;
 
-	return read_host(membership).state != HOST_RUNNING && resident_read(&process, program) &&
-	       strchr("Tt", process.state);
+	return read_host(membership->mark).state != HOST_RUNNING &&
+	       resident_read(&process, program) && strchr("Tt", process.state);
 }
 
 void membership_begin_job(struct membership *membership)

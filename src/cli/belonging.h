@@ -12,6 +12,9 @@ void belonging_prepare(struct membership *membership, bool host_was_given);
  */
 bool belonging_enter(const struct membership *membership);
 
+/* The host of any process of the selected fabric; zeroed if it is on none. */
+struct host_identity belonging_host_of(pid_t pid);
+
 /* Whether the program stands still because its host has crashed or is losing power. */
 bool belonging_is_halted(const struct membership *membership, pid_t program);
 

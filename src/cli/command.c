@@ -1,6 +1,9 @@
 #include "cli/command.h"
 
+#include <fcntl.h>
+#include <inttypes.h>
 #include <math.h>
+#include <unistd.h>
 
 char *installed_path(const char *relative)
 {
@@ -31,7 +34,7 @@ char *printable(const char *text)
 	return g_string_free(safe, false);
 }
 
-unsigned int parse_timeout(const char *text, unsigned int least, unsigned int most)
+unsigned int parse_time(const char *option, const char *text, unsigned int least, unsigned int most)
 {
 	char *unit;
 	double ms = g_ascii_strtod(text, &unit);
@@ -43,8 +46,28 @@ unsigned int parse_timeout(const char *text, unsigned int least, unsigned int mo
 	else if (g_ascii_strcasecmp(unit, "ms"))
 		unit = NULL;
 	if (!unit || unit == text)
-		fail_usage("--timeout %s: give a time with its unit, such as 300ms or 2s", text);
+		fail_usage("--%s %s: give a time with its unit, such as 300ms or 2s", option, text);
 	if (!(ms >= least && ms <= most))
-		fail_usage("--timeout %s: it must be from %ums to %us", text, least, most / 1000);
+		fail_usage("--%s %s: it must be from %ums to %us", option, text, least,
+			   most / 1000);
 	return lround(ms);
+}
+
+uint64_t parse_number(const char *option, const char *value, uint64_t least, uint64_t most)
+{
+	guint64 result;
+
+	if (!g_ascii_string_to_unsigned(value, 10, least, most, &result, NULL))
+		fail_usage("--%s '%s': give a number from %" PRIu64 " to %" PRIu64, option, value,
+			   least, most);
+	return result;
+}
+
+void keep_only_descriptors(int *kept, int count)
+{
+	for (int fd = 0; fd < count; fd++)
+		kept[fd] = fcntl(kept[fd], F_DUPFD, count);
+	for (int fd = 0; fd < count; fd++)
+		dup2(kept[fd], fd);
+	closefrom(count);
 }

@@ -8,6 +8,7 @@
 
 #include <glib.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 /* weft's own failure, as distinct from that of a program that it runs. */
 enum {
@@ -65,8 +66,13 @@ _Noreturn void fail_usage(const char *format, ...) G_GNUC_PRINTF(1, 2);
 /* The path of a file of this installation, such as "lib/weft/libweft-preload.so". */
 char *installed_path(const char *relative);
 
-/* The value of --timeout, such as "300ms" or "2s", in milliseconds; or a failure. */
-unsigned int parse_timeout(const char *text, unsigned int least, unsigned int most);
+/* The value of an option, such as "300ms" or "2s", in milliseconds; or a failure. */
+unsigned int parse_time(const char *option, const char *text, unsigned int least,
+			unsigned int most);
+uint64_t parse_number(const char *option, const char *value, uint64_t least, uint64_t most);
+
+/* Gives each of these descriptors its index as its number, and closes all others. */
+void keep_only_descriptors(int *kept, int count);
 
 /* A copy of the text with control characters escaped, fit for a terminal. */
 char *printable(const char *text);

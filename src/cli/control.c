@@ -113,3 +113,8 @@ json_int_t number_in(const json_t *object, const char *name)
 {
 	return json_integer_value(json_object_get(object, name));
 }
+
+bool flag_in(const json_t *object, const char *name)
+{
+	return json_is_true(json_object_get(object, name));
+}

@@ -25,6 +25,7 @@ json_t *control_call(int socket, json_t *request);
  */
 json_t *control_ask(json_t *request);
 
-/* A member of an answer; "" or 0 if there is none. */
+/* A member of an answer; "", 0 or false if there is none. */
 const char *text_in(const json_t *object, const char *name);
 json_int_t number_in(const json_t *object, const char *name);
+bool flag_in(const json_t *object, const char *name);

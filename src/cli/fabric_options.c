@@ -77,6 +77,25 @@ bool option_private(void)
 	return given.private;
 }
 
+static const struct command_option *option_named(const char *name)
+{
+	const struct command_option *option = fabric_options;
+
+	while (!g_str_equal(option->name, name))
+		option++;
+	return option;
+}
+
+const char **option_value(const char *name)
+{
+	return option_named(name)->value;
+}
+
+bool *option_flag(const char *name)
+{
+	return option_named(name)->flag;
+}
+
 static json_t *choice(const char *name, const char *value, const char *first, const char *second)
 {
 	if (!value)
@@ -84,16 +103,6 @@ static json_t *choice(const char *name, const char *value, const char *first, co
 	if (g_ascii_strcasecmp(value, first) && g_ascii_strcasecmp(value, second))
 		fail_usage("--%s '%s': give %s or %s", name, value, first, second);
 	return json_string(g_ascii_strcasecmp(value, first) ? second : first);
-}
-
-static uint64_t number(const char *name, const char *value, uint64_t least, uint64_t most)
-{
-	guint64 result;
-
-	if (!g_ascii_string_to_unsigned(value, 10, least, most, &result, NULL))
-		fail_usage("--%s '%s': give a number from %" PRIu64 " to %" PRIu64, name, value,
-			   least, most);
-	return result;
 }
 
 static json_t *text(const char *name, const char *value)
@@ -191,7 +200,8 @@ static void add_count(json_t *options, const char *name, const char *value, uint
 	if (value && given.topology)
 		fail_usage("give either --%s or --topology", name);
 	if (value)
-		json_object_set_new(options, name, json_integer(number(name, value, 1, most)));
+		json_object_set_new(options, name,
+				    json_integer(parse_number(name, value, 1, most)));
 }
 
 json_t *options_to_json(void)
@@ -220,7 +230,7 @@ json_t *options_to_json(void)
 	if (given.seed)
 		json_object_set_new(
 			options, "seed",
-			json_sprintf("%" PRIu64, number("seed", given.seed, 0, UINT64_MAX)));
+			json_sprintf("%" PRIu64, parse_number("seed", given.seed, 0, UINT64_MAX)));
 	if (given.capture)
 		json_object_set_new(options, "capture", absolute_path("capture", given.capture));
 	if (given.routed && g_str_equal(text_in(options, "link"), "ib"))

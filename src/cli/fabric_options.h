@@ -12,6 +12,9 @@ extern const struct command_option fabric_options[];
 const char *option_fabric(void);
 bool option_private(void);
 bool option_capture(void);
+/* Where one of `fabric_options` is kept, for a command that chooses what the user has not. */
+const char **option_value(const char *name);
+bool *option_flag(const char *name);
 
 /* The other options that were given, checked, in the form of daemon/control/settings.c. */
 json_t *options_to_json(void);

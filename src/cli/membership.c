@@ -43,13 +43,8 @@ static void shed_descriptors(int directory, int starter)
 		       [STDERR_FILENO] = log < 0 ? null : log,
 		       [DAEMON_DIRECTORY_FD] = directory,
 		       [DAEMON_STARTER_FD] = starter };
-	int count = G_N_ELEMENTS(kept);
 
-	for (int fd = 0; fd < count; fd++)
-		kept[fd] = fcntl(kept[fd], F_DUPFD, count);
-	for (int fd = 0; fd < count; fd++)
-		dup2(kept[fd], fd);
-	closefrom(count);
+	keep_only_descriptors(kept, G_N_ELEMENTS(kept));
 }
 
 /* The daemon is a grandchild in a session of its own, so nothing of the caller's waits for it. */

@@ -12,6 +12,7 @@
 
 #include "cli/belonging.h"
 #include "cli/command.h"
+#include "cli/namespaces.h"
 #include "cli/places.h"
 #include "cli/reach.h"
 #include "cli/ssh.h"
@@ -45,6 +46,23 @@ void program_preload(const char *library)
 		     path);
 	settings_add_library(&settings, path);
 	apply(&settings);
+}
+
+struct membership program_join(const char *host)
+{
+	program_preload("libweft-preload.so");
+
+	const char *inherited_host = place_selected()->enclosing ? g_getenv(ENV_HOST) : NULL;
+	struct membership membership = membership_join(host ?: inherited_host, false);
+	g_autofree char *obstacle =
+		membership.own_network ? namespaces_enter(membership.host) : NULL;
+
+	if (obstacle) {
+		membership_leave(&membership);
+		fail("%s", obstacle);
+	}
+	belonging_prepare(&membership, host);
+	return membership;
 }
 
 void program_place(const char *host)
@@ -105,7 +123,15 @@ void program_become(char **argv)
 	execute(argv);
 }
 
-static _Noreturn void become(char **argv, const struct membership *membership, pid_t parent)
+void program_prepare(char **argv)
+{
+	put_on_path("bin", "weft");
+	put_on_path(SSH_DIRECTORY, "ssh");
+	warn_if_out_of_reach(argv[0]);
+	fflush(NULL);
+}
+
+void program_execute(char **argv, const struct membership *membership, pid_t parent)
 {
 	/* SIGKILL cannot be passed on in any other way. */
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -199,10 +225,7 @@ int program_run(char **argv, const struct membership *membership, const struct p
 	sigset_t all;
 	sigset_t original;
 
-	put_on_path("bin", "weft");
-	put_on_path(SSH_DIRECTORY, "ssh");
-	warn_if_out_of_reach(argv[0]);
-	fflush(NULL);
+	program_prepare(argv);
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, &original);
 
@@ -215,7 +238,7 @@ int program_run(char **argv, const struct membership *membership, const struct p
 	if (!child) {
 		signal(SIGCHLD, on_child);
 		sigprocmask(SIG_SETMASK, &original, NULL);
-		become(argv, membership, parent);
+		program_execute(argv, membership, parent);
 	}
 
 	int status = supervise(child, membership, signals, watch);

@@ -5,6 +5,11 @@
 
 /* Puts a library of this installation, such as "libweft-preload.so", into LD_PRELOAD. */
 void program_preload(const char *library);
+/*
+ * Joins the selected fabric, and readies this process to start a program on a host of it. `host`
+ * may be NULL, for the one that this process is on, or else the first.
+ */
+struct membership program_join(const char *host);
 /* Has the programs that this process starts run on that host of the selected fabric. */
 void program_place(const char *host);
 
@@ -20,6 +25,10 @@ struct program_watch {
  */
 int program_run(char **argv, const struct membership *membership,
 		const struct program_watch *watch);
+
+/* For a caller that forks by itself: the first comes before that, and the second in the child. */
+void program_prepare(char **argv);
+_Noreturn void program_execute(char **argv, const struct membership *membership, pid_t parent);
 
 /* Runs the program in place of this process. */
 _Noreturn void program_become(char **argv);

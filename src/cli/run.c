@@ -3,11 +3,8 @@
 #include "cli/command.h"
 #include "cli/faults.h"
 #include "cli/membership.h"
-#include "cli/namespaces.h"
 #include "cli/observe.h"
-#include "cli/places.h"
 #include "cli/program.h"
-#include "ipc/message.h"
 
 enum {
 	EXIT_CHECK_FAILED = 66,
@@ -40,23 +37,10 @@ static const struct command_option options[] = {
 
 static int run(int count, char **program)
 {
-	const struct place *place = place_selected();
-
 	if (!count)
 		fail_usage("give the program to run: weft run -- CMD...");
-	program_preload("libweft-preload.so");
 
-	const char *inherited_host = place->enclosing ? g_getenv(ENV_HOST) : NULL;
-	struct membership membership = membership_join(host ?: inherited_host, false);
-	g_autofree char *obstacle =
-		membership.own_network ? namespaces_enter(membership.host) : NULL;
-
-	if (obstacle) {
-		membership_leave(&membership);
-		fail("%s", obstacle);
-	}
-	belonging_prepare(&membership, host);
-
+	struct membership membership = program_join(host);
 	const struct program_watch *watch = observe_begin(observed);
 	struct given_faults given;
 	g_autofree char *refusal = faults_give(&given, faults);

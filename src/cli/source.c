@@ -66,9 +66,10 @@ static bool is_users(const struct frame *frame)
 	const char *file = frame->file ?: "";
 
 	return !library_carries_calls(library) &&
-	       !g_regex_match_simple("^(libm|libpthread|libstdc\\+\\+|libc\\+\\+(abi)?|"
-				     "libgcc_s|libubsan|ld-linux.*|linux-vdso)\\.so",
-				     library, 0, 0) &&
+	       !g_regex_match_simple(
+		       "^(libm|libpthread|libstdc\\+\\+|libc\\+\\+(abi)?|"
+		       "libgcc_s|libubsan|libweft-sockets|ld-linux.*|linux-vdso)\\.so",
+		       library, 0, 0) &&
 	       !g_regex_match_simple("/(infiniband/verbs|rdma/rdma_verbs|rdma/rdma_cma)\\.h$|"
 				     "^/usr/(.*/)?include/",
 				     file, 0, 0);
@@ -206,9 +207,11 @@ const char *source_users_place(const json_t *frames)
 	const json_t *frame;
 	size_t index;
 
-	json_array_foreach(frames, index, frame)
-		if (json_is_true(json_object_get(frame, "users")))
-			return text_in(frame, "place");
+	for (int any = 0; any <= 1; any++)
+		json_array_foreach(frames, index, frame)
+			if (flag_in(frame, "users") &&
+			    (any || !strstr(text_in(frame, "place"), "+0x")))
+				return text_in(frame, "place");
 	return text_in(json_array_get(frames, 0), "place");
 }
 

@@ -20,7 +20,10 @@ void source_add_frames(json_t *frames, Dwfl_Module *module, Dwarf_Addr address);
  * return address, unless its "exact" is true.
  */
 json_t *source_stack(const json_t *sites);
-/* The place of the first frame that is the user's, or else of the first. "" if there is none. */
+/*
+ * The place of the first frame that is the user's and has a line, else of the first that is the
+ * user's, else of the first. "" if there is none.
+ */
 const char *source_users_place(const json_t *frames);
 
 /* Rewrites each of an entry's "sites" in its text as its place. */

@@ -1,6 +1,7 @@
 /* `weft wait`. It only looks, so it neither keeps a fabric alive nor disturbs a server. */
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
+#include <signal.h>
 #include <unistd.h>
 
 #include "cli/command.h"
@@ -27,6 +28,7 @@ struct target {
 };
 
 static const char *timeout;
+static volatile sig_atomic_t in_vain;
 
 static const struct command_option options[] = {
 	{ "timeout", "TIME", "when to give up, and exit with 1 (default: " DEFAULT_TIMEOUT ")",
@@ -202,14 +204,22 @@ static struct target read_target(char *text)
 	return target;
 }
 
+/* `weft explore` sends SIGALRM once it knows that nothing more will happen. */
+static void stop_waiting(int signal)
+{
+	in_vain = true;
+}
+
 static int await(char *(*look)(const struct target *target), struct target target)
 {
-	gint64 patience = parse_timeout(timeout ?: DEFAULT_TIMEOUT, 0, LONGEST_TIMEOUT_MS) * 1000LL;
+	gint64 patience =
+		parse_time("timeout", timeout ?: DEFAULT_TIMEOUT, 0, LONGEST_TIMEOUT_MS) * 1000LL;
 	gint64 start = g_get_monotonic_time();
 
+	signal(SIGALRM, stop_waiting);
 	for (;;) {
 		/* Taken first, so that the last look begins after the time is up. */
-		bool late = g_get_monotonic_time() - start >= patience;
+		bool late = in_vain || g_get_monotonic_time() - start >= patience;
 		g_autofree char *obstacle = look(&target);
 
 		if (!obstacle)

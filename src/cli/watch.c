@@ -18,7 +18,7 @@ static const struct command_option options[] = {
 
 unsigned watch_parse_timeout(const char *text)
 {
-	return parse_timeout(text, WEFT_WATCH_MIN_TIMEOUT_MS, WEFT_WATCH_MAX_TIMEOUT_MS);
+	return parse_time("timeout", text, WEFT_WATCH_MIN_TIMEOUT_MS, WEFT_WATCH_MAX_TIMEOUT_MS);
 }
 
 void watch_ensure_device(void)

@@ -7,6 +7,7 @@
 #include "daemon/diagnose/module.h"
 #include "daemon/diagnose/observers.h"
 #include "daemon/diagnose/stalls.h"
+#include "daemon/explore/module.h"
 #include "daemon/fault/module.h"
 #include "daemon/hosts/module.h"
 #include "daemon/hosts/net/module.h"
@@ -24,10 +25,23 @@
  * so that its files are up to date before an adapter raises the event for a change.
  */
 const struct module *const daemon_modules[] = {
-	&sysfs_module,	 &link_module,	    &capture_module,  &net_module,
-	&adapter_module, &observers_module, &diagnose_module, &stalls_module,
-	&umad_module,	 &ucma_module,	    &hosts_module,    &fault_module,
-	&wire_module,	 &netlink_module,   &control_module,  NULL,
+	&sysfs_module,
+	&link_module,
+	&capture_module,
+	&net_module,
+	&adapter_module,
+	&observers_module,
+	&diagnose_module,
+	&stalls_module,
+	&umad_module,
+	&ucma_module,
+	&hosts_module,
+	&explore_module,
+	&fault_module,
+	&wire_module,
+	&netlink_module,
+	&control_module,
+	NULL,
 };
 
 static void terminated(struct ev_loop *loop, ev_signal *watcher, int events)

@@ -73,6 +73,13 @@ enum message_flags {
 	MESSAGE_FDS_LOST = 1 << 1,   /* set on receipt: the receiver is out of descriptors */
 	MESSAGE_FROM_INIT = 1 << 2,  /* MSG_ATTACH: the sender is process 1 of its PID namespace */
 	MESSAGE_FROM_GUEST = 1 << 3, /* MSG_ATTACH: set on receipt, whatever the sender said */
+	MESSAGE_HAS_STACK = 1 << 4,  /* after MSG_ATTACH: a struct call_stack follows the body */
+};
+
+/* Where a call came from, for a fabric that records. */
+struct call_stack {
+	uint64_t depth;
+	void *returns[32]; /* innermost first */
 };
 
 struct message_header {
@@ -104,6 +111,7 @@ struct host_identity {
 	uint32_t on_wire;     /* not 0: to others the host is the machine itself */
 	uint32_t own_network; /* not 0: its interfaces are real, and need no hook */
 	uint32_t fabric_id;   /* as in a mark */
+	uint32_t recorded;    /* not 0: each request is to have its struct call_stack */
 	/* In the host table these two are kept up to date. */
 	uint16_t state;	    /* an enum host_state */
 	uint16_t unsettled; /* not 0: its processes have yet to be brought in line with that */

@@ -1,6 +1,7 @@
 #include "preload/session.h"
 
 #include <errno.h>
+#include <execinfo.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <string.h>
@@ -340,11 +341,25 @@ void session_heed_stop(void)
 	pthread_sigmask(SIG_SETMASK, &usual, NULL);
 }
 
+static void add_stack(struct message *message)
+{
+	struct call_stack stack = { 0 };
+
+	if (message->length + sizeof(stack) > sizeof(message->body))
+		return;
+	stack.depth = backtrace(stack.returns, sizeof(stack.returns) / sizeof(*stack.returns));
+	memcpy(message->body + message->length, &stack, sizeof(stack));
+	message->length += sizeof(stack);
+	message->header.flags |= MESSAGE_HAS_STACK;
+}
+
 int session_call(struct session *session, struct message *message)
 {
 	int err = -EIO;
 
 	if (session->live && !has_missed_a_fork()) {
+		if (session->host.recorded)
+			add_stack(message);
 		pthread_mutex_lock(&session->lock);
 		err = exchange(&session->line, message);
 		pthread_mutex_unlock(&session->lock);

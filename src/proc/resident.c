@@ -4,8 +4,7 @@
 
 #include "ipc/environment.h"
 
-/* NULL if the process has gone, or the file is not for us. `length` may be NULL. */
-static char *read_file(pid_t pid, const char *name, size_t *length)
+char *resident_read_file(pid_t pid, const char *name, size_t *length)
 {
 	g_autofree char *path = g_strdup_printf("/proc/%d/%s", pid, name);
 	char *text;
@@ -21,7 +20,7 @@ bool resident_read(struct resident *resident, pid_t pid)
 		START_TIME = 19,
 		EXIT_SIGNAL = 35
 	}; /* of the fields after the command */
-	g_autofree char *text = read_file(pid, "stat", NULL);
+	g_autofree char *text = resident_read_file(pid, "stat", NULL);
 	char *opening = text ? strchr(text, '(') : NULL;
 	char *closing = opening ? strrchr(opening, ')') : NULL;
 	g_auto(GStrv) fields = closing ? g_strsplit(closing + 2, " ", EXIT_SIGNAL + 2) : NULL;
@@ -40,7 +39,7 @@ bool resident_read(struct resident *resident, pid_t pid)
 /* The line NSpid has the process's number in each namespace, with its own last. */
 struct process_name resident_name(const struct resident *resident)
 {
-	g_autofree char *status = read_file(resident->pid, "status", NULL);
+	g_autofree char *status = resident_read_file(resident->pid, "status", NULL);
 	char *line = status ? strstr(status, "\nNSpid:\t") : NULL;
 	struct process_name name = { resident->start_time, resident->pid };
 
@@ -49,6 +48,50 @@ struct process_name resident_name(const struct resident *resident)
 		name.own_pid = g_ascii_strtoull(strrchr(line, '\t'), NULL, 10);
 	}
 	return name;
+}
+
+uint64_t resident_status_number(const char *status, const char *name, unsigned int base)
+{
+	g_autofree char *label = g_strconcat("\n", name, ":", NULL);
+	const char *line = status ? strstr(status, label) : NULL;
+
+	return line ? g_ascii_strtoull(line + strlen(label), NULL, base) : 0;
+}
+
+bool resident_takes_signal(pid_t pid, int signal)
+{
+	g_autofree char *status = resident_read_file(pid, "status", NULL);
+	uint64_t taken = resident_status_number(status, "SigCgt", 16) |
+			 resident_status_number(status, "SigIgn", 16);
+
+	return taken >> (signal - 1) & 1;
+}
+
+/* Linux keeps 15 bytes of a program's name. The whole is among its first arguments, as a rule. */
+char *resident_program(pid_t pid)
+{
+	enum {
+		LONGEST_COMM = 15
+	};
+	char *command = resident_read_file(pid, "comm", NULL);
+	size_t length = 0;
+
+	if (!command)
+		return g_strdup("?");
+
+	g_autofree char *words = strlen(g_strchomp(command)) == LONGEST_COMM
+					 ? resident_read_file(pid, "cmdline", &length)
+					 : NULL;
+
+	for (size_t at = 0; words && at < length; at += strlen(words + at) + 1) {
+		g_autofree char *name = g_path_get_basename(words + at);
+
+		if (g_str_has_prefix(name, command)) {
+			g_free(command);
+			return g_steal_pointer(&name);
+		}
+	}
+	return command;
 }
 
 bool resident_is_spared(const struct resident *resident, const struct spared *spared)
@@ -63,7 +106,7 @@ bool resident_is_spared(const struct resident *resident, const struct spared *sp
 struct mark resident_mark(const struct resident *resident)
 {
 	static const char label[] = "\nMax file locks";
-	g_autofree char *limits = read_file(resident->pid, "limits", NULL);
+	g_autofree char *limits = resident_read_file(resident->pid, "limits", NULL);
 	const char *line = limits ? strstr(limits, label) : NULL;
 
 	return mark_decode(line ? g_ascii_strtoull(line + strlen(label), NULL, 10) : 0);
@@ -72,7 +115,7 @@ struct mark resident_mark(const struct resident *resident)
 bool resident_is_switched_off(const struct resident *resident)
 {
 	size_t length;
-	g_autofree char *text = read_file(resident->pid, "environ", &length);
+	g_autofree char *text = resident_read_file(resident->pid, "environ", &length);
 
 	for (size_t at = 0; text && at < length; at += strlen(text + at) + 1)
 		if (environment_is_off((char *[]){ text + at, NULL }))

@@ -23,6 +23,16 @@ struct mark resident_mark(const struct resident *resident);
 /* Whether it was started with ENV_OFF. */
 bool resident_is_switched_off(const struct resident *resident);
 
+/* A file of /proc/PID. NULL if the process has gone, or the file is not for us. `length` may be
+ * NULL. */
+char *resident_read_file(pid_t pid, const char *name, size_t *length);
+/* A member of the text of /proc/PID/status, such as "Tgid"; 0 if it has none, or is NULL. */
+uint64_t resident_status_number(const char *status, const char *name, unsigned int base);
+/* Whether the process handles or ignores the signal. */
+bool resident_takes_signal(pid_t pid, int signal);
+/* The whole name of its program; "?" if it has gone. */
+char *resident_program(pid_t pid);
+
 /* The numbers that name entries of a directory of /proc, in order, as an array of int. */
 GArray *proc_list(const char *format, ...) G_GNUC_PRINTF(1, 2);
 /* The inode of this process's PID namespace. */

@@ -28,16 +28,17 @@ static void add_entries(GArray *table, pid_t pid, const char *name)
 {
 	g_autofree char *path = g_strdup_printf("/proc/%d/net/%s", pid, name);
 	FILE *file = fopen(path, "re");
-	char line[256], local[40], remote[40], state[4], inode[24];
+	char line[256], local[40], remote[40], state[4], timer[4], inode[24];
 
 	while (file && fgets(line, sizeof(line), file)) {
-		if (sscanf(line, "%*[ 0-9]: %39s %39s %3s %*s %*s %*s %*s %*s %23s", local, remote,
-			   state, inode) != 4)
+		if (sscanf(line, "%*[ 0-9]: %39s %39s %3s %*s %2s%*s %*s %*s %*s %23s", local,
+			   remote, state, timer, inode) != 5)
 			continue;
 
 		struct tcp_entry entry = { parse_end(local), parse_end(remote),
 					   g_ascii_strtoull(state, NULL, 16),
-					   g_ascii_strtoull(inode, NULL, 10) };
+					   g_ascii_strtoull(inode, NULL, 10),
+					   !g_str_equal(timer, "00") };
 
 		g_array_append_val(table, entry);
 	}

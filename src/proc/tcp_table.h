@@ -3,6 +3,7 @@
 
 #include <glib.h>
 #include <netinet/in.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 struct tcp_end {
@@ -15,6 +16,7 @@ struct tcp_entry {
 	struct tcp_end remote;
 	unsigned int state; /* TCP_ESTABLISHED, TCP_LISTEN and so on */
 	uint64_t inode;	    /* 0 if no descriptor refers to it, as before accept() */
+	bool has_timer;	    /* to send again, or to probe the peer */
 };
 
 /* An array of struct tcp_entry, for the namespace that the process is in. */

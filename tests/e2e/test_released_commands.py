@@ -217,5 +217,6 @@ def test_the_make_target_is_there(target):
 def test_the_demo(sandbox):
     demo = sandbox.write("demo", (ROOT / "scripts/demo").read_text())
     result = sandbox.run("weft", "run", "--private", "--", "bash", demo, timeout=240)
-    for words in ["8                   100000", "h3 is alive", "h4 is dead", "RETRY_EXC_ERR"]:
+    for words in ["8                   100000", "h3 is alive", "h4 is dead", "RETRY_EXC_ERR",
+                  "ucmatose on h2 crashed with SIGSEGV"]:
         assert words in result.output

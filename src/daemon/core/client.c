@@ -8,6 +8,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "proc/resident.h"
+
 struct event client_event(const struct client *client, const char *kind, const char *cause,
 			  bool error)
 {
@@ -113,6 +115,18 @@ void client_set_holding(struct client *client, bool holding)
 	discard_held_reply(client);
 }
 
+static void take_stack(struct client *client, struct message *request)
+{
+	struct call_stack *stack = &client->stack;
+
+	stack->depth = 0;
+	if (!(request->header.flags & MESSAGE_HAS_STACK) || request->length < sizeof(*stack))
+		return;
+	request->length -= sizeof(*stack);
+	memcpy(stack, request->body + request->length, sizeof(*stack));
+	stack->depth = MIN(stack->depth, G_N_ELEMENTS(stack->returns));
+}
+
 /* `err` is as from message_receive(). */
 static void take_request(struct client *client, int err, struct message *request)
 {
@@ -124,6 +138,7 @@ static void take_request(struct client *client, int err, struct message *request
 		client_fail(client, "it sent a request before the last was answered");
 	} else {
 		client->unanswered = request->header.type;
+		take_stack(client, request);
 		client->ops->serve(client, request);
 	}
 }
@@ -178,43 +193,11 @@ void client_refuse(struct client *client, int status, const char *format, ...)
 	client_free(client);
 }
 
-/* Linux keeps 15 bytes of a program's name. The whole is among its first arguments, as a rule. */
-static void complete_command(struct client *client)
-{
-	g_autofree char *path = g_strdup_printf("/proc/%d/cmdline", client->pid);
-	g_autofree char *words = NULL;
-	size_t length;
-
-	if (!g_file_get_contents(path, &words, &length, NULL))
-		return;
-	for (const char *word = words; word < words + length; word += strlen(word) + 1) {
-		g_autofree char *name = g_path_get_basename(word);
-
-		if (g_str_has_prefix(name, client->command)) {
-			g_strlcpy(client->command, name, sizeof(client->command));
-			return;
-		}
-	}
-}
-
-static void read_command(struct client *client)
-{
-	enum {
-		LONGEST_COMM = 15
-	};
-	g_autofree char *path = g_strdup_printf("/proc/%d/comm", client->pid);
-	g_autofree char *text = NULL;
-	bool known = g_file_get_contents(path, &text, NULL, NULL);
-
-	if (g_strlcpy(client->command, known ? g_strchomp(text) : "?", sizeof(client->command)) ==
-	    LONGEST_COMM)
-		complete_command(client);
-}
-
 struct client *client_new(struct loop *loop, struct event_log *log, const struct client_ops *ops,
 			  int socket, pid_t pid, struct message *attach)
 {
 	struct client *client = g_new(struct client, 1);
+	g_autofree char *program = resident_program(pid);
 
 	*client = (struct client){
 		.pid = pid,
@@ -228,7 +211,7 @@ struct client *client_new(struct loop *loop, struct event_log *log, const struct
 		.unanswered = MSG_ATTACH,
 	};
 	signal_target_init(&client->signals, attach);
-	read_command(client);
+	g_strlcpy(client->command, program, sizeof(client->command));
 	ev_io_init(&client->socket, readable, socket, EV_READ);
 	ev_io_start(loop->ev, &client->socket);
 	return client;

@@ -27,6 +27,7 @@ struct client {
 	bool guest; /* it is another user's than the fabric's; see core/server.h */
 	bool gone;
 	uint64_t site; /* of the verb or the call on a device that it made last; may be 0 */
+	struct call_stack stack; /* of the request that it waits on; empty unless that was sent */
 
 	/* Set by the model, which owns the client. */
 	struct host *host;

@@ -228,6 +228,7 @@ struct event_log *event_log_new(struct loop *loop)
 
 	log->recent = g_hash_table_new_full(series_hash, series_equal, series_free, NULL);
 	timer_init(&log->period, loop, end_period);
+	log->period.only_looks = true;
 	return log;
 }
 

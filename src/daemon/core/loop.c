@@ -118,6 +118,15 @@ static uint64_t next_deadline(const struct loop *loop)
 	return MIN(owner, timers);
 }
 
+bool loop_is_at_rest(const struct loop *loop)
+{
+	for (unsigned int i = 0; i < timer_queue_length(&loop->timers); i++)
+		if (!container_of(timer_queue_at(&loop->timers, i), struct timer, entry)
+			     ->only_looks)
+			return false;
+	return !loop->tasks.length && owner_deadline(loop) == NEVER;
+}
+
 static bool has_work(struct loop *loop)
 {
 	return loop->tasks.length || next_deadline(loop) <= clock_now(loop);

@@ -79,6 +79,7 @@ struct timer {
 	struct loop *loop;
 	void (*fire)(struct timer *timer);
 	struct timer_entry entry;
+	bool only_looks; /* by itself it changes nothing that a program could see */
 };
 
 static inline void timer_init(struct timer *timer, struct loop *loop,
@@ -124,3 +125,5 @@ static inline bool loop_has_tasks(const struct loop *loop)
 
 /* For a task to ask: whether another is scheduled. */
 bool loop_has_other_tasks(const struct loop *loop);
+/* Whether it will change nothing until a descriptor gives it work. */
+bool loop_is_at_rest(const struct loop *loop);

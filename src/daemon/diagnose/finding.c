@@ -6,6 +6,9 @@ bool finding_begin(struct story *story, const struct client *client, const char 
 	struct event event = client_event(client, "check", cause, true);
 
 	event.qpn = qpn;
-	return story_is_news(client, cause, site) &&
-	       story_begin(story, client->host->fabric->adapters, event);
+	if (!story_is_news(client, cause, site) ||
+	    !story_begin(story, client->host->fabric->adapters, event))
+		return false;
+	story_set(story, "program", json_text(client->command));
+	return true;
 }

@@ -142,6 +142,7 @@ static bool start(struct fabric *fabric, GString *error)
 	fabric->stalls = g_new(struct stalls, 1);
 	fabric->stalls->fabric = fabric;
 	timer_init(&fabric->stalls->timer, fabric->loop, look);
+	fabric->stalls->timer.only_looks = true;
 	adapters_subscribe(fabric->adapters, &hooks);
 	return true;
 }

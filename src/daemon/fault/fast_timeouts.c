@@ -34,6 +34,7 @@ void fast_timeouts_start(struct faults *faults)
 	struct fast_timeouts *fast = faults->fast_timeouts = g_new0(struct fast_timeouts, 1);
 
 	timer_init(&fast->alarm, faults->fabric->loop, wake);
+	fast->alarm.only_looks = true;
 	fast->cpu_times = g_array_new(false, false, sizeof(struct cpu_time));
 }
 

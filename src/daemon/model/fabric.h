@@ -65,6 +65,7 @@ struct fabric {
 	struct stalls *stalls;
 	struct observers *observers;
 	struct faults *faults;
+	struct recorder *recorder; /* NULL unless `weft explore` records this run */
 	struct wire *wire;
 	struct net *net;
 	struct capture *capture;

@@ -50,6 +50,7 @@ void host_identify(const struct host *host, struct host_identity *identity)
 		.on_wire = host->fabric->options.wire != NULL,
 		.own_network = host->fabric->options.own_network,
 		.fabric_id = host->fabric->id,
+		.recorded = host->fabric->recorder != NULL,
 		.state = host->state,
 		.unsettled = host->unsettled != 0,
 		.port_count = host_port_count(host),

@@ -4,6 +4,7 @@
 #include "daemon/ucma/event.h"
 #include "daemon/ucma/host.h"
 #include "daemon/ucma/multicast.h"
+#include "daemon/ucma/port.h"
 #include "daemon/ucma/sa.h"
 
 struct ucma_id *ucma_id_create(struct ucma_file *file, uint16_t port_space,
@@ -37,7 +38,10 @@ void ucma_id_detach(struct ucma_id *id)
 	g_clear_pointer(&id->services, g_byte_array_unref);
 	while (id->groups.head)
 		ucma_group_destroy(id->groups.head->data);
-	g_clear_pointer(&id->connection, cm_id_destroy);
+	if (id->connection) {
+		g_clear_pointer(&id->connection, cm_id_destroy);
+		ucma_port_schedule(id->port);
+	}
 	ucma_unbind(id);
 	id->port = NULL;
 }

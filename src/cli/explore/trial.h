@@ -1,0 +1,53 @@
+/*
+ * A *trial* is one run of CMD, in a fabric of its own and with some faults. It has a process to
+ * itself, which holds the fabric and traces all that CMD starts.
+ *
+ * Its result is an object:
+ *
+ *	"outcome"	"survived", "failed", "crashed", "hung" or "misuse"
+ *	"findings"	an array. Each has "outcome", "program", "host", "place", "stack" and
+ *"keys": two findings are the same if they share a key. A crash has its "signal", a hang
+ *"processes", and a misuse "text" "waited"	for `known_waits`, if the run was ended where it
+ *waited "ending"	how CMD ended, in words "passed"	whether CMD ended by itself, with 0
+ *	"fired"		whether every fault did
+ *	"seconds"	from CMD's start to its end
+ *	"output"	the last lines that it printed
+ *	"errors"	the first that --explain would have printed
+ *	"recording"	as from recorder_points(), if that was asked for
+ *	"error"		in place of all these: why weft could not run it
+ */
+#pragma once
+
+#include <glib.h>
+#include <jansson.h>
+#include <stdbool.h>
+
+/* What all trials share. Times are in microseconds. */
+struct trial_rules {
+	char **program;
+	bool check;
+	gint64 timeout;	 /* after which a run is hung, whatever it does */
+	gint64 patience; /* for a run that is where an earlier one has hung; half for a still one */
+	GHashTable *known_waits;      /* as in the results of earlier trials */
+	GHashTable *expected_crashes; /* keys of those that happen with no fault */
+};
+
+/* `timeout` is the user's, or 0. These are the rules for the run with no fault. */
+void rules_init(struct trial_rules *rules, char **program, bool check, gint64 timeout);
+/* Sets the times for the other runs, by how long that one has taken. */
+void rules_allow_for(struct trial_rules *rules, double seconds);
+
+struct trial {
+	GPtrArray *faults;  /* specs; NULL for none */
+	const char *struck; /* the host of the last, or NULL */
+	bool record;
+	bool goes_on_after_crash;
+};
+
+/*
+ * Runs it in this process, which is of no further use, and gives the result to `report` once no
+ * process of CMD's is left. SIGCHLD and SIGTERM must be blocked; the second ends the trial with no
+ * result. CMD gets `mask` as its blocked signals.
+ */
+void trial_run(const struct trial_rules *rules, const struct trial *trial, const sigset_t *mask,
+	       void (*report)(json_t *result));
