@@ -35,7 +35,10 @@ int event_socket_read(struct event_socket *socket, struct event_record *record, 
 
 	if (length < 0 && errno != ECONNRESET)
 		return errno;
-	return length == sizeof(*record) ? 0 : EPIPE;
+	if (length == sizeof(*record))
+		return 0;
+	session_heed_stop();
+	return EPIPE;
 }
 
 int event_socket_orphan(struct event_socket *socket)
