@@ -1,7 +1,10 @@
 """The recipe of docs/wire.md, with Slurm's daemons on two machines that are network namespaces."""
 
+import os
 import re
 import shlex
+import signal
+from contextlib import suppress
 
 import pytest
 
@@ -56,7 +59,14 @@ def cluster(sandbox):
         machine.start("slurmd", "-D")
     controller.wait_until(lambda: first.run("sinfo", "-h", "-o", "%D %t", status=None).output
                           == "2 idle\n", "both nodes")
-    return machines
+    yield machines
+    # A step that has failed leaves its slurmstepd, in a session of its own.
+    for machine in machines:
+        inside = machine.run("pgrep", "--ns", machine.pid, "--nslist", "net", "slurmstepd",
+                             root=True, status=None)
+        for pid in inside.output.split():
+            with suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGKILL)
 
 
 def test_the_recipe_runs_two_ranks_on_each_machine(sandbox, cluster):
