@@ -97,8 +97,9 @@ static bool await_host(const struct membership *membership)
 bool belonging_enter(const struct membership *membership)
 {
 	if (mark_set(membership->mark)) {
-		warn_user("weft knows a host's processes by their limit on file locks, and cannot "
-			  "set that; make `ulimit -Hx` unlimited, and use no sandbox that forbids it");
+		warn_user(
+			"weft knows a host's processes by their limit on file locks, and cannot "
+			"set that; make `ulimit -Hx` unlimited, and use no sandbox that forbids it");
 		return false;
 	}
 	mark_admit_warden(g_getenv(ENV_PTRACER));
