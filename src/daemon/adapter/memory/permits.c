@@ -68,13 +68,16 @@ static bool is_returned_within(const _Atomic uint64_t *permit, uint64_t voided, 
 static bool visit_cpu(unsigned int cpu)
 {
 	cpu_set_t usual, one;
+	bool arrived;
 
 	CPU_ZERO(&one);
 	CPU_SET(cpu, &one);
 	if (sched_getaffinity(0, sizeof(usual), &usual) || sched_setaffinity(0, sizeof(one), &one))
 		return false;
+	/* A sandbox may report success and leave us where we were. */
+	arrived = sched_getcpu() == (int)cpu;
 	sched_setaffinity(0, sizeof(usual), &usual);
-	return true;
+	return arrived;
 }
 
 /*
