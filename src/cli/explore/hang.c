@@ -266,7 +266,7 @@ json_t *hang_examine(struct tracer *tracer, const char *struck)
 	g_autoptr(GArray) suspects = find_suspects(tracer, json_object_get(activity, "processes"));
 	bool gone = flag_in(activity, "lost") || tracer->has_failed;
 	const struct suspect *culprit = NULL;
-	json_t *processes = json_array();
+	json_auto_t *processes = json_array();
 
 	for (unsigned int i = 0; i < suspects->len; i++) {
 		struct suspect *suspect = &g_array_index(suspects, struct suspect, i);
@@ -280,12 +280,18 @@ json_t *hang_examine(struct tracer *tracer, const char *struck)
 		culprit = worse ? suspect : culprit;
 	}
 
+	for (unsigned int i = 0; i < suspects->len; i++)
+		if (!tracer_find(tracer, g_array_index(suspects, struct suspect, i).pid))
+			return NULL;
+	if (!tracer->root)
+		return NULL;
+
 	bool excused = gone && (!culprit || is_excused(culprit));
 	json_t *stack = culprit ? usual_stack(culprit->samples) : NULL;
 	json_t *finding = process_describe(culprit ? culprit->pid : tracer->root);
 
 	json_object_update_new(finding,
-			       json_pack("{ss so ss so so sb}", "outcome", "hung", "keys",
+			       json_pack("{ss so ss so sO sb}", "outcome", "hung", "keys",
 					 keys_of(culprit), "place", source_users_place(stack),
 					 "stack", stack_to_texts(stack, false), "processes",
 					 processes, "excused", excused));

@@ -7,6 +7,7 @@
 
 /*
  * Returns a finding, as in trial.h. It has "excused" if all that is left is servers which wait for
- * a client that has gone. `struck` is the host of the run's last fault, or NULL.
+ * a client that has gone. NULL if a process ends meanwhile, which shows that the run goes on.
+ * `struck` is the host of the run's last fault, or NULL.
  */
 json_t *hang_examine(struct tracer *tracer, const char *struck);

@@ -34,7 +34,8 @@ char *finding_headline(const json_t *finding)
 /* Only the first line of a part has its label. */
 static void add_line(GString *out, const char **label, const char *text)
 {
-	g_autofree char *safe = printable(text);
+	g_autofree char *spaced = g_strdelimit(g_strdup(text), "\t", ' ');
+	g_autofree char *safe = printable(spaced);
 
 	g_string_append_printf(out, "   %-*s%s\n", *safe ? LABEL_WIDTH : 0, *label, safe);
 	*label = "";

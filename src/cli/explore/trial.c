@@ -241,7 +241,7 @@ static void examine(struct run *run, bool still, bool late)
 	json_auto_t *hang = hang_examine(&run->tracer, run->trial->struck);
 	json_auto_t *waits = name_waits(hang, still);
 
-	if (!run->tracer.root)
+	if (!hang)
 		return;
 	if (late || any_is_in(waits, run->rules->known_waits) ||
 	    (still && flag_in(hang, "excused"))) {
