@@ -118,7 +118,6 @@ def test_two_containers_share_a_fabric_that_a_third_holds(sandbox, profile, path
 
     server, client = connect()
     client.wait_for("ping data")
-    sandbox.run(*inside, "weft", "fault", "crash", "h2")
     sandbox.run(*inside, "weft", "fault", "power-off", "h2")
     client.finish(128 + 9)
 

@@ -112,7 +112,12 @@ static int wait_until_ready(int fd)
 	char byte;
 	ssize_t size = recv(fd, &byte, 1, MSG_PEEK);
 
-	return size > 0 ? 0 : size == 0 || errno == ECONNRESET ? -ENODEV : -errno;
+	if (size > 0)
+		return 0;
+	if (size < 0 && errno != ECONNRESET)
+		return -errno;
+	session_heed_stop();
+	return -ENODEV;
 }
 
 static int ask(struct message *message, struct device_request *request, const void *data,
