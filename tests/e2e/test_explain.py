@@ -18,7 +18,7 @@ RC_ERRORS = [
     rf"IBV_WC_LOC_PROT_ERR: SEND \(wr_id 1, 64 bytes, posted at {LINE}\) from {QP} to {QP} failed"
     r": .*lkey 0x7f7f7f is not a key on h1",
     rf"IBV_WC_LOC_PROT_ERR: RDMA_READ .* lacks IBV_ACCESS_LOCAL_WRITE; it was registered at {LINE}",
-    r"IBV_WC_LOC_PROT_ERR: the receive .* covers 4194304 bytes at 0x\w+, not the 64 bytes at",
+    r"IBV_WC_LOC_PROT_ERR: the receive .* covers 5242880 bytes at 0x\w+, not the 64 bytes at",
     r"IBV_WC_LOC_LEN_ERR: ATOMIC_FETCH_AND_ADD .* an atomic takes 8 bytes",
     rf"IBV_WC_LOC_LEN_ERR: the receive \(wr_id 50, 63 bytes.* from {QP}: the message is longer",
     r"IBV_WC_LOC_ACCESS_ERR: the receive .* rkey 0x7f7f7f is not a key",

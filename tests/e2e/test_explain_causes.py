@@ -13,7 +13,8 @@ MAPPED = r"::ffff:127\.1\.0\.\d"
 
 
 def told(process):
-    return "\n".join(re.findall("^weft: (.*)", process.errors, re.M))
+    """The program may have left a line of its own unfinished."""
+    return "\n".join(re.findall("weft: (.*)", process.errors))
 
 
 @pytest.mark.parametrize("link, fault, words", [

@@ -135,9 +135,15 @@ def test_required_rdma_takes_nothing_from_a_plain_client(ib, sandbox):
     server.wait_for("Protocol not supported")
 
 
-@pytest.mark.parametrize("name", ["parent_and_child_take_turns", "stdio_on_a_socket"])
-def test_required_rdma_refuses_a_return_to_tcp(ib, name):
-    assert "must use RDMA, but" in Switch(ib, "h1", STRICT).run(*scenarios(name), status=1).errors
+def test_required_rdma_refuses_a_return_to_tcp(ib):
+    run = Switch(ib, "h1", STRICT).run(*scenarios("parent_and_child_take_turns"), status=1)
+    assert "must use RDMA, but" in run.errors
+
+
+def test_required_rdma_lets_stdio_read_what_came_by_rdma_and_write_nothing(ib):
+    run = Switch(ib, "h1", STRICT).run(*scenarios("stdio_on_a_socket"))
+    assert "must use RDMA, but it was given to stdio" in run.errors
+    assert "fclose(file): EPROTONOSUPPORT" in run.output and "WAITALL): ECONNRESET" in run.output
 
 
 def test_required_rdma_fails_a_connection_only_if_its_heir_uses_it(ib):
