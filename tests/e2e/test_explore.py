@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness import ROOT
+from harness import ROOT, SANITIZED
 from harness.process import process_state, wait_until
 
 SOURCE = (ROOT / "tests/programs/planted.c").read_text().split("\n")
@@ -151,8 +151,9 @@ def test_a_loop_is_a_few_points(sandbox):
     # In an orphan with a session of its own, whose end CMD does not notice.
     ("(setsid python3 -c 'import os; os.abort()' &) | cat", "SIGABRT"),
     # In a second thread, under a handler that prints and raises it again.
-    ("python3 -X faulthandler -c 'import ctypes, threading;"
-     " threading.Thread(target=ctypes.string_at, args=[0]).start()'", "SIGSEGV"),
+    pytest.param("python3 -X faulthandler -c 'import ctypes, threading;"
+                 " threading.Thread(target=ctypes.string_at, args=[0]).start()'", "SIGSEGV",
+                 marks=pytest.mark.skipif(bool(SANITIZED), reason="a sanitizer takes SIGSEGV")),
 ])
 def test_a_crash_is_found_wherever_it_is(sandbox, death, name):
     report = explore(sandbox, f"{ASK} || {death}; yes | head -1; true")
@@ -164,9 +165,9 @@ def test_a_crash_is_found_wherever_it_is(sandbox, death, name):
 
 
 def test_a_crash_with_no_fault_and_a_kill_by_the_script_are_no_findings(sandbox):
-    script = f"sh -c 'kill -SEGV $$'; sleep 100 & kill $!; sleep 100 & kill -9 $!; {ASK}"
+    script = f"sh -c 'kill -ABRT $$'; sleep 100 & kill $!; sleep 100 & kill -9 $!; {ASK}"
     report = explore(sandbox, script, status=0)
-    assert "with no fault, sh on h1 crashed with SIGSEGV" in report["process"].errors
+    assert "with no fault, sh on h1 crashed with SIGABRT" in report["process"].errors
 
 
 def test_a_wait_with_a_timeout_is_no_hang(sandbox):
