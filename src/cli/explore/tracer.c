@@ -167,6 +167,13 @@ void tracer_visit(struct tracer *tracer, pid_t thread, void (*look)(pid_t thread
 	handle(tracer, thread, status);
 }
 
+bool tracer_holds(const struct thread *thread)
+{
+	siginfo_t info;
+
+	return !ptrace(PTRACE_GETSIGINFO, thread->id, NULL, &info);
+}
+
 static int by_age(const void *a, const void *b)
 {
 	const struct resident *first = a, *second = b;

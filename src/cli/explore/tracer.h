@@ -39,6 +39,9 @@ GArray *tracer_processes(const struct tracer *tracer);
 /* Returns when all are dead. */
 void tracer_kill_all(struct tracer *tracer);
 
+/* Whether a thread that stood still for the tracer does so yet. Only SIGKILL ends that unasked. */
+bool tracer_holds(const struct thread *thread);
+
 static inline struct thread *tracer_find(const struct tracer *tracer, pid_t id)
 {
 	return g_hash_table_lookup(tracer->threads, GINT_TO_POINTER(id));

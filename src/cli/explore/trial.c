@@ -132,7 +132,8 @@ static void note_death(struct tracer *tracer, const struct thread *thread, int s
 			  source_users_place(stack), "stack", stack_to_texts(stack, true), "signal",
 			  sigabbrev_np(signal) ? json_sprintf("SIG%s", sigabbrev_np(signal))
 					       : json_sprintf("signal %d", signal)));
-	if (any_is_in(json_object_get(crash, "keys"), run->rules->expected_crashes))
+	if (!tracer_holds(thread) ||
+	    any_is_in(json_object_get(crash, "keys"), run->rules->expected_crashes))
 		return;
 	json_array_append(run->crashes, crash);
 	run->over = !run->trial->goes_on_after_crash;
