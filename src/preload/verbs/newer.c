@@ -92,7 +92,7 @@ static struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, const struct mr_init_attr *at
 	if (!process)
 		return NULL;
 	if (objection)
-		return fail_with(refuse(process, verb, site, EINVAL, objection), NULL);
+		return fail_with(refuse(process, verb, site, EINVAL, "%s", objection), NULL);
 	if (attr->comp_mask & ~(uint64_t)(MR_INIT_IOVA | MR_INIT_ADDRESS | MR_INIT_BUFFER))
 		return fail_with(EOPNOTSUPP, NULL);
 	if (!(attr->comp_mask & MR_INIT_ADDRESS))
