@@ -51,7 +51,8 @@ def test_a_drop_with_no_opcode_loses_one_packet(each_path, kind, fate, delivered
     near, far = probe_pair(each_path, kind=kind)
     far.receive(3)
     each_path.fault(f"drop h1 after=SEND:2 {fate}")
-    assert near.do("send", 3) == [1, 2, 3]
+    # The third waits, since its ACK would stand for the second's too.
+    assert near.do("send", 2) + near.do("send") == [1, 2, 3]
     assert far.completions(len(delivered)) == delivered
     assert (each_path.counters("h1")["retransmissions"] > 0) == (kind == "rc")
 

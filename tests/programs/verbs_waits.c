@@ -99,6 +99,9 @@ static void neither_a_poll_nor_a_post_with_an_rnr_budget_yields(void **state)
 	pair->a.attr.rnr_retry = 6;
 	pair->b.attr.min_rnr_timer = 0; /* the longest */
 	pair_connect(pair);
+	/* A QP's first post calls the daemon, and gives up the CPU until that has answered. */
+	post_simple(pair, IBV_WR_RDMA_WRITE, 0, 1);
+	expect_completion(pair->a.send_cq, 1, IBV_WC_SUCCESS);
 	run_in_a_thread(poll_in_vain, pair);
 	assert_int_equal(yields, 0);
 }
