@@ -83,6 +83,9 @@ static void *poll_in_vain(void *argument)
 	struct pair *pair = argument;
 	struct ibv_wc wc;
 
+	/* A QP's first post calls the daemon, and gives up the CPU until that has answered. */
+	post_simple(pair, IBV_WR_RDMA_WRITE, 0, 1);
+	expect_completion(pair->a.send_cq, 1, IBV_WC_SUCCESS);
 	count_yields();
 	post_simple(pair, IBV_WR_SEND, 8, 1);
 	for (int i = 0; i < 100000; i++)
@@ -99,9 +102,6 @@ static void neither_a_poll_nor_a_post_with_an_rnr_budget_yields(void **state)
 	pair->a.attr.rnr_retry = 6;
 	pair->b.attr.min_rnr_timer = 0; /* the longest */
 	pair_connect(pair);
-	/* A QP's first post calls the daemon, and gives up the CPU until that has answered. */
-	post_simple(pair, IBV_WR_RDMA_WRITE, 0, 1);
-	expect_completion(pair->a.send_cq, 1, IBV_WC_SUCCESS);
 	run_in_a_thread(poll_in_vain, pair);
 	assert_int_equal(yields, 0);
 }
