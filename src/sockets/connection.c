@@ -176,10 +176,11 @@ bool connection_secure(struct connection *connection)
 	return true;
 }
 
-void connection_starve(struct connection *connection)
+bool connection_starve(struct connection *connection)
 {
 	connection->starved = true;
 	relieve_writer(connection);
+	return connection->starved;
 }
 
 void complain_of_tcp(const union address *peer, const char *reason)

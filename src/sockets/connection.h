@@ -121,8 +121,8 @@ void connection_leave_rdma(struct connection *connection, const char *reason);
 void connection_fail(struct connection *connection, int error);
 /* Fails after `grace`, unless the cause shows itself or a record arrives before that. */
 void connection_suspect(struct connection *connection, int error, uint64_t grace);
-/* A writer has found no room, and wants to be told when there is some. */
-void connection_starve(struct connection *connection);
+/* A writer has found no room, and wants to be told when there is some. False if there is by now. */
+bool connection_starve(struct connection *connection);
 /* A write cannot wait any longer for acknowledgements. False if the kernel has no room either. */
 bool connection_secure(struct connection *connection);
 /* Wakes whatever waits for these poll events. */

@@ -292,7 +292,7 @@ static ssize_t send_after_rdma(struct connection *connection, struct cursor *fro
 	return length;
 }
 
-ssize_t io_send(struct connection *connection, struct cursor *from, int flags)
+static ssize_t try_sending(struct connection *connection, struct cursor *from, int flags)
 {
 	struct stream *stream = connection->stream;
 	ssize_t result;
@@ -315,9 +315,19 @@ ssize_t io_send(struct connection *connection, struct cursor *from, int flags)
 		result = hold_early(connection, from);
 	else
 		result = send_early(connection, from, flags);
-	if (result == -EAGAIN)
-		connection_starve(connection);
-	if (stream->phase < PHASE_RDMA)
+	return result;
+}
+
+ssize_t io_send(struct connection *connection, struct cursor *from, int flags)
+{
+	ssize_t result = try_sending(connection, from, flags);
+
+	/* Room that has come in between wakes nobody, since the caller does not sleep yet. */
+	if (result == -EAGAIN && !connection_starve(connection)) {
+		result = try_sending(connection, from, flags);
+		connection->starved |= result == -EAGAIN;
+	}
+	if (connection->stream->phase < PHASE_RDMA)
 		connection_advance(connection);
 	return result;
 }
@@ -384,10 +394,8 @@ static int readiness(struct connection *connection)
 	if (stream->phase == PHASE_TCP)
 		return anchor;
 	events = read_readiness(stream, anchor);
-	if (io_is_writable(connection))
+	if (io_is_writable(connection) || !connection_starve(connection))
 		events |= POLLOUT;
-	else
-		connection_starve(connection);
 	return events | ((events & POLLRDHUP) && stream->out.shut ? POLLHUP : 0);
 }
 
