@@ -31,13 +31,14 @@ def beside_busy(probe: Probe) -> Probe:
     return Probe(f"{probe.name}, on busy cores", measure)
 
 
-def epoll_ping(way: str) -> Probe:
+def epoll_ping(way: str, timeout: int) -> Probe:
     def measure() -> float:
-        command = [program("epoll_ping"), way, 30_000, CPUS[0], CPUS[-1]]
+        command = [program("epoll_ping"), way, 30_000, CPUS[0], CPUS[-1], timeout]
         with fabric() as net:
             return float(run(net.on("h1", command) if way == "verbs" else command))
 
-    return Probe(f"{'SEND' if way == 'verbs' else 'TCP'} through epoll, 8 B", measure)
+    return Probe(f"{'SEND' if way == 'verbs' else 'TCP'} through epoll, 8 B"
+                 + (", with a timeout" if timeout > 0 else ""), measure)
 
 
 def allreduce(way: str, size: int, yields: bool) -> Probe:
@@ -59,7 +60,9 @@ def allreduce(way: str, size: int, yields: bool) -> Probe:
 
 
 BLOCKING = perftest("ib_send_lat", 8, "latency", "-e")
-PINGS = [(BLOCKING, tcp(8, "latency"), 0.3), (epoll_ping("verbs"), epoll_ping("tcp"), 0.85)]
+PINGS = [(BLOCKING, tcp(8, "latency"), 0.3),
+         *((epoll_ping("verbs", timeout), epoll_ping("tcp", timeout), 0.85)
+           for timeout in [-1, 1000])]
 
 ROWS = [
     *(Row(subject, "us", peer, at_most=target) for subject, peer, target in PINGS),

@@ -1,6 +1,7 @@
 /*
- * `epoll_ping verbs|tcp ROUNDS CPU CPU`: two processes, each on its CPU and asleep in epoll_wait()
- * until a message of 8 bytes comes, as event-driven servers are. Prints the microseconds one way.
+ * `epoll_ping verbs|tcp ROUNDS CPU CPU TIMEOUT`: two processes, each on its CPU and asleep in
+ * epoll_wait() until a message of 8 bytes comes, as event-driven servers are. Prints the
+ * microseconds one way.
  */
 #include <err.h>
 #include <fcntl.h>
@@ -158,7 +159,7 @@ static void connect_sockets(int sockets[2])
 }
 
 /* Returns the microseconds that the rounds after the first few took. */
-static double play(struct side *side, bool begins, long rounds)
+static double play(struct side *side, bool begins, long rounds, int timeout)
 {
 	struct epoll_event event = { EPOLLIN };
 	struct timespec start = { 0 }, end;
@@ -174,7 +175,7 @@ static double play(struct side *side, bool begins, long rounds)
 		if (begins)
 			side->send(side, signalled);
 		do
-			MUST(epoll_wait(set, &event, 1, -1) == 1);
+			MUST(epoll_wait(set, &event, 1, timeout) == 1);
 		while (!side->receive(side));
 		MUST(side->messages[1] == side->messages[0]);
 		if (!begins)
@@ -193,8 +194,8 @@ int main(int count, char **arguments)
 	long rounds;
 	pid_t child;
 
-	if (count != 5)
-		errx(2, "usage: epoll_ping verbs|tcp ROUNDS CPU CPU");
+	if (count != 6)
+		errx(2, "usage: epoll_ping verbs|tcp ROUNDS CPU CPU TIMEOUT");
 	rounds = strtol(arguments[2], NULL, 10);
 	connect_sockets(sockets);
 	MUST((child = fork()) >= 0);
@@ -206,7 +207,7 @@ int main(int count, char **arguments)
 	side.socket = side.fd = sockets[!child];
 	if (!strcmp(arguments[1], "verbs"))
 		use_verbs(&side);
-	micros = play(&side, child, rounds);
+	micros = play(&side, child, rounds, (int)strtol(arguments[5], NULL, 10));
 	exchange(&side, (uint32_t[2]){ 0 });
 	if (child && waitpid(child, NULL, 0) == child)
 		printf("%f\n", micros / rounds / 2);

@@ -8,9 +8,11 @@
 #include <glob.h>
 #include <ifaddrs.h>
 #include <netdb.h>
+#include <poll.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -36,6 +38,7 @@ ssize_t __pread_chk(int fd, void *buffer, size_t length, off_t offset, size_t ro
 ssize_t __readlink_chk(const char *path, char *target, size_t size, size_t room);
 ssize_t __readlinkat_chk(int directory, const char *path, char *target, size_t size, size_t room);
 int __gethostname_chk(char *name, size_t length, size_t room);
+int __poll_chk(struct pollfd *fds, nfds_t count, int timeout, size_t room);
 char *__realpath_chk(const char *path, char *resolved, size_t room);
 
 #if __GLIBC_PREREQ(2, 39)
@@ -60,7 +63,7 @@ char *__realpath_chk(const char *path, char *resolved, size_t room);
 	X(execve) X(execveat) X(fexecve) X(execvpe) X(posix_spawn) X(posix_spawnp) X(system)       \
 	X(popen) X(wordexp) NEWER_LIBC_FUNCTIONS(X)                                                \
 	X(mlockall) X(uname) X(gethostname) X(__gethostname_chk) X(truncate) X(ftruncate)          \
-	X(madvise) X(posix_madvise)
+	X(madvise) X(posix_madvise) X(poll) X(__poll_chk) X(epoll_wait) X(epoll_pwait)
 /* clang-format on */
 
 #define DECLARE_NEXT(name) extern void *_Atomic next_##name;

@@ -1,5 +1,6 @@
 /* Completion events on a channel that has been used enough to have an event pipe. */
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -67,6 +68,47 @@ static void each_event_is_an_edge_whichever_way_it_comes(void **state)
 	assert_true(ibv_get_cq_event(pair->b.channel, &cq, &context) && errno == EAGAIN);
 	expect_quiet(&pair->b);
 	close(set);
+}
+
+/* Each way in which an event loop waits for one descriptor. */
+static int wait_in_loop(int way, int fd, int timeout)
+{
+	struct epoll_event event = { EPOLLIN };
+	int set = epoll_create1(0);
+	int ready;
+
+	assert_int_equal(epoll_ctl(set, EPOLL_CTL_ADD, fd, &event), 0);
+	if (way == 0)
+		ready = poll(&(struct pollfd){ fd, POLLIN }, 1, timeout);
+	else if (way == 1)
+		ready = epoll_wait(set, &event, 1, timeout);
+	else
+		ready = epoll_pwait(set, &event, 1, timeout, NULL);
+	close(set);
+	return ready;
+}
+
+static void an_event_loop_that_has_just_had_an_event_waits_as_ever(void **state)
+{
+	struct pair *pair = warm_pair(state);
+	int fd = pair->b.channel->fd;
+
+	/* So many that some are not left out after spins in vain. */
+	for (int i = 0; i < 30; i++) {
+		uint64_t start;
+
+		raise_event(pair);
+		assert_int_equal(wait_in_loop(i % 3, fd, 1000) ?: is_readable(fd, -1), 1);
+		take_event(&pair->b, pair->b.recv_cq);
+		start = nanoseconds(CLOCK_MONOTONIC);
+		if (i % 5 == 0) {
+			assert_true(epoll_wait(fd + 999, &(struct epoll_event){ 0 }, 1, 1) < 0);
+			assert_int_equal(errno, EBADF);
+		} else if (i % 5 == 1) {
+			assert_int_equal(wait_in_loop(i % 3, fd, 2), 0);
+			assert_true(nanoseconds(CLOCK_MONOTONIC) - start >= UINT64_C(2000000));
+		}
+	}
 }
 
 /* Another connection, whose receives complete to a new CQ on b's channel. */
@@ -346,6 +388,7 @@ int main(int count, char **arguments)
 	};
 	const struct CMUnitTest tests[] = {
 		PAIR_TEST(each_event_is_an_edge_whichever_way_it_comes),
+		PAIR_TEST(an_event_loop_that_has_just_had_an_event_waits_as_ever),
 		PAIR_TEST(a_destroyed_cq_takes_only_its_own_unread_events_along),
 		PAIR_TEST(destroying_a_cq_waits_for_the_acknowledgement),
 		PAIR_TEST(an_unread_event_outlasts_a_resize),

@@ -125,6 +125,8 @@ int channel_read(struct channel *channel, struct event_record *record)
 	news = page->news;
 	moves = page->moves;
 	error = try_both(channel, page, record);
+	if (!error)
+		expect_another_event(page);
 	if (error != EAGAIN)
 		return error;
 	flags = syscall(SYS_fcntl, channel->fd, F_GETFL);

@@ -66,6 +66,8 @@ const struct wait_rule wait_rules[] = {
 	[WAIT_FOR_EVENT_SPINNING] = { .limit = 50 * MICROSECOND, .skips = 255 },
 	/* Then in a nap, which a poster can end, but not a cancellation or the daemon's death. */
 	[WAIT_FOR_EVENT_NAPPING] = { .limit = 10 * MILLISECOND },
+	/* The same spin in an event loop, once for each event: see readiness.c. */
+	[WAIT_IN_EVENT_LOOP] = { .limit = 50 * MICROSECOND, .skips = 255, .timeout = SECOND },
 	/*
 	 * In exchange.c, before it sleeps: only while the daemon is awake and a core is free. The
 	 * daemon spins for the next call likewise, for SPIN_FOR_REQUEST.
@@ -100,31 +102,69 @@ bool wait_more(struct wait *wait, enum wait_kind kind, uint64_t *backoff_until)
 
 static _Thread_local struct {
 	struct core_watch core;
-	uint32_t skips; /* after the next spin in vain */
-	uint32_t left;	/* of those after the last */
+	uint32_t skips;	 /* after the next spin in vain */
+	uint32_t left;	 /* of those after the last */
+	bool took_event; /* since its event loop last waited */
+	int poster_cpu;	 /* of that event */
 } spinner;
 
-bool spin_for_news(const struct channel_page *page, uint32_t seen)
+/* Returns the first answer of `look` that is not 0, or 0 if there was no spin or it was in vain. */
+static int spin_on(int (*look)(const void *), const void *argument, enum wait_kind kind,
+		   int poster_cpu)
 {
-	const struct wait_rule *rule = &wait_rules[WAIT_FOR_EVENT_SPINNING];
-	bool shares_cpu = page->poster_cpu == sched_getcpu();
+	const struct wait_rule *rule = &wait_rules[kind];
+	bool shares_cpu = poster_cpu == sched_getcpu();
 	struct spin spin;
+	int found;
 
 	if (spinner.left) {
 		spinner.left--;
-		return false;
+		return 0;
 	}
 	spin = spin_begin();
 	if (!core_is_free(&spinner.core, spin.now))
-		return false;
-	while (page->news == seen)
+		return 0;
+	while (!(found = look(argument)))
 		if (!spin_more(&spin, &spinner.core, rule->limit, shares_cpu)) {
 			spinner.left = spinner.skips;
 			spinner.skips = MIN(2 * spinner.skips + 1, rule->skips);
-			return false;
+			return 0;
 		}
 	spinner.skips /= 2;
-	return true;
+	return found;
+}
+
+struct old_news {
+	const struct channel_page *page;
+	uint32_t seen;
+};
+
+static int look_at_news(const void *argument)
+{
+	const struct old_news *old = argument;
+
+	return old->page->news != old->seen;
+}
+
+bool spin_for_news(const struct channel_page *page, uint32_t seen)
+{
+	return spin_on(look_at_news, &(struct old_news){ page, seen }, WAIT_FOR_EVENT_SPINNING,
+		       page->poster_cpu);
+}
+
+void expect_another_event(const struct channel_page *page)
+{
+	spinner.took_event = true;
+	spinner.poster_cpu = page->poster_cpu;
+}
+
+int spin_in_loop(int (*look)(const void *), const void *argument, int timeout)
+{
+	if (!spinner.took_event || timeout <= 0 ||
+	    timeout * MILLISECOND > wait_rules[WAIT_IN_EVENT_LOOP].timeout)
+		return 0;
+	spinner.took_event = false;
+	return spin_on(look, argument, WAIT_IN_EVENT_LOOP, spinner.poster_cpu);
 }
 
 /* Linux's struct futex_waitv and its numbers, which are newer than the headers of some systems. */

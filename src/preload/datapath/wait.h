@@ -16,6 +16,7 @@ enum wait_kind {
 	WAIT_FOR_OTHER_POLLER,
 	WAIT_FOR_EVENT_SPINNING,
 	WAIT_FOR_EVENT_NAPPING,
+	WAIT_IN_EVENT_LOOP,
 	WAIT_FOR_REPLY,
 };
 
@@ -27,6 +28,7 @@ struct wait_rule {
 	uint64_t backoff;  /* after a wait in vain, the QP does not yield for this long */
 	uint32_t skips;	   /* the waits that wait_skip() leaves out */
 	uint64_t lately;   /* how long another thread's spinning is remembered */
+	uint64_t timeout;  /* the longest that a call may have, if it is to spin */
 };
 
 extern const struct wait_rule wait_rules[];
@@ -66,6 +68,14 @@ bool spin_for_news(const struct channel_page *page, uint32_t seen);
  * not restart calls, or another errno once the limit has passed or if the kernel cannot do this.
  */
 int nap_for_news(struct channel_page *page, uint32_t seen);
+
+/* This thread has taken an event from the page's channel, and had no need to wait for it. */
+void expect_another_event(const struct channel_page *page);
+/*
+ * Before a call that sleeps for `timeout` milliseconds. If another event is expected, it spins
+ * until `look` returns something other than 0, and returns that. Otherwise it returns 0.
+ */
+int spin_in_loop(int (*look)(const void *), const void *argument, int timeout);
 
 /* This thread's empty polls since it posted a send, found a completion or looked for others. */
 extern _Thread_local unsigned int empty_polls;
