@@ -19,8 +19,9 @@ ROWS = [
     *(Row(perftest(f"ib_{operation}_bw", size, BANDWIDTH), "MiB/s",
           by_pid("write", size, BANDWIDTH), at_least=0.9)
       for size in [64 * 1024, MIB] for operation in ["write", "read"]),
-    Row(perftest("ib_write_bw", 8, RATE, "-l 32 -Q 32"), "M/s", by_pid("write", 8, RATE, 32),
-        at_least=0.8),
+    # perftest moves on by a cache line for each request, so those of 64 bytes adjoin.
+    *(Row(perftest("ib_write_bw", size, RATE, "-l 32 -Q 32"), "M/s",
+          by_pid("write", size, RATE, 32), at_least=0.8) for size in [8, 64]),
     *(Row(perftest(f"ib_{operation}_lat", 8, LATENCY, "--odp"), "us",
           perftest(f"ib_{operation}_lat", 8, LATENCY), at_most=1.5)
       for operation in ["write", "read", "send"]),

@@ -292,6 +292,31 @@ static void a_list_lands_in_order(void **state)
 	assert_memory_equal(pair->a.buffer + RESULTS, pair->b.buffer, 16 * LIST);
 }
 
+/* Most go on where the one before ended, but every fifth leaves out a byte, which must stay. */
+static void a_list_of_adjoining_requests_moves_only_their_bytes(void **state)
+{
+	struct pair *pair = connected(state, IBV_QPT_RC);
+	struct card card = end_card(&pair->b);
+	uint8_t expected[LIST * (LIST + 1)];
+	struct request list[LIST];
+	size_t at = 0;
+
+	warmed(pair, pair->b.mr);
+	memcpy(expected, pair->b.buffer, sizeof(expected));
+	for (size_t i = 0; i < LIST; at += i + 1 + (i % 5 == 0), i++) {
+		request_init(&list[i], &pair->a, &card, IBV_WR_RDMA_WRITE, i + 1);
+		list[i].sge.addr += 3 * i;
+		list[i].wr.wr.rdma.remote_addr += at;
+		list[i].wr.wr_id = i;
+		list[i].wr.next = i + 1 < LIST ? &list[i + 1].wr : NULL;
+		memcpy(expected + at, pair->a.buffer + 3 * i, i + 1);
+	}
+	assert_int_equal(post(pair->a.qp, &list->wr), 0);
+	for (size_t i = 0; i < LIST; i++)
+		expect_completion(pair->a.send_cq, i, IBV_WC_SUCCESS);
+	assert_memory_equal(pair->b.buffer, expected, sizeof(expected));
+}
+
 static void a_batch_lands_in_order(void **state)
 {
 	struct pair *pair = *state;
@@ -352,6 +377,7 @@ int main(int count, char **arguments)
 		PAIR_TEST(a_fork_handler_may_wait_for_a_thread_that_allocates),
 		PAIR_TEST(device_memory_has_an_alias),
 		PAIR_TEST(a_list_lands_in_order),
+		PAIR_TEST(a_list_of_adjoining_requests_moves_only_their_bytes),
 		PAIR_TEST(a_batch_lands_in_order),
 		PAIR_TEST(a_list_that_overruns_its_cq_is_an_overrun),
 		/* After this one the process's regions have no aliases. */

@@ -11,15 +11,27 @@
 
 #include "preload/datapath/permit.h"
 
-/* One call, for one part of each transfer. */
+/* One call, for what comes next of each transfer. Parts are in the peer, and pieces are ours. */
 struct plan {
 	const struct transfer *transfers;
 	struct peer *peer;
 	unsigned int count;
+	unsigned int part_count;
 	unsigned int piece_count;
 	struct iovec parts[PERMIT_PARTS];
 	struct iovec pieces[MAX(MAX_PIECES, 2 * PERMIT_PARTS)];
 };
+
+/* The kernel looks up the pages of each part anew, so bytes that adjoin are made one part. */
+static void add_part(struct plan *plan, uint64_t address, size_t length)
+{
+	struct iovec *last = plan->part_count ? &plan->parts[plan->part_count - 1] : NULL;
+
+	if (last && (uintptr_t)last->iov_base + last->iov_len == address)
+		last->iov_len += length;
+	else
+		plan->parts[plan->part_count++] = (struct iovec){ (void *)address, length };
+}
 
 /* The kernel finishes each piece before it begins the next, so a tail lands last. */
 static void make_plan(struct plan *plan, const struct transfer *transfers, unsigned int count)
@@ -27,11 +39,13 @@ static void make_plan(struct plan *plan, const struct transfer *transfers, unsig
 	plan->transfers = transfers;
 	plan->peer = transfers->attempt->destination->peer;
 	plan->count = count;
-	plan->piece_count = 0;
+	plan->part_count = plan->piece_count = 0;
 	for (unsigned int i = 0; i < count; i++) {
-		plan->parts[i].iov_base = (void *)(transfers[i].address + transfers[i].done);
+		size_t length;
+
 		plan->piece_count += transfer_next_pieces(
-			&transfers[i], plan->pieces + plan->piece_count, &plan->parts[i].iov_len);
+			&transfers[i], plan->pieces + plan->piece_count, &length);
+		add_part(plan, transfers[i].address + transfers[i].done, length);
 	}
 }
 
@@ -48,7 +62,7 @@ static size_t call(long number, const struct plan *plan, const struct iovec *par
 {
 	int cause = errno;
 	long copied = syscall(number, plan->peer->pid, plan->pieces, plan->piece_count, parts,
-			      plan->count, 0);
+			      plan->part_count, 0);
 
 	if (copied >= 0)
 		return copied;
@@ -83,7 +97,7 @@ static size_t write_once(const struct plan *plan, bool *voided)
 	if (!permit_take(process, plan->peer, WAY_PID, thread_id(process), &permit))
 		return 0;
 	parts = process->page->permits.parts[permit.index];
-	memcpy(parts, plan->parts, plan->count * sizeof(*parts));
+	memcpy(parts, plan->parts, plan->part_count * sizeof(*parts));
 	/* Its fence orders the parts before the checks: we may have written over the spoiling. */
 	visit_begin(plan->peer->page);
 	if (*permit.word == permit.value && is_allowed(plan))
