@@ -12,15 +12,16 @@ char *resident_read_file(pid_t pid, const char *name, size_t *length)
 	return g_file_get_contents(path, &text, length, NULL) ? text : NULL;
 }
 
-bool resident_read(struct resident *resident, pid_t pid)
+/* `text` is that of a file "stat", or NULL. */
+static bool parse_stat(struct resident *resident, pid_t pid, char *text)
 {
 	enum {
 		STATE = 0,
 		PARENT = 1,
+		USER_TICKS = 11,
 		START_TIME = 19,
 		EXIT_SIGNAL = 35
 	}; /* of the fields after the command */
-	g_autofree char *text = resident_read_file(pid, "stat", NULL);
 	char *opening = text ? strchr(text, '(') : NULL;
 	char *closing = opening ? strrchr(opening, ')') : NULL;
 	g_auto(GStrv) fields = closing ? g_strsplit(closing + 2, " ", EXIT_SIGNAL + 2) : NULL;
@@ -31,9 +32,25 @@ bool resident_read(struct resident *resident, pid_t pid)
 		(struct resident){ pid, g_ascii_strtoll(fields[PARENT], NULL, 10), fields[STATE][0],
 				   g_ascii_strtoull(fields[START_TIME], NULL, 10),
 				   g_str_equal(fields[EXIT_SIGNAL], "-1") };
+	resident->user_ticks = g_ascii_strtoull(fields[USER_TICKS], NULL, 10);
 	*closing = '\0';
 	g_strlcpy(resident->command, opening + 1, sizeof(resident->command));
 	return true;
+}
+
+bool resident_read(struct resident *resident, pid_t pid)
+{
+	g_autofree char *text = resident_read_file(pid, "stat", NULL);
+
+	return parse_stat(resident, pid, text);
+}
+
+bool resident_read_thread(struct resident *resident, pid_t pid, pid_t thread)
+{
+	g_autofree char *name = g_strdup_printf("task/%d/stat", thread);
+	g_autofree char *text = resident_read_file(pid, name, NULL);
+
+	return parse_stat(resident, thread, text);
 }
 
 /* The line NSpid has the process's number in each namespace, with its own last. */

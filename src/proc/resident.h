@@ -13,10 +13,13 @@ struct resident {
 	uint64_t start_time;
 	bool is_thread; /* but not the main one of its process */
 	char command[16];
+	uint64_t user_ticks; /* of CPU time outside the kernel */
 };
 
 /* Also takes the id of a thread. False if it has gone. */
 bool resident_read(struct resident *resident, pid_t pid);
+/* The same, with the time of that thread alone. */
+bool resident_read_thread(struct resident *resident, pid_t pid, pid_t thread);
 struct process_name resident_name(const struct resident *resident);
 bool resident_is_spared(const struct resident *resident, const struct spared *spared);
 struct mark resident_mark(const struct resident *resident);

@@ -6,18 +6,17 @@
 #pragma once
 
 #include "ipc/cq_push.h"
+#include "preload/populate.h"
 
 enum {
 	POPULATE_SLOTS = 1024
 };
-
-COLD void populate(void *start, size_t length);
 
 /* After a push. On the ring's first lap, each POPULATE_SLOTS entries bring as many slots more. */
 ALWAYS_INLINE void populate_slots(const struct cq_ring *ring, const struct cq_claim *claim)
 {
 	uint32_t next = cq_position(claim->tail) + 1;
 
-	if (next % POPULATE_SLOTS == 0 && next < ring->mask)
-		populate(cq_slot(ring, next), POPULATE_SLOTS * sizeof(struct cq_slot));
+	if (unlikely(next % POPULATE_SLOTS == 0 && next < ring->mask))
+		populate(cq_slot(ring, next), POPULATE_SLOTS * sizeof(struct cq_slot), true);
 }

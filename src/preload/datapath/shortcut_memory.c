@@ -32,17 +32,11 @@ static bool begin(struct transfer *transfer, struct attempt *attempt,
 	       transfer_begin(transfer, attempt, remote);
 }
 
-static bool is_on_demand(const struct transfer *transfer)
-{
-	return transfer->grant.flags & IBV_ACCESS_ON_DEMAND;
-}
-
-/* It ignores protections, and nobody checked an on-demand region's pages at registration. */
+/* It ignores protections. */
 static bool may_use_mem_fd(const struct transfer *transfer, bool write)
 {
-	return !is_on_demand(transfer) ||
-	       peer_pages_allow(transfer->attempt->destination->peer, transfer->address,
-				transfer->length, write);
+	return !transfer->unchecked || peer_pages_allow(transfer->attempt->destination->peer,
+							transfer->address, transfer->length, write);
 }
 
 static bool read_any_way(struct transfer *transfer)
@@ -50,8 +44,7 @@ static bool read_any_way(struct transfer *transfer)
 	if (may_have_alias(transfer) && copy_by_alias(transfer, true))
 		return true;
 	if (reaches_by_pid(transfer->attempt->destination->peer) &&
-	    (transfer->length >= LONG_READ || is_on_demand(transfer)) &&
-	    copy_by_pid(transfer, true))
+	    (transfer->length >= LONG_READ || transfer->unchecked) && copy_by_pid(transfer, true))
 		return true;
 	return may_use_mem_fd(transfer, false) && read_by_mem_fd(transfer);
 }
@@ -67,7 +60,7 @@ bool shortcut_read(struct attempt *attempt, const struct key_access *remote)
 static bool may_write_by_pid(const struct transfer *transfer)
 {
 	return transfer->tail && !(transfer->grant.flags & KEY_WINDOW) &&
-	       (transfer->length > transfer->tail || is_on_demand(transfer)) &&
+	       (transfer->length > transfer->tail || transfer->unchecked) &&
 	       reaches_by_pid(transfer->attempt->destination->peer);
 }
 
@@ -111,8 +104,7 @@ static bool apply(struct transfer *transfer, uint64_t *original)
 	return write_any_way(transfer);
 }
 
-/* Every way takes the device's lock, so all agree. None uses the CPU's atomics, as no adapter does.
- */
+/* Every way takes the device's lock, so all agree. As with an adapter, the CPU's atomics do not. */
 enum post_result shortcut_atomic(struct attempt *attempt, const struct key_access *remote)
 {
 	struct transfer transfer;
@@ -124,8 +116,7 @@ enum post_result shortcut_atomic(struct attempt *attempt, const struct key_acces
 	if (attempt->on_demand || !begin(&transfer, attempt, remote) || transfer.address % 8 ||
 	    !may_use_mem_fd(&transfer, true))
 		return POST_NEEDS_ENGINE;
-	/* Its page has been checked, for the read too. */
-	transfer.grant.flags &= ~IBV_ACCESS_ON_DEMAND;
+	transfer.unchecked = false;
 	transfer.lock = lock = atomic_lock_for(attempt->destination->locks, transfer.address);
 	if (!atomic_lock_try(lock, attempt->qp))
 		return POST_BUSY;

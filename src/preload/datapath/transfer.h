@@ -21,8 +21,10 @@ struct transfer {
 	const struct iovec *buffers; /* ours, from `offset` on */
 	uint32_t offset;
 	uint8_t tail; /* so many of the last bytes are copied by themselves, after the rest */
-	const _Atomic uint32_t
-		*lock; /* if set, it may go on only while it holds this atomic lock */
+	/* Nobody has looked at what its pages allow, as registering does unless it is on demand. */
+	bool unchecked;
+	/* If set, it may go on only while it holds this atomic lock. */
+	const _Atomic uint32_t *lock;
 };
 
 /* Programs poll on a WRITE's last bytes, so its last word must land last. */
@@ -42,6 +44,7 @@ ALWAYS_INLINE bool transfer_begin(struct transfer *transfer, const struct attemp
 	transfer->length = remote->length;
 	transfer->done = transfer->offset = 0;
 	transfer->buffers = attempt->buffers;
+	transfer->unchecked = transfer->grant.flags & IBV_ACCESS_ON_DEMAND;
 	transfer->lock = NULL;
 	transfer->tail = remote->rights == IBV_ACCESS_REMOTE_WRITE
 				 ? tail_of(transfer->address, remote->length)

@@ -7,6 +7,7 @@
 
 #include "preload/objects/backing.h"
 #include "preload/objects/mapping.h"
+#include "preload/populate.h"
 
 enum {
 	/* Finding and mapping the memory takes about as long as so many small system calls. */
@@ -158,8 +159,9 @@ static bool make_present(struct alias *alias, uint64_t offset, uint32_t length)
 
 		if (alias->present[chunk])
 			continue;
-		if (!backing_populate(&alias->backing, start,
-				      MIN(ALIAS_CHUNK, alias->grant.length - start)))
+		/* A read makes a page of shared memory too, and maps its neighbours with it. */
+		if (!populate(alias->backing.first + start,
+			      MIN(ALIAS_CHUNK, alias->grant.length - start), false))
 			return false;
 		alias->present[chunk] = true;
 		alias->absent--;

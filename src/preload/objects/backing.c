@@ -139,15 +139,6 @@ bool backing_map(struct backing *backing, pid_t pid, uint64_t address, uint64_t 
 	return true;
 }
 
-/* A read fault makes a page of shared memory too, and maps its neighbours with it. */
-bool backing_populate(const struct backing *backing, uint64_t offset, size_t length)
-{
-	size_t before = (uintptr_t)(backing->first + offset) % getpagesize();
-
-	return !NEXT(madvise)(backing->first + offset - before, before + length,
-			      MADV_POPULATE_READ);
-}
-
 void backing_unmap(const struct backing *backing)
 {
 	if (backing->size)

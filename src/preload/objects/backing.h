@@ -16,9 +16,4 @@ struct backing {
 
 /* False unless the whole range is one run of one such object, and the kernel lets us have it. */
 bool backing_map(struct backing *backing, pid_t pid, uint64_t address, uint64_t length, bool write);
-/*
- * Makes those pages exist. False where a touch would raise SIGBUS, as on a full tmpfs, and before
- * Linux 5.14.
- */
-bool backing_populate(const struct backing *backing, uint64_t offset, size_t length);
 void backing_unmap(const struct backing *backing);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "ipc/maps.h"
+#include "preload/populate.h"
 
 enum {
 	INSTEAD_OF_LIST = 4 << 20
@@ -84,15 +85,7 @@ static enum range_kind examine_mappings(uint64_t address, uint64_t end, bool wri
 	return reach.shared ? RANGE_SHARED : RANGE_PRIVATE;
 }
 
-static bool make_present(uint64_t address, uint64_t end, bool write)
-{
-	uint64_t start = address & ~(uint64_t)(getpagesize() - 1);
-
-	return !madvise((void *)start, end - start,
-			write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
-}
-
-enum range_kind own_memory_examine(uint64_t address, uint64_t length, bool write, bool populate)
+enum range_kind own_memory_examine(uint64_t address, uint64_t length, bool write, bool eagerly)
 {
 	uint64_t end = address + length;
 	enum range_kind kind;
@@ -101,8 +94,8 @@ enum range_kind own_memory_examine(uint64_t address, uint64_t length, bool write
 	if (!length)
 		return RANGE_PRIVATE;
 	/* That costs less than the list of mappings can, where no mapping can be looked up. */
-	present = (populate || (pagemap.inode && length <= INSTEAD_OF_LIST)) &&
-		  make_present(address, end, write);
+	present = (eagerly || (pagemap.inode && length <= INSTEAD_OF_LIST)) &&
+		  populate((void *)address, length, write);
 	pthread_mutex_lock(&lock);
 	if (present && private_fd_valid(&pagemap))
 		kind = pages_are_private(pagemap.fd, address, end) ? RANGE_PRIVATE : RANGE_SHARED;

@@ -16,5 +16,5 @@ enum range_kind {
  */
 void own_memory_prepare(struct process *process);
 
-/* With `populate`, the pages are also made present, where the kernel can (Linux 5.14). */
-enum range_kind own_memory_examine(uint64_t address, uint64_t length, bool write, bool populate);
+/* With `eagerly`, the pages are also made present, where the kernel can (Linux 5.14). */
+enum range_kind own_memory_examine(uint64_t address, uint64_t length, bool write, bool eagerly);

@@ -93,19 +93,14 @@ static void end_copy_by_alias(const _Atomic uint64_t *permit, uint64_t voided)
 /* A thread cannot stop inside the call, and sleeps there only for a page. */
 static bool may_be_in_call(struct straggler *straggler)
 {
-	g_autofree char *path = g_strdup_printf("/proc/%d/task/%u/stat", straggler->pid,
-						permit_where(straggler->voided));
-	g_autofree char *text = NULL;
-	uint64_t ticks;
-	char state;
+	struct resident thread;
 
 	if (*straggler->permit != straggler->voided ||
-	    !g_file_get_contents(path, &text, NULL, NULL) || !strrchr(text, ')') ||
-	    sscanf(strrchr(text, ')'), ") %c %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %" SCNu64,
-		   &state, &ticks) != 2)
+	    !resident_read_thread(&thread, straggler->pid, (pid_t)permit_where(straggler->voided)))
 		return false;
-	straggler->user_ticks = MIN(straggler->user_ticks, ticks);
-	return (state == 'R' || state == 'D') && ticks - straggler->user_ticks < TICKS_OUTSIDE;
+	straggler->user_ticks = MIN(straggler->user_ticks, thread.user_ticks);
+	return (thread.state == 'R' || thread.state == 'D') &&
+	       thread.user_ticks - straggler->user_ticks < TICKS_OUTSIDE;
 }
 
 static void end_call_by_pid(struct process *target, struct process *poster, unsigned int index,
