@@ -102,6 +102,7 @@ void engines_stop(struct adapters *adapters)
 {
 	link_unplug(adapters->link, &adapters->engines->listener);
 	task_cancel(&adapters->engines->serving);
+	timer_stop(&adapters->engines->pause_end);
 	g_array_unref(adapters->engines->completions);
 	g_clear_pointer(&adapters->engines, g_free);
 }

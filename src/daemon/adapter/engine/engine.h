@@ -21,6 +21,8 @@ struct engines {
 	struct link_listener listener;
 	GQueue ready;	/* the QPs that wait for a turn */
 	GQueue touched; /* those whose engines have been called since the last engines_drain() */
+	GQueue paused;	/* those that let their receivers catch up */
+	struct timer pause_end;
 	struct task serving;
 	struct qp *sender; /* of the packet that is being delivered, or NULL */
 	uint64_t fetched;  /* how many send WQEs, in all */
@@ -42,8 +44,10 @@ struct qp_engine {
 	struct qp *qp;
 	GList ready; /* in those queues of struct engines, with its data set while it is */
 	GList touched;
+	GList paused;
 	struct timer timer;
-	bool timeout_floor; /* its peer is not ready, and is waited for longer */
+	bool timeout_floor;	 /* its peer is not ready, and is waited for longer */
+	uint32_t receivers_head; /* of its peer's CQ, when it last paused */
 
 	/* work.c's. The counts are of the send queue's WQEs. */
 	uint8_t *wqes; /* private copies, laid out as the send queue is */

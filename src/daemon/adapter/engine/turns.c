@@ -8,6 +8,7 @@
 
 /* Sockets, MADs and timers get a look at least this often. */
 #define SLICE (200 * MICROSECOND)
+#define PAUSE (30 * MICROSECOND)
 
 /* A link's data is set for as long as it is in its queue. */
 static void enqueue(GQueue *queue, GList *link, struct qp *qp)
@@ -39,11 +40,65 @@ static bool answer_is_coming(struct qp *qp)
 		!transport_responder_idle(&peer->transport));
 }
 
-static void take_turn(struct qp *qp)
+/*
+ * Whether the peer has too few receives for the QP's messages, and entries to poll. Each time that
+ * this says so, the peer must have polled some before it says so again.
+ */
+static bool receiver_is_behind(struct qp *qp)
+{
+	const struct send_wqe *first = work_send_wqe(&qp->transport, 0);
+	const struct qp *peer =
+		first && wr_info(first->opcode)->traits & WR_SENDS ? qp_peer(qp) : NULL;
+	const struct rq_ring *ring = !peer ? NULL : peer->srq ? &peer->srq->ring : &peer->rings.rq;
+	uint32_t head;
+
+	if (!ring || !ring->shape.slots || !peer->recv_cq ||
+	    !rq_crosses(ring, ring->shared->taken, work_outstanding(qp)))
+		return false;
+	head = cq_position(peer->recv_cq->ring.shared->head);
+	if (head == qp->engine->receivers_head || !cq_kind_at(&peer->recv_cq->ring, head))
+		return false;
+	qp->engine->receivers_head = head;
+	return true;
+}
+
+/*
+ * A receiver may be behind only because the daemon has its CPU. Its RNR NAK would then stop a
+ * stream for far longer than it needs to catch up, so the sender pauses first. That changes only
+ * the time, if the sender would never give up.
+ */
+static bool pauses(struct qp *qp)
+{
+	struct engines *engines = qp_adapters(qp)->engines;
+
+	if (qp->transport.attr.rnr_retry == RNR_RETRY_FOREVER &&
+	    qp_adapters(qp)->fabric->profile.behaviour.waits && receiver_is_behind(qp)) {
+		if (!engines->paused.length)
+			timer_start_after(&engines->pause_end, PAUSE);
+		enqueue(&engines->paused, &qp->engine->paused, qp);
+	}
+	return qp->engine->paused.data;
+}
+
+static void end_pauses(struct timer *timer)
+{
+	struct engines *engines = container_of(timer, struct engines, pause_end);
+	struct qp *qp;
+
+	timer_stop(timer);
+	while ((qp = g_queue_peek_head(&engines->paused))) {
+		dequeue(&engines->paused, &qp->engine->paused);
+		engine_wake(qp);
+	}
+}
+
+static void take_turn(struct qp *qp, bool may_pause)
 {
 	uint64_t now = clock_now(qp_adapters(qp)->loop);
 
 	work_refresh(qp);
+	if (may_pause && pauses(qp))
+		return;
 	if (transport_deadline(&qp->transport) <= now && answer_is_coming(qp))
 		transport_restart_timeout(&qp->transport, now);
 	transport_set_long_path(&qp->transport, link_is_long(qp_adapters(qp)->link));
@@ -52,9 +107,8 @@ static void take_turn(struct qp *qp)
 	engines_drain(qp_adapters(qp));
 }
 
-static void serve(struct task *task)
+static void give_turns(struct engines *engines, bool may_pause)
 {
-	struct engines *engines = container_of(task, struct engines, serving);
 	uint64_t end = adapter_clock() + SLICE;
 	struct qp *qp;
 
@@ -62,19 +116,25 @@ static void serve(struct task *task)
 	while (!link_is_full(engines->adapters->link) &&
 	       (qp = g_queue_peek_head(&engines->ready))) {
 		dequeue(&engines->ready, &qp->engine->ready);
-		take_turn(qp);
+		take_turn(qp, may_pause);
 		if (engines->ready.length && adapter_clock() > end) {
-			task_schedule(task);
+			task_schedule(&engines->serving);
 			return;
 		}
 	}
-	task_cancel(task);
+	task_cancel(&engines->serving);
+}
+
+static void serve(struct task *task)
+{
+	give_turns(container_of(task, struct engines, serving), true);
 }
 
 void engines_catch_up(struct adapters *adapters)
 {
+	end_pauses(&adapters->engines->pause_end);
 	if (adapters->engines->ready.length)
-		serve(&adapters->engines->serving);
+		give_turns(adapters->engines, false);
 }
 
 void engines_drain_soon(struct adapters *adapters)
@@ -132,6 +192,7 @@ void engines_drain(struct adapters *adapters)
 void engines_init_turns(struct engines *engines)
 {
 	task_init(&engines->serving, engines->adapters->loop, serve);
+	timer_init(&engines->pause_end, engines->adapters->loop, end_pauses);
 }
 
 void engine_init_turns(struct qp *qp)
@@ -143,5 +204,6 @@ void engine_forget_turns(struct qp *qp)
 {
 	dequeue(&qp_adapters(qp)->engines->ready, &qp->engine->ready);
 	dequeue(&qp_adapters(qp)->engines->touched, &qp->engine->touched);
+	dequeue(&qp_adapters(qp)->engines->paused, &qp->engine->paused);
 	timer_stop(&qp->engine->timer);
 }
