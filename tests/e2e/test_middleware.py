@@ -54,8 +54,9 @@ def test_ucx_does_not_join_two_hosts_by_shared_memory(ib):
     run_ucx(ib, [("tag_bw", MIB)], 10, {"UCX_TLS": "sm,rc_verbs,ud_verbs"})
 
 
-@pytest.mark.parametrize("endpoint, size", [("msg", MIB), ("rdm", MIB), ("dgram", 4000)])
+@pytest.mark.parametrize("endpoint, size", [("rdm", MIB), ("dgram", 4000)])
 def test_fi_pingpong(each_link, endpoint, size):
+    """The recipe in docs/programs.md has the third type of endpoint."""
     port = free_port()
     command = ["fi_pingpong", "-p", "verbs", "-e", endpoint, "-c", "-I", 5, "-S", size]
     server = each_link.start("h1", *command, "-B", port).wait_listening(port)

@@ -24,8 +24,9 @@ def run_plainly(fabric, mpi, *options, **more):
 
 
 @pytest.mark.parametrize("mpi", PLAIN_LAUNCHERS)
-def test_a_job_with_no_options_uses_the_fabric(sandbox, link, net, mpi):
-    fabric = sandbox.fabric("--link", link, "--net", net)
+def test_a_job_with_no_options_uses_the_fabric(sandbox, link, mpi):
+    """The recipes in docs/programs.md do the same on the shared network."""
+    fabric = sandbox.fabric("--link", link, "--net", "own")
     job = run_plainly(fabric, mpi, weft=["--require-traffic"])
     assert "UCX " not in job.output + job.errors
     for host in ["h2", "h3"]:

@@ -10,17 +10,13 @@ import pytest
 import yaml
 
 from harness import BUILD, ROOT, SANITIZED, wait_until
+from harness.pages import code_blocks, missing_lines
 from harness.process import process_state
 
 pytestmark = pytest.mark.xdist_group("test-tools")
 
 EXAMPLE = ROOT / "examples/echo"
 SLOW = 240  # seconds, for what compiles
-
-
-def code_blocks(page):
-    """The language and the text of each."""
-    return re.findall(r"^```(\w+)\n(.*?)^```$", (ROOT / "docs" / page).read_text(), re.M | re.S)
 
 
 @pytest.fixture(scope="module")
@@ -63,8 +59,7 @@ def test_the_tutorial_works_as_written(user):
     assert len(printed) == len(expected) == 6
     for output, lines in zip(printed, expected):
         # In any order, since --explain writes beside the program.
-        for line in lines:
-            assert re.search("^" + re.escape(line).replace(r"\.\.\.", ".*") + "$", output, re.M)
+        assert not missing_lines(lines, output)
     assert "echo.c:" in printed[2]
 
 
