@@ -20,6 +20,8 @@ weft_fuzzer(topology)
 weft_fuzzer(profile)
 weft_fuzzer(netlink ../unit/support/adapter_rig.c)
 target_link_libraries(fuzz_netlink weft_daemon)
+weft_fuzzer(fault ../unit/support/adapter_rig.c)
+target_link_libraries(fuzz_fault weft_daemon)
 # It takes the list of modules from the daemon's main.c, and its main() from libFuzzer.
 set(daemon_main ${PROJECT_SOURCE_DIR}/src/daemon/main.c)
 set_source_files_properties(${daemon_main} PROPERTIES COMPILE_DEFINITIONS main=daemon_main)
