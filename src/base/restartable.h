@@ -5,7 +5,8 @@
  * moved or signalled anywhere from there to its last byte, the kernel ends the copy. So whoever
  * changes the word and then runs on that CPU knows that no further byte will be copied.
  *
- * They are written for x86-64, and need the area that glibc registers from version 2.35.
+ * They are written for x86-64, and need the area that glibc registers from version 2.35. Their
+ * users rely on its total store order (base/barriers.h), and put no fence between two copies.
  */
 #pragma once
 

@@ -217,10 +217,25 @@ static inline struct cqe *cq_entry(const struct cq_ring *ring, uint32_t position
 	return slot->word == slot_word(position, SLOT_FULL) ? &slot->cqe : NULL;
 }
 
+/* The daemon may clear CQE_DEFERRED in an entry that the consumer is reading. */
+ALWAYS_INLINE uint8_t cqe_flags(const struct cqe *cqe)
+{
+	return __atomic_load_n(&cqe->flags, __ATOMIC_RELAXED);
+}
+
+/*
+ * Whether the payload has yet to land. If not, the buffer is the program's: the acquire pairs with
+ * the release by which the daemon clears the flag.
+ */
+ALWAYS_INLINE bool cqe_is_deferred(const struct cqe *cqe)
+{
+	return __atomic_load_n(&cqe->flags, __ATOMIC_ACQUIRE) & CQE_DEFERRED;
+}
+
 /* Whether an entry wakes a CQ that is armed for solicited completions only. */
 static inline bool cqe_is_solicited(const struct cqe *cqe)
 {
-	return (cqe->flags & CQE_SOLICITED) || cqe->status;
+	return (cqe_flags(cqe) & CQE_SOLICITED) || cqe->status;
 }
 
 /*

@@ -61,9 +61,9 @@ ALWAYS_INLINE void cq_abandon(struct cq_producer *producer, struct cq_claim *cla
 /*
  * Takes the lock, if there is room for an entry with `bytes` in the byte ring.
  *
- * The compare-and-swap is a full fence. It orders the poster's store to its QP's `ops` before its
- * next look at the gate and at `deferral`. It pairs with the daemon, which changes those two first,
- * and then reads `ops` or takes this lock.
+ * The poster locks and then looks at the gate, at `deferral` and at the receive's room. Whoever
+ * changes one of those does so first, and then looks at this lock or takes it. All are sequentially
+ * consistent, so at least one side sees the other.
  */
 ALWAYS_INLINE enum cq_try cq_claim(struct cq_producer *producer, uint64_t poster, uint32_t bytes,
 				   struct cq_claim *claim)

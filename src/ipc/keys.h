@@ -113,8 +113,9 @@ ALWAYS_INLINE bool key_stands(const struct key_table *table, const struct key_gr
 }
 
 /*
- * A slot has one writer at a time. This pairs with key_load(). The last addition is a full fence,
- * which orders the change before a poisoning of mem_fds, or a look for visitors, that follows.
+ * A slot has one writer at a time. This pairs with key_load(). The version is sequentially
+ * consistent, as is the look for permits or visitors that follows. The fence orders it before the
+ * program's next use of the memory, and pairs with that of a poster which checks after it has read.
  */
 static inline void key_store(struct key_slot *slot, const struct key_grant *grant)
 {
@@ -127,6 +128,7 @@ static inline void key_store(struct key_slot *slot, const struct key_grant *gran
 	atomic_store_explicit(&slot->length, grant->length, memory_order_release);
 	atomic_store_explicit(&slot->address, grant->address, memory_order_release);
 	atomic_fetch_add(&slot->version, 1);
+	atomic_thread_fence(memory_order_release);
 }
 
 static inline bool key_covers(const struct key_grant *grant, uint64_t iova, uint64_t length)
@@ -151,25 +153,22 @@ ALWAYS_INLINE enum key_verdict key_judge(const struct key_access *access,
 	return (grant->flags & access->rights) == access->rights ? KEY_OK : KEY_LACKS_RIGHT;
 }
 
-/* Fills `grant` with what the key's slot holds, whatever the verdict. */
-ALWAYS_INLINE enum key_verdict key_check(const struct key_table *table,
-					 const struct key_access *access, struct key_grant *grant)
-{
-	return key_load(table, access->key, grant) ? key_judge(access, grant) : KEY_UNKNOWN;
-}
-
 /* Where an address that the grant covers lies in the owner's memory. */
 static inline uint64_t key_translate(const struct key_grant *grant, uint64_t iova)
 {
 	return grant->address + (iova - grant->iova);
 }
 
-/* Checks an access and, if the verdict is KEY_OK, gives its address in the owner's memory. */
+/*
+ * Checks an access, and fills `grant` with what the key's slot holds. If the verdict is KEY_OK, it
+ * also gives the address in the owner's memory.
+ */
 ALWAYS_INLINE enum key_verdict key_resolve(const struct key_table *table,
 					   const struct key_access *access, struct key_grant *grant,
 					   uint64_t *address)
 {
-	enum key_verdict verdict = key_check(table, access, grant);
+	enum key_verdict verdict =
+		key_load(table, access->key, grant) ? key_judge(access, grant) : KEY_UNKNOWN;
 
 	if (verdict == KEY_OK)
 		*address = key_translate(grant, access->iova);

@@ -58,12 +58,12 @@ static inline bool cq_is_being_copied(const struct cq_ring *ring)
 }
 
 /* The bytes of the receive buffer that a payload skips. */
-static inline uint32_t cqe_skip(const struct cqe *cqe)
+ALWAYS_INLINE uint32_t cqe_skip(const struct cqe *cqe)
 {
-	return cqe->flags & CQE_NO_GRH ? GRH_SIZE : 0;
+	return cqe_flags(cqe) & CQE_NO_GRH ? GRH_SIZE : 0;
 }
 
-static inline uint32_t cqe_payload_length(const struct cqe *cqe)
+ALWAYS_INLINE uint32_t cqe_payload_length(const struct cqe *cqe)
 {
 	return cqe->byte_len - cqe_skip(cqe);
 }
@@ -71,11 +71,12 @@ static inline uint32_t cqe_payload_length(const struct cqe *cqe)
 /* Where a deferred payload waits. NULL if the entry has none, or makes no sense. */
 ALWAYS_INLINE const uint8_t *cqe_payload(const struct cq_ring *ring, const struct cqe *cqe)
 {
-	if (cqe->flags & CQE_IN_RING)
-		return cq_payload(ring, cqe->cursor, cqe_payload_length(cqe));
-	return (cqe->flags & CQE_IN_SLOT) && cqe_payload_length(cqe) <= CQ_SLOT_PAYLOAD
-		       ? cqe->payload
-		       : NULL;
+	uint32_t length = cqe_payload_length(cqe);
+	uint8_t flags = cqe_flags(cqe);
+
+	if (flags & CQE_IN_RING)
+		return cq_payload(ring, cqe->cursor, length);
+	return (flags & CQE_IN_SLOT) && length <= CQ_SLOT_PAYLOAD ? cqe->payload : NULL;
 }
 
 /*

@@ -25,9 +25,10 @@ struct fabric_page {
 	_Alignas(128) _Atomic uint64_t epoch;
 };
 
+/* Acquire: whoever finds the holder dead sees all that it wrote. */
 static inline int robust_word(const pthread_mutex_t *mutex)
 {
-	return __atomic_load_n(&mutex->__data.__lock, __ATOMIC_RELAXED);
+	return __atomic_load_n(&mutex->__data.__lock, __ATOMIC_ACQUIRE);
 }
 
 /* The kernel marks a robust mutex whose holder has died, however it died. */
@@ -88,8 +89,8 @@ struct object_set {
 
 /*
  * Any process may add; only the daemon takes out. The bit goes in before its summary, and
- * object_set_visit() takes them in the opposite order, so none is missed. Both are full fences: the
- * daemon that finds the bit sees what was written before it.
+ * object_set_visit() takes them in the opposite order, so none is missed. The daemon that finds the
+ * bit sees what was written before it.
  */
 static inline void object_set_add(struct object_set *set, uint32_t id)
 {
@@ -101,7 +102,9 @@ static inline void object_set_add(struct object_set *set, uint32_t id)
 
 static inline uint64_t object_set_word(_Atomic uint64_t *word, bool take)
 {
-	return take && *word ? atomic_exchange(word, 0) : *word;
+	uint64_t bits = *word;
+
+	return take && bits ? atomic_exchange(word, 0) : bits;
 }
 
 /* Calls `visit` for each id in the set that may be below `limit`; with `take`, empties it. */
@@ -189,8 +192,8 @@ struct process_page {
 
 /*
  * A peer counts itself as a *visitor* before the checks of a write by pid or by the mem_fd, and
- * until that is over. The owner clears a leased key or closes a way, and then reads the count. Each
- * has a full fence between its two steps, so an owner that finds no visitor need not ask the daemon
+ * until that is over. The owner clears a leased key or closes a way, and then reads the count. All
+ * four steps are sequentially consistent, so an owner that finds no visitor need not ask the daemon
  * to stop any. One that was killed stays.
  */
 static inline void visit_begin(struct process_page *page)

@@ -78,8 +78,8 @@ struct qp_shared {
 	_Alignas(128) _Atomic uint32_t produced;
 	/*
 	 * Odd while a poster may be using a peer's queues or memory. The poster makes it odd and
-	 * then reads the gate; the daemon closes the gate and then reads this. Each has a full
-	 * fence between the two, so either the poster finds the gate closed or the daemon knows
+	 * then reads the gate; the daemon closes the gate and then reads this. All four are
+	 * sequentially consistent, so either the poster finds the gate closed or the daemon knows
 	 * that it is inside.
 	 */
 	_Atomic uint32_t ops;

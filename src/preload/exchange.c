@@ -84,7 +84,7 @@ static int by_mailbox(struct line *line, struct message *message)
 					       : -ECONNRESET;
 }
 
-int exchange(struct line *line, struct message *message)
+static int by_either(struct line *line, struct message *message)
 {
 	if (line->calls <= CALLS_BEFORE_MAILBOX && line->calls++ == CALLS_BEFORE_MAILBOX)
 		fetch_mailbox(line);
@@ -93,4 +93,13 @@ int exchange(struct line *line, struct message *message)
 	atomic_store_explicit(&line->mailbox->client_cpu, sched_getcpu(), memory_order_relaxed);
 	return line->mailbox->door == DOOR_OPEN ? by_mailbox(line, message)
 						: by_socket(line, message);
+}
+
+int exchange(struct line *line, struct message *message)
+{
+	int err = by_either(line, message);
+
+	/* As in key_store(), for a key that the daemon has cleared or a gate that it has closed. */
+	atomic_thread_fence(memory_order_release);
+	return err;
 }

@@ -6,6 +6,8 @@
  * check missed has moved the position after our seek, however long ago that was, and the copy
  * fails. A read changes nothing in the peer, so it is checked afterwards.
  *
+ * The fence before each copy orders it after our earlier ones, and after what the program did.
+ *
  * The calls go by syscall(), as libc's are hooked and are cancellation points.
  */
 #include "preload/datapath/by_mem_fd.h"
@@ -22,11 +24,12 @@ bool read_by_mem_fd(struct transfer *transfer)
 		struct iovec pieces[MAX_PIECES];
 		size_t length;
 		unsigned int count = transfer_next_pieces(transfer, pieces, &length);
-		long read = count == 1 ? syscall(SYS_pread64, mem_fd, pieces->iov_base, length,
-						 position)
-				       : syscall(SYS_preadv, mem_fd, pieces, count, position, 0);
+		long read;
 
-		if (read != (long)length || !transfer_is_allowed(transfer))
+		fence_before_kernel_copy();
+		read = count == 1 ? syscall(SYS_pread64, mem_fd, pieces->iov_base, length, position)
+				  : syscall(SYS_preadv, mem_fd, pieces, count, position, 0);
+		if (read != (long)length || !transfer_was_allowed(transfer))
 			return false;
 		transfer->done += length;
 	}
@@ -47,6 +50,7 @@ static bool write_pieces(struct peer *peer, uint64_t position, const struct iove
 
 	if (peer->position != position)
 		return false;
+	fence_before_kernel_copy();
 	written = count == 1 ? syscall(SYS_write, peer->mem_fd.fd, pieces->iov_base, length)
 			     : syscall(SYS_writev, peer->mem_fd.fd, pieces, count);
 	peer->position = written == (long)length ? position + length : POSITION_UNKNOWN;

@@ -33,7 +33,7 @@ static void add_part(struct plan *plan, uint64_t address, size_t length)
 		plan->parts[plan->part_count++] = (struct iovec){ (void *)address, length };
 }
 
-/* The kernel finishes each piece before it begins the next, so a tail lands last. */
+/* The kernel finishes each piece before it begins the next: see transfer_next_pieces(). */
 static void make_plan(struct plan *plan, const struct transfer *transfers, unsigned int count)
 {
 	plan->transfers = transfers;
@@ -61,9 +61,12 @@ static bool is_allowed(const struct plan *plan)
 static size_t call(long number, const struct plan *plan, const struct iovec *parts)
 {
 	int cause = errno;
-	long copied = syscall(number, plan->peer->pid, plan->pieces, plan->piece_count, parts,
-			      plan->part_count, 0);
+	long copied;
 
+	/* Orders the copy after our earlier ones, and after what the program did. */
+	fence_before_kernel_copy();
+	copied = syscall(number, plan->peer->pid, plan->pieces, plan->piece_count, parts,
+			 plan->part_count, 0);
 	if (copied >= 0)
 		return copied;
 	if (errno != EFAULT)
@@ -98,8 +101,9 @@ static size_t write_once(const struct plan *plan, bool *voided)
 		return 0;
 	parts = process->page->permits.parts[permit.index];
 	memcpy(parts, plan->parts, plan->part_count * sizeof(*parts));
-	/* Its fence orders the parts before the checks: we may have written over the spoiling. */
 	visit_begin(plan->peer->page);
+	/* Orders the parts before the checks: we may have written over the spoiling. */
+	fence_after_rmw();
 	if (*permit.word == permit.value && is_allowed(plan))
 		written = call(SYS_process_vm_writev, plan, parts);
 	visit_end(plan->peer->page);
@@ -116,6 +120,8 @@ static size_t perform(const struct plan *plan, bool reads)
 
 	if (reads) {
 		copied = call(SYS_process_vm_readv, plan, plan->parts);
+		/* As in transfer_was_allowed(). */
+		atomic_thread_fence(memory_order_acquire);
 		return is_allowed(plan) ? copied : 0;
 	}
 	for (unsigned int tries = 0; !copied && again && tries < MAX_TRIES; tries++)

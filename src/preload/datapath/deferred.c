@@ -52,7 +52,7 @@ ALWAYS_INLINE void copy_payload(const struct cq *cq, const struct cqe *cqe,
 /* False if the payload is out of reach, as it is when the byte ring cannot be mapped. */
 ALWAYS_INLINE bool reach_payload(struct cq *cq, const struct cqe *cqe)
 {
-	if (!(cqe->flags & CQE_IN_RING) || cq->ring.bytes)
+	if (!(cqe_flags(cqe) & CQE_IN_RING) || cq->ring.bytes)
 		return true;
 	cq->ring.bytes = mapping_get(cq->object.process, cq->ring.shared->byte_ring);
 	return cq->ring.bytes;

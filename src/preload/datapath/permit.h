@@ -19,8 +19,8 @@ ALWAYS_INLINE void permit_return(_Atomic uint64_t *word)
 }
 
 /*
- * False if none is free. The compare-and-swap is a full fence, which orders it before the checks
- * that follow. It pairs with permits_void() in the daemon.
+ * False if none is free. The compare-and-swap is sequentially consistent, as are the checks that
+ * follow. It pairs with permits_void() in the daemon.
  */
 ALWAYS_INLINE bool permit_take(struct process *process, const struct peer *peer, enum way way,
 			       uint32_t where, struct permit *permit)

@@ -36,13 +36,12 @@ ALWAYS_INLINE bool complete(struct cq *cq, uint32_t position, struct ibv_wc *wc)
 {
 	const struct cqe *cqe = &cq_slot(&cq->ring, position)->cqe;
 
-	if (cqe->flags & CQE_RECEIVE) {
+	if (cqe_flags(cqe) & CQE_RECEIVE) {
 		struct receive_queue *rq = outstanding(cq, cqe);
 
 		if (!rq)
 			return false;
-		/* Acquire: the daemon lands a payload, and then clears the flag with a release. */
-		if (__atomic_load_n(&cqe->flags, __ATOMIC_ACQUIRE) & CQE_DEFERRED)
+		if (cqe_is_deferred(cqe))
 			cq_land(cq, position, rq);
 		wc->wr_id = rq_wqe(&rq->ring, cqe->wqe)->wr_id;
 		/* Release: we have read the WQE before find_slot() can give its slot away. */

@@ -8,8 +8,11 @@
 
 bool run_begin(struct run *run, struct qp *qp, enum ibv_wr_opcode opcode)
 {
-	/* Each request on XRC names its own destination. */
-	if (qp->destinations || process_alert(qp->queues.object.process) ||
+	/*
+	 * Requests take effect in order, and the kernel puts no fence between those of one call.
+	 * Each request on XRC names its own destination.
+	 */
+	if (!TOTAL_STORE_ORDER || qp->destinations || process_alert(qp->queues.object.process) ||
 	    !shortcut_memory_is_at_hand(qp, opcode) || !reaches_by_pid(qp->recent->peer))
 		return false;
 	run->attempt = (struct attempt){ .qp = qp, .destination = qp->recent };

@@ -73,7 +73,7 @@ ALWAYS_INLINE uint8_t *find_theirs(struct qp *qp, const struct ibv_send_wr *wr, 
 	return destination->spot.theirs + (iova - destination->spot.iova);
 }
 
-/* With the permit held, which orders enter_to_push() before this too. */
+/* After enter_to_push(), with the permit held. */
 ALWAYS_INLINE bool spot_stands(struct destination *destination)
 {
 	if (likely(destination_is_open(destination) &&

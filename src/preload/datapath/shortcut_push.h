@@ -18,13 +18,13 @@ ALWAYS_INLINE void enter(struct qp *qp)
 }
 
 /*
- * The same for a poster that begins by taking a CQ's lock, which serves as the fence. So it takes
- * that lock before it has looked at the gate, and the CQ may be gone. That is safe because a CQ's
- * memory is reused only for CQs: the poster finds its gate closed, and gives the lock back.
+ * The same for a poster that takes a lock or a permit before it looks at the gate, which saves x86
+ * a locked instruction. So the CQ that it locks may be gone. That is safe because a CQ's memory is
+ * reused only for CQs: the poster finds its gate closed, and gives the lock back.
  */
 ALWAYS_INLINE void enter_to_push(struct qp *qp)
 {
-	atomic_store_explicit(&qp->rings.shared->ops, ++qp->ops, memory_order_relaxed);
+	store_before_rmw(&qp->rings.shared->ops, ++qp->ops);
 }
 
 /*

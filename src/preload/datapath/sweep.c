@@ -27,7 +27,7 @@ static uint32_t count_movable(struct cq *cq)
 	for (uint32_t i = 0; i < count; i++) {
 		const struct cqe *cqe = cq_entry(&cq->ring, cq->position + i);
 
-		if (cqe && (cqe->flags & CQE_DEFERRED))
+		if (cqe && cqe_is_deferred(cqe))
 			return i;
 	}
 	return count;

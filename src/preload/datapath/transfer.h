@@ -65,6 +65,16 @@ ALWAYS_INLINE bool transfer_is_allowed(const struct transfer *transfer)
 	return destination_is_open(destination) && key_stands(destination->keys, &transfer->grant);
 }
 
+/*
+ * The check after a read. The fence orders the copy before it, and pairs with those in key_store()
+ * and exchange(): if we have read what the owner wrote after a revocation, the check fails.
+ */
+ALWAYS_INLINE bool transfer_was_allowed(const struct transfer *transfer)
+{
+	atomic_thread_fence(memory_order_acquire);
+	return transfer_is_allowed(transfer);
+}
+
 /* The longest run of our bytes from `at` that is in one buffer, and all tail or none of it. */
 ALWAYS_INLINE struct iovec transfer_piece(const struct transfer *transfer, uint32_t at)
 {
@@ -88,6 +98,9 @@ static inline unsigned int transfer_next_pieces(const struct transfer *transfer,
 	size_t most = left <= MAX_COPY + sizeof(uint64_t) ? left : MAX_COPY;
 	unsigned int count = 0;
 
+	/* The kernel puts no fence between two pieces, so the tail may need a call of its own. */
+	if (!TOTAL_STORE_ORDER && left > transfer->tail)
+		most = MIN(most, left - transfer->tail);
 	for (*length = 0; *length < most; *length += pieces[count++].iov_len) {
 		pieces[count] = transfer_piece(transfer, transfer->done + *length);
 		pieces[count].iov_len = MIN(pieces[count].iov_len, most - *length);

@@ -102,10 +102,10 @@ static inline uintptr_t process_site(const struct process *process, uintptr_t si
 	return process->explained ? site_of_user(site) : site;
 }
 
-/* A set of enum process_alert. */
+/* A set of enum process_alert. With ALERT_DEAD, the acquire shows the daemon's last entries. */
 static inline uint32_t process_alert(const struct process *process)
 {
-	return atomic_load_explicit(&process->page->alert, memory_order_relaxed) |
+	return atomic_load_explicit(&process->page->alert, memory_order_acquire) |
 	       (holder_died(&process->fabric->daemon) ? ALERT_DEAD : 0);
 }
 

@@ -39,6 +39,8 @@ static int copy_to(struct ibv_dm *ibv, uint64_t offset, const void *from, size_t
 
 	if (check_copy(dm, offset, length, CALL_SITE))
 		return errno;
+	/* As on an adapter, a peer that finds these bytes finds those of earlier copies too. */
+	atomic_thread_fence(memory_order_release);
 	memcpy(dm->bytes + offset, from, length);
 	return 0;
 }
@@ -50,6 +52,8 @@ static int copy_from(void *to, struct ibv_dm *ibv, uint64_t offset, size_t lengt
 	if (check_copy(dm, offset, length, CALL_SITE))
 		return errno;
 	memcpy(to, dm->bytes + offset, length);
+	/* As on an adapter, a program that has found a WRITE's last bytes finds the rest too. */
+	atomic_thread_fence(memory_order_acquire);
 	return 0;
 }
 

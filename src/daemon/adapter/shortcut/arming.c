@@ -87,9 +87,9 @@ static uint64_t pause_for(const struct process *process)
 }
 
 /*
- * We clear `watching_arms` and then empty the set, each with a full fence. That pairs with the
- * library's ask_daemon_to_watch(), which adds to the set and then sets `watching_arms`. So either
- * we find its CQ, or it rings the doorbell.
+ * We clear `watching_arms` and then empty the set. The library's ask_daemon_to_watch() adds to the
+ * set and then sets `watching_arms`. All are sequentially consistent, so either we find its CQ, or
+ * it rings the doorbell.
  */
 static void on_tick(struct timer *timer)
 {

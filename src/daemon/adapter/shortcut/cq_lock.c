@@ -171,9 +171,9 @@ void cq_lock(struct cq *cq)
 		cpu_relax();
 	reap_voids(cq);
 	/*
-	 * The daemon's id is all ones, so this OR replaces any holder's and cannot fail. It is a
-	 * full fence, and pairs with the compare-and-swap in cq_claim(): a poster that locks after
-	 * us sees every gate and deferral that we have closed.
+	 * The daemon's id is all ones, so this OR replaces any holder's and cannot fail. It pairs
+	 * with the compare-and-swap in cq_claim(): a poster that locks after us sees every gate and
+	 * deferral that we have closed.
 	 */
 	tail = cq_resolve(shared, atomic_fetch_or(&shared->tail, cq_locked_by(0, POSTER_DAEMON)));
 	cq->locked = true;

@@ -95,8 +95,8 @@ static void land_entry(struct cq *cq, uint32_t position, bool being_copied)
 		overtake(cq, &cqe);
 	landing_write(cq, &cqe, cqe_payload(&cq->ring, &cqe));
 	/*
-	 * Orders the payload before the cleared flag. Pairs with the acquire in complete() in the
-	 * library's poll.c, which then gives the buffer to the program.
+	 * Orders the payload before the cleared flag. Pairs with cqe_is_deferred(), after which
+	 * the library gives the buffer to the program.
 	 */
 	__atomic_store_n(&entry->flags, cqe.flags & ~CQE_DEFERRED, __ATOMIC_RELEASE);
 }
@@ -119,9 +119,9 @@ static void land_cq(void *process, uint32_t id)
 }
 
 /*
- * We change the state, and then read `deferring_cqs` and take each CQ's lock, all with full fences.
- * A sender adds its CQ to that set, takes the lock, and then reads the state in find_receive(). So
- * either it finds deferral closed, or we find its CQ and its entry.
+ * We change the state, and then read `deferring_cqs` and take each CQ's lock. A sender adds its CQ
+ * to that set, takes the lock, and then reads the state in find_receive(). All are sequentially
+ * consistent, so either it finds deferral closed, or we find its CQ and its entry.
  */
 bool deferral_close(struct process *process)
 {

@@ -62,8 +62,8 @@ void process_answer_doorbell(struct process *process)
 }
 
 /*
- * We clear `rung` and then take the bells, each with a full fence. That pairs with doorbell_ring(),
- * which sets a bell and then `rung`. So either we find the bell, or the library wakes us again.
+ * We clear `rung` and then take the bells. doorbell_ring() sets a bell and then `rung`. All are
+ * sequentially consistent, so either we find the bell, or the library wakes us again.
  */
 static void listen_again(struct process *process)
 {
