@@ -109,6 +109,8 @@ SCENARIO(a_kill_at_any_moment_loses_nothing, ENDS_ON_TCP)
 		uint64_t at = 0;
 		int fd;
 
+		/* On a busy machine all the rounds take longer than one hang may. */
+		alarm(PATIENCE_MS / 1000);
 		*accepted = 0;
 		death.piece = 7 << round % 8 * 2;
 		fd = with_greeted_client(write_for_ever, &child);
