@@ -63,7 +63,7 @@ plot: packages-bench packages-plot test-programs
 
 soak: packages-test test-programs
 	@WEFT_SOAK_MINUTES=$(MINUTES) WEFT_SOAK_SEED=$(SEED) \
-		$(PYTHON) -m pytest -n 2 -rP tests/e2e/test_soak.py
+		$(PYTHON) -m pytest -n 4 -rP tests/e2e/test_soak.py
 
 install: packages-install all
 	@cmake --install $(BUILD) --prefix '$(PREFIX)'

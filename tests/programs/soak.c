@@ -2,9 +2,13 @@
  * Checked traffic that outlasts faults: `soak` serves, and `soak HOST` connects to it, again and
  * again. A connection may break at any time. But while it lasts, every byte and every count must be
  * right, and every request must complete. The exit status is 1 if not, and SIGALRM ends a client
- * that is stuck. A client prints a dot for each 16 rounds.
+ * that is stuck. A client prints a dot for each burst of 16 rounds.
+ *
+ * `soak HOST MILLISECONDS` rests that long after each burst. A line on its input makes it hurry for
+ * a while, so that what is done to it next finds it at work.
  */
 #include <err.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <rdma/rdma_verbs.h>
@@ -14,6 +18,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define PORT "7471"
@@ -23,6 +28,8 @@ enum {
 	WORDS = 1 << 14, /* of the longest message */
 	PATIENCE_SECONDS = 120,
 	ROUNDS_PER_CONNECTION = 500,
+	ROUNDS_PER_BURST = 16,
+	HURRIED_BURSTS = 12,
 };
 
 /* Each end registers one of these. */
@@ -42,6 +49,7 @@ struct remote {
 struct link {
 	struct rdma_cm_id *id;
 	struct memory *memory;
+	int memory_file; /* -1 for private memory */
 	struct ibv_mr *mr;
 	struct remote remote;
 	uint64_t sent;
@@ -89,11 +97,48 @@ static bool succeeded(const struct ibv_wc *completion)
 	return !completion->status;
 }
 
-static void link_open(struct link *link)
+/* Private memory, a memfd and a file in /dev/shm take turns. A peer can map the last two. */
+static void map_memory(struct link *link, const char *name)
+{
+	static atomic_uint turn;
+	unsigned int kind = turn++ % 3;
+	int file = -1;
+
+	if (kind) {
+		file = kind == 1 ? memfd_create(name, 0)
+				 : open("/dev/shm", O_TMPFILE | O_RDWR, 0600);
+		if (file < 0 || ftruncate(file, sizeof(struct memory)))
+			err(1, "cannot make shared memory");
+	}
+	link->memory_file = file;
+	link->memory = mmap(NULL, sizeof(struct memory), PROT_READ | PROT_WRITE,
+			    kind ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, file, 0);
+	if (link->memory == MAP_FAILED)
+		err(1, "mmap");
+}
+
+/* Memory that has been deregistered is cleared, and must stay so until the next takes its place. */
+static void retire_memory(struct memory *memory)
+{
+	static struct memory *_Atomic retired;
+
+	memset(memory, 0, sizeof(*memory));
+
+	uint64_t *words = (uint64_t *)atomic_exchange(&retired, memory);
+
+	if (!words)
+		return;
+	for (size_t i = 0; i < sizeof(*memory) / sizeof(*words); i++)
+		if (words[i])
+			errx(1, "word %zu was written after ibv_dereg_mr", i);
+	munmap(words, sizeof(*memory));
+}
+
+static void link_open(struct link *link, const char *memory_name)
 {
 	uint8_t ack_timeout = 13;
 
-	link->memory = calloc(1, sizeof(*link->memory));
+	map_memory(link, memory_name);
 	link->mr = ibv_reg_mr(link->id->pd, link->memory, sizeof(*link->memory),
 			      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
 				      IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC);
@@ -107,7 +152,9 @@ static void link_close(struct link *link)
 	rdma_destroy_ep(link->id);
 	if (ibv_dereg_mr(link->mr))
 		err(1, "ibv_dereg_mr");
-	free(link->memory);
+	retire_memory(link->memory);
+	if (link->memory_file >= 0)
+		close(link->memory_file);
 }
 
 static void post_receive(struct link *link, uint64_t *message)
@@ -155,7 +202,7 @@ static void *serve(void *id)
 {
 	struct link link = { .id = id };
 
-	link_open(&link);
+	link_open(&link, "soak-server");
 
 	struct remote self = { (uintptr_t)link.memory, link.mr->rkey };
 	struct rdma_conn_param parameters = { &self, sizeof(self), .responder_resources = 4,
@@ -268,7 +315,20 @@ static bool run_round(struct link *link)
 	return confirm_delivery(link);
 }
 
-static void use_one_connection(struct rdma_addrinfo *address)
+static void rest(int milliseconds)
+{
+	static int hurried_bursts;
+	struct pollfd input = { STDIN_FILENO, POLLIN };
+	char lines[64];
+
+	if (hurried_bursts)
+		hurried_bursts--;
+	else if (milliseconds && poll(&input, 1, milliseconds) == 1 &&
+		 read(input.fd, lines, sizeof(lines)) > 0)
+		hurried_bursts = HURRIED_BURSTS;
+}
+
+static void use_one_connection(struct rdma_addrinfo *address, int rest_milliseconds)
 {
 	struct ibv_qp_init_attr attributes = qp_attributes();
 	struct rdma_conn_param parameters = { .initiator_depth = 4,
@@ -278,13 +338,15 @@ static void use_one_connection(struct rdma_addrinfo *address)
 
 	if (rdma_create_ep(&link.id, address, NULL, &attributes))
 		return;
-	link_open(&link);
+	link_open(&link, "soak-client");
 	if (!rdma_connect(link.id, &parameters)) {
 		memcpy(&link.remote, link.id->event->param.conn.private_data, sizeof(link.remote));
 		for (int round = 1; round <= ROUNDS_PER_CONNECTION && run_round(&link); round++) {
 			alarm(PATIENCE_SECONDS);
-			if (round % 16 == 0)
+			if (round % ROUNDS_PER_BURST == 0) {
 				putchar('.');
+				rest(rest_milliseconds);
+			}
 		}
 	}
 	link_close(&link);
@@ -304,7 +366,7 @@ int main(int argc, char **argv)
 		listen_for_ever(address);
 	for (;;) {
 		alarm(PATIENCE_SECONDS);
-		use_one_connection(address);
+		use_one_connection(address, argc > 2 ? atoi(argv[2]) : 0);
 		usleep(10000);
 	}
 }
