@@ -51,7 +51,7 @@ _weft() {
 		_weft_value "$value"
 	elif [[ $command == fault && $current != -* ]]; then
 		if [[ $previous == fault || ${COMP_WORDS[COMP_CWORD - 2]} == --fabric ]]; then
-			_weft_offer "$(grep -oP '(^  |\| )\K(?!weft )[a-z][a-z-]+' <<<"$help")"
+			_weft_offer "$(sed '/^Any fault/q' <<<"$help" | grep -oP '(^  |\| )\K[a-z][a-z-]+')"
 		else
 			_weft_offer "$(_weft_hosts)"
 		fi

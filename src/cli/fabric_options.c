@@ -21,7 +21,7 @@ static struct {
 } given;
 
 const struct command_option fabric_name_option[] = {
-	{ "fabric", "NAME", "use this fabric, not the one we run under or `default`",
+	{ "fabric", "NAME", "use this fabric (default: that of an outer run, or `default`)",
 	  .value = &given.fabric },
 	{ NULL },
 };
@@ -36,7 +36,7 @@ const struct command_option fabric_options[] = {
 	{ "topology", "FILE", "cable the fabric as in this output of ibnetdiscover",
 	  .value = &given.topology },
 	{ "link", "ib|roce", "the link layer (default ib)", .value = &given.link },
-	{ "routed", NULL, "RoCE with routers between the leaves", .flag = &given.routed },
+	{ "routed", NULL, "use RoCE, with routers between the racks", .flag = &given.routed },
 	{ "net", "shared|own", "with own, each host has its own interfaces and TCP ports",
 	  .value = &given.net },
 	{ "profile", "NAME|FILE",
@@ -50,7 +50,8 @@ const struct command_option fabric_options[] = {
 	{ "fast-timeouts", NULL, "do not wait out retries that cannot succeed",
 	  .flag = &given.fast_timeouts },
 	{ "capture", "FILE", "write every packet to a pcap file", .value = &given.capture },
-	{ "no-shortcut", NULL, "send everything as packets", .flag = &given.no_shortcut },
+	{ "no-shortcut", NULL, "send every request as packets, which is slower",
+	  .flag = &given.no_shortcut },
 	{ "wire", "ADDRESS", "speak RoCEv2 to other machines from this address",
 	  .value = &given.wire },
 	{ NULL },

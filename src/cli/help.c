@@ -29,7 +29,8 @@ GPtrArray *help_list_options(const struct command *command)
 void help_print_overview(const GList *commands, FILE *stream)
 {
 	fputs("Usage: weft COMMAND [OPTIONS]\n\n"
-	      "An InfiniBand and RoCE network in user space, for unmodified RDMA programs.\n\n"
+	      "An InfiniBand and RoCE network in user space, for unmodified RDMA programs.\n"
+	      "One such network is called a fabric. By default it has the hosts h1 to h4.\n\n"
 	      "Commands:\n",
 	      stream);
 	for (; commands; commands = commands->next) {
@@ -41,12 +42,13 @@ void help_print_overview(const GList *commands, FILE *stream)
 	      "  --help      print this text; after a command, that command's\n"
 	      "  --version   print the version\n\n"
 	      "Examples:\n"
-	      "  weft run -- ib_send_lat                 # in one terminal\n"
-	      "  weft run --host h2 -- ib_send_lat h1    # in another\n"
-	      "  weft run --private -- make check        # a fresh fabric for a test job\n",
+	      "  $ weft run -- ib_send_lat                 # in one terminal\n"
+	      "  $ weft run --host h2 -- ib_send_lat h1    # in another\n"
+	      "  $ weft run --private -- make check        # a fresh fabric for a test job\n",
 	      stream);
 }
 
+/* The prompt tells help2man to keep each example on a line of its own. */
 static void print_examples(const char *examples)
 {
 	g_auto(GStrv) lines = g_strsplit(examples, "\n", 0);
@@ -54,7 +56,7 @@ static void print_examples(const char *examples)
 	puts("\nExamples:");
 	for (char **line = lines; *line; line++)
 		if (**line)
-			printf("  %s\n", *line + strspn(*line, " "));
+			printf("  $ %s\n", *line + strspn(*line, " "));
 }
 
 void help_print_command(const struct command *command)

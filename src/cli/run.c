@@ -17,7 +17,7 @@ static bool kill_on_exit;
 static struct observe_options observed;
 
 static const struct command_option options[] = {
-	{ "host", "H", "the host's name or address (default: the one we are on, or the first)",
+	{ "host", "H", "the host's name or address (default: the caller's, or the first)",
 	  .value = &host },
 	{ "explain", NULL, "print each error as it happens, with its cause",
 	  .flag = &observed.explain },
@@ -77,9 +77,9 @@ static int run(int count, char **program)
 COMMAND(run, .order = 10, .usage = "[OPTIONS] -- CMD...",
 	.summary = "run a program on a host of a fabric",
 	.details =
-		"The fabric is the one that this command runs under, or else `default`. If it is not\n"
-		"running it is started, and then ends with its last process. Input, output, signals\n"
-		"and the exit status are the program's; 125 is weft's own failure.",
+		"If the fabric is not running, it is started, and then ends with its last process.\n"
+		"Input, output, signals and the exit status are the program's. The status 125 means\n"
+		"that weft itself has failed.",
 	.examples =
 		"weft run -- ib_send_lat\n"
 		"weft run --host h2 -- ib_send_lat h1\n"

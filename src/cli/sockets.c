@@ -61,8 +61,8 @@ COMMAND(sockets, .order = 85,
 	.summary = "run a program with its TCP connections on RDMA",
 	.details =
 		"A connection moves to RDMA when both ends run under this command, and is plain TCP\n"
-		"otherwise. After two short ones, a client's next move only once that pays. A failure\n"
-		"of the RDMA path, or of the peer's host, becomes an errno.",
+		"otherwise. After two short connections, a client's next ones move only if they last.\n"
+		"A failure of the RDMA path, or of the peer's host, becomes an errno.",
 	.examples =
 		"weft run --host h1 -- weft sockets -- iperf3 -s\n"
 		"weft run --host h2 -- weft sockets --require-rdma --report - -- iperf3 -c h1\n",

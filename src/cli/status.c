@@ -15,7 +15,8 @@ static GList *sections;
 static bool as_json;
 
 static const struct command_option options[] = {
-	{ "json", NULL, "print it all, with counters, as one JSON object", .flag = &as_json },
+	{ "json", NULL, "print one JSON object, which also has the ports' counters",
+	  .flag = &as_json },
 	{ NULL },
 };
 

@@ -115,8 +115,14 @@ def test_each_command_has_a_man_page_with_its_options(sandbox, installed):
     for command in re.findall(r"^  ([a-z]+)  ", sandbox.run("weft", "--help").output, re.M):
         assert f"weft-{command}(1)" in overview
         text = page(f"weft-{command}")
-        options = re.findall(r"^  (--\S+)", sandbox.run("weft", command, "--help").output, re.M)
+        usage = sandbox.run("weft", command, "--help").output
+        options = re.findall(r"^  (--\S+)", usage, re.M)
         assert options and all(option in text for option in options)
+        lines = [" ".join(line.split()) for line in text.splitlines()]
+        examples = re.findall(r"^  (\$ .*)", usage, re.M)
+        assert examples and all(" ".join(example.split()) in lines for example in examples)
+    for fault in ["reboot H", "mtu T", "memlock H", "after=2s"]:
+        assert re.search(f"^ +{fault}", page("weft-fault"), re.M)
 
 
 @pytest.mark.parametrize("line, offers", [
@@ -127,6 +133,7 @@ def test_each_command_has_a_man_page_with_its_options(sandbox, installed):
     ("weft run --host ", "h1 h2 h3 h4"),
     ("weft run --fabric f1 --host ", "h1 h2"),
     ("weft down --fabric ", "f1"),
+    ("weft fault c", "clear cq-overrun crash"),
     ("weft wait ", "listening active fired"),
     ("weft run -- ibv_devin", "ibv_devinfo"),
 ])
