@@ -78,6 +78,11 @@ void settings_add_middleware(struct settings *settings)
 	add(settings, SETTING_DEFAULT, "OMPI_MCA_osc", "^none");
 	add(settings, SETTING_DEFAULT, "OMPI_MCA_opal_common_ucx_devices", "any");
 	/*
+	 * Hosts on the shared network all have the machine's addresses. Open MPI 5's netlink
+	 * component takes a peer with the caller's own IPv6 address for unreachable by TCP.
+	 */
+	add(settings, SETTING_DEFAULT, "OMPI_MCA_reachable", "^netlink");
+	/*
 	 * Newer UCX makes a fence by reading through a key that only its mlx5 driver sets up. Older
 	 * UCX lacks the variable, and would warn of it in each process.
 	 */

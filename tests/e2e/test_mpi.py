@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import wait_until
+from harness import Fabric, wait_until
 from harness.mpi import HOSTS, LIBFABRIC, PLAIN_LAUNCHERS, UCX, run_mpi_job
+from harness.network import two_machines
 from harness.packages import version
 from harness.process import process_state
 
@@ -51,11 +52,6 @@ def test_the_launcher_hears_nothing_of_a_host_that_is_off(sandbox, net, mpi):
     assert job.status is None and process_state(ranks[0]) and job.output + job.errors == before
 
 
-def tcp_options():
-    """What docs/programs.md says that Open MPI 5 needs for TCP on the shared network."""
-    return ["--mca", "btl_tcp_if_include", "lo"] if version("openmpi-bin") >= (5, 0) else []
-
-
 def test_open_mpi_without_ucx_still_runs(sandbox, ib):
     listing = subprocess.check_output(["ompi_info", "--path", "pkglibdir", "--parsable"], text=True)
     components = sandbox.directory / "components"
@@ -66,13 +62,16 @@ def test_open_mpi_without_ucx_still_runs(sandbox, ib):
     env = {"OMPI_MCA_mca_base_component_path": components}
     if version("openmpi-bin") >= (5, 0):  # its components are built in, and can only be excluded
         env |= {f"OMPI_MCA_{kind}": "^ucx,uct,ofi" for kind in ["pml", "osc", "btl", "mtl"]}
-    job = run_plainly(ib, "openmpi", *tcp_options(), env=env, weft=["--require-traffic"], status=67)
+    job = run_plainly(ib, "openmpi", env=env, weft=["--require-traffic"], status=67)
     assert "moved no RDMA data" in job.errors
 
 
-def test_open_mpi_can_be_told_to_use_tcp(ib):
-    run_plainly(ib, "openmpi", "--mca", "pml", "ob1", "--mca", "osc", "^ucx", *tcp_options(),
-                weft=["--require-traffic"], status=67)
+def test_open_mpi_can_be_told_to_use_tcp(sandbox):
+    """On a machine with an IPv6 address, which Open MPI 5 by itself cannot reach from itself."""
+    machine, _ = two_machines(sandbox)
+    sandbox.fabrics.append(fabric := Fabric(machine, "tcp", []))
+    run_plainly(fabric, "openmpi", "--allow-run-as-root", "--mca", "pml", "ob1",
+                "--mca", "osc", "^ucx", weft=["--require-traffic"], status=67)
 
 
 @pytest.mark.parametrize("link, parameters", [("ib", UCX), ("roce", UCX), ("ib", LIBFABRIC)],
