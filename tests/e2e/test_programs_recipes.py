@@ -1,6 +1,7 @@
 """The recipes of docs/programs.md, run as they are written."""
 
 import json
+import platform
 import re
 from typing import NamedTuple
 
@@ -83,6 +84,8 @@ def bytes_received(status):
 
 @pytest.mark.parametrize("name, link, path", cases(), indirect=["link", "path"])
 def test_recipe(sandbox, name, link, path):
+    if name == "DAPL" and platform.freedesktop_os_release().get("VERSION_CODENAME") != "bookworm":
+        pytest.skip("later releases of Debian have no DAPL")
     blocks, expected = dict(blocks_in(RECIPES[name])), EXPECTED[name]
     lines = blocks.get("text", "").splitlines()
     if expected.job:
@@ -93,10 +96,9 @@ def test_recipe(sandbox, name, link, path):
     output = run_recipe(sandbox, blocks["sh"], "--link", link, *path)
 
     assert lines and not missing_lines(lines, output)
-    assert not re.search(r"UCX +(WARN|ERROR)", output)
+    assert not re.search(r"UCX +(WARN|ERROR)|check failed", output)
     fabrics = [json.loads(file.read_text()) for file in sandbox.directory.glob("status.*")]
-    assert len(fabrics) == blocks["sh"].count("--private") == blocks["sh"].count(
-        "--require-traffic")
+    assert len(fabrics) == blocks["sh"].count("--require-traffic") > 0
     for status in fabrics:
         assert (status["options"]["link"], status["options"]["no-shortcut"]) == (link, bool(path))
         received = bytes_received(status)
@@ -107,7 +109,7 @@ def test_every_recipe_is_run_and_its_packages_are_installed():
     assert list(RECIPES) == list(EXPECTED)
     for name, text in RECIPES.items():
         groups = ["test*.txt"] + ([] if EXPECTED[name].quick else ["exhaustive.txt"])
-        listed = {line for group in groups for file in (ROOT / "scripts/packages").glob(group)
-                  for line in file.read_text().splitlines()}
+        listed = {package for group in groups for file in (ROOT / "scripts/packages").glob(group)
+                  for package in re.findall(r"^[^#\s]+", file.read_text(), re.M)}
         named = re.match(r"\nPackages: `(.*?)`\.", text)[1].split("`, `")
         assert set(named) <= listed, name
