@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from harness import ROOT
+from harness import ROOT, SANITIZED
 from harness.network import AM_ROOT, two_machines
 from harness.pages import blocks_in, missing_lines, sections
 
@@ -86,6 +86,8 @@ def bytes_received(status):
 def test_recipe(sandbox, name, link, path):
     if name == "DAPL" and platform.freedesktop_os_release().get("VERSION_CODENAME") != "bookworm":
         pytest.skip("later releases of Debian have no DAPL")
+    if name in ("QEMU", "tgt") and "thread" in SANITIZED:
+        pytest.skip("ThreadSanitizer cannot follow the coroutines of QEMU and qemu-img")
     blocks, expected = dict(blocks_in(RECIPES[name])), EXPECTED[name]
     lines = blocks.get("text", "").splitlines()
     if expected.job:
