@@ -78,8 +78,8 @@ static void push(struct cq *cq, struct cqe cqe)
 		cqe.timestamp = cq->timestamps ? adapter_clock() : 0;
 		slot->cqe = cqe;
 		/*
-		 * Orders the entry before the word, and pairs with cq_kind_at(). As a full fence it
-		 * also orders the word before cq_fire(), which pairs with arm().
+		 * Orders the entry before the word, and pairs with cq_kind_at(). It is sequentially
+		 * consistent, as is the load in cq_fire(), which pairs with arm().
 		 */
 		slot->word = slot_word(cq->position, SLOT_FULL);
 		cq_fire(cq->ring.shared, cqe_is_solicited(&cqe),

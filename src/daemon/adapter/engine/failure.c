@@ -14,9 +14,9 @@ void qp_publish_state(struct qp *qp)
 }
 
 /*
- * The store of ERR is a full fence, which orders it before the engine's search for receives to
- * flush. It pairs with ibv_post_recv(), which posts and then reads the state. So either the engine
- * finds the receive, or the library sees ERR and rings the doorbell.
+ * The store of ERR and the engine's search for receives to flush are sequentially consistent. They
+ * pair with ibv_post_recv(), which posts and then reads the state. So either the engine finds the
+ * receive, or the library sees ERR and rings the doorbell.
  */
 void qp_prepare_for_error(struct qp *qp, enum transport_cause cause)
 {

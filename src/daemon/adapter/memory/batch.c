@@ -42,6 +42,9 @@ bool batch_add(struct batch *batch, const struct location *to, const uint8_t *by
 {
 	if (!batch->open || !same_tile(batch->tile, tile_of(to)) || !reaches_by_pid(to->owner))
 		return false;
+	/* A WRITE lands after all that came before it, and a batch has no fence inside. */
+	if (!TOTAL_STORE_ORDER && tail)
+		return false;
 	if (is_full(batch, to->length))
 		batch_land(batch);
 

@@ -26,11 +26,16 @@ bool read_by_pid(struct process *process, uint64_t address, void *to, size_t len
 {
 	struct iovec local = { to, length };
 	struct iovec remote = { (void *)address, length };
+	size_t read;
 
-	return reaches_by_pid(process) &&
-	       bytes_copied(process, process_vm_readv(process->client->pid, &local, 1, &remote, 1,
-						      0)) == length &&
-	       is_unmarked(process);
+	if (!reaches_by_pid(process))
+		return false;
+	/* Orders the copy after our earlier ones. The second orders it before the check. */
+	fence_before_kernel_copy();
+	read = bytes_copied(process,
+			    process_vm_readv(process->client->pid, &local, 1, &remote, 1, 0));
+	atomic_thread_fence(memory_order_acquire);
+	return read == length && is_unmarked(process);
 }
 
 /* We count as a visitor, so a process that is about to call exec asks us first, and so waits. */
@@ -42,6 +47,8 @@ size_t write_by_pid(struct process *process, const struct iovec *pieces, unsigne
 	if (!reaches_by_pid(process))
 		return 0;
 	visit_begin(process->page);
+	/* Orders the copy after our earlier ones. */
+	fence_before_kernel_copy();
 	if (!(process->page->closed_ways & WAY_PID) && is_unmarked(process))
 		written =
 			bytes_copied(process, process_vm_writev(process->client->pid, pieces,

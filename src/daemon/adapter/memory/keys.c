@@ -12,9 +12,9 @@ void memory_grant(struct region *region, uint64_t site)
 
 /*
  * A poster seeks on its mem_fd, checks the key, and then writes. We clear the key and then poison
- * the mem_fds, and key_store() is the fence between the two. So either the poster's key_stands()
- * finds the key gone, or its seek came before ours, and its write is over or will fail. The same
- * holds with a permit in place of the seek.
+ * the mem_fds, and the kernel's lock on the position orders the two seeks. So either the poster's
+ * key_stands() finds the key gone, or its seek came before ours, and its write is over or will
+ * fail. The same holds with a permit in place of the seek.
  */
 void memory_revoke(struct region *region, const char *how, uint64_t site)
 {

@@ -140,6 +140,8 @@ static void void_permit(struct process *target, struct process *poster, unsigned
 	} else {
 		__atomic_fetch_or((uintptr_t *)&permits->parts[index]->iov_base, PERMIT_NO_ADDRESS,
 				  __ATOMIC_SEQ_CST);
+		/* A thread that we then find stopped or asleep will see that when it next runs. */
+		fence_after_rmw();
 		end_call_by_pid(target, poster, index, word | PERMIT_VOID);
 	}
 }

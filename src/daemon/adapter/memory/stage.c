@@ -6,11 +6,15 @@ static int write_in_order(const struct location *to, const uint8_t *bytes, uint3
 {
 	const struct iovec pieces[] = { { (void *)bytes, to->length - tail },
 					{ (void *)(bytes + to->length - tail), tail } };
-	const struct iovec part = { (void *)to->address, to->length };
+	/* The kernel puts no fence between two pieces, so the tail may need a call of its own. */
+	uint32_t apart = TOTAL_STORE_ORDER ? 0 : tail;
+	const struct iovec part = { (void *)to->address, to->length - apart };
 
 	if (to->length > sizeof(uint64_t) &&
-	    write_by_pid(to->owner, pieces, G_N_ELEMENTS(pieces), &part, 1) == to->length)
-		return 0;
+	    write_by_pid(to->owner, pieces, apart ? 1 : 2, &part, 1) == part.iov_len)
+		return apart ? client_write_memory(to->owner->client, to->address + part.iov_len,
+						   pieces[1].iov_base, apart)
+			     : 0;
 	return client_write_tail_last(to->owner->client, to->address, bytes, to->length, tail);
 }
 
