@@ -35,11 +35,12 @@ extern struct descriptor descriptors[MAX_DESCRIPTORS];
 /* No descriptor from here on has ever been anything but foreign. */
 extern atomic_int descriptors_end;
 
+/* The acquire pairs with descriptor_set(), for the hooks that read the rest with no lock. */
 static inline enum kind kind_of(int fd)
 {
 	if ((unsigned)fd >= MAX_DESCRIPTORS)
 		return KIND_FOREIGN;
-	return atomic_load_explicit(&descriptors[fd].kind, memory_order_relaxed);
+	return atomic_load_explicit(&descriptors[fd].kind, memory_order_acquire);
 }
 
 /* For the hooks, which hold no lock yet: to our own calls, everything is foreign. */

@@ -241,16 +241,18 @@ void client_set_paused(struct client *client, bool paused)
 
 int client_read_memory(const struct client *client, uint64_t address, void *data, size_t length)
 {
+	fence_before_kernel_copy();
 	return pread(client->memory, data, length, address) == (ssize_t)length ? 0 : -EFAULT;
 }
 
 int client_write_memory(const struct client *client, uint64_t address, const void *data,
 			size_t length)
 {
+	fence_before_kernel_copy();
 	return pwrite(client->memory, data, length, address) == (ssize_t)length ? 0 : -EFAULT;
 }
 
-/* The kernel finishes each piece before it begins the next. */
+/* The kernel finishes each piece before it begins the next, but puts no fence between them. */
 int client_write_tail_last(const struct client *client, uint64_t address, const void *data,
 			   size_t length, size_t tail)
 {
@@ -259,6 +261,10 @@ int client_write_tail_last(const struct client *client, uint64_t address, const 
 
 	if (!tail || tail == length)
 		return client_write_memory(client, address, data, length);
+	if (!TOTAL_STORE_ORDER)
+		return client_write_memory(client, address, data, length - tail)
+			       ?: client_write_memory(client, address + length - tail,
+						      pieces[1].iov_base, tail);
 	return pwritev(client->memory, pieces, 2, address) == (ssize_t)length ? 0 : -EFAULT;
 }
 

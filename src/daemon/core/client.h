@@ -89,7 +89,10 @@ void client_set_holding(struct client *client, bool holding);
  */
 void client_fail(struct client *client, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
-/* Copy from and to the client's address space. 0, or -EFAULT unless every byte was copied. */
+/*
+ * Copy from and to the client's address space. 0, or -EFAULT unless every byte was copied. Other
+ * threads see these copies in the order of the calls.
+ */
 int client_read_memory(const struct client *client, uint64_t address, void *data, size_t length);
 int client_write_memory(const struct client *client, uint64_t address, const void *data,
 			size_t length);
