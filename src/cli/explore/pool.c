@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/signalfd.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -84,6 +85,16 @@ static _Noreturn void work(const struct pool *pool, const struct trial *trial,
 	_exit(0);
 }
 
+static pid_t fork_worker(void)
+{
+#ifdef __SANITIZE_THREAD__
+	/* Its fork() gives the child a second thread, which bars it from user namespaces. */
+	return syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+#else
+	return fork();
+#endif
+}
+
 void pool_start(struct pool *pool, const struct trial *trial, void *tag)
 {
 	struct worker *worker = g_new(struct worker, 1);
@@ -94,7 +105,7 @@ void pool_start(struct pool *pool, const struct trial *trial, void *tag)
 				   .tag = tag };
 	fflush(NULL);
 	if (worker->result < 0 || worker->complaints < 0 || pipe2(ends, O_CLOEXEC) ||
-	    (worker->pid = fork()) < 0)
+	    (worker->pid = fork_worker()) < 0)
 		fail("cannot start a run: %s", g_strerror(errno));
 	if (!worker->pid)
 		work(pool, trial, worker, ends[1]);
