@@ -37,6 +37,18 @@ def test_run_is_silent_and_leaves_nothing(sandbox, options):
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.parametrize("options, script", [
+    ("--private", "weft fault crash h2"),
+    ("--private", "weft run --host h2 -- sh -c 'sleep 600 &'; weft fault crash h2"),
+    ("--fault 'crash h2'", "true"),
+])
+def test_a_fabric_with_a_crashed_host_has_gone_when_its_run_returns(sandbox, options, script):
+    """The shell looks at once."""
+    listing = sandbox.run("sh", "-c", f'weft run {options} -- sh -c "$0"; echo "$1"/*', script,
+                          sandbox.runtime).output
+    assert listing == f"{sandbox.runtime}/*\n"
+
+
 def test_two_terminals_share_a_fabric_that_ends_with_the_last(sandbox):
     first, name = start_waiting(sandbox)
     second, _ = start_waiting(sandbox, "--host", "h2")

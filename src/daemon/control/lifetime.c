@@ -108,6 +108,9 @@ static void review(struct timer *timer)
 		loop_quit(lifetime->loop);
 		return;
 	}
+	/* A warden's order is no reason to live on, and may end the processes that are one. */
+	if (lifetime->daemon->fabric && lifetime->daemon->fabric->unsettled && !lifetime->kept)
+		return;
 	while (lifetime->leavers) {
 		struct leaver *leaver = lifetime->leavers->data;
 
