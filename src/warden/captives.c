@@ -18,6 +18,8 @@ enum {
 	PAUSE_MICROSECONDS = 200,
 	/* One is not enough when pids wrap round during a census. */
 	QUIET_ROUNDS = 2,
+	/* Before giving up, however long they take on a busy machine. */
+	LEAST_ROUNDS = 32,
 };
 
 static bool has_ended(const struct captive *captive)
@@ -226,7 +228,8 @@ static void release_spared(struct captives *captives, const struct spared *spare
 
 /*
  * A fork that is under way when its thread is told to stop may still succeed. So the work is done
- * only when a census, begun after every thread was seen to have stopped, finds nobody new.
+ * only when a census, begun after every thread was seen to have stopped, finds nobody new. That may
+ * never be, if a process that is spared or out of reach keeps forking.
  */
 void captives_take(struct captives *captives, const struct order *order, GPtrArray *warnings)
 {
@@ -235,7 +238,13 @@ void captives_take(struct captives *captives, const struct order *order, GPtrArr
 	if (!captives->threads)
 		captives->threads = g_hash_table_new(NULL, NULL);
 	release_spared(captives, &order->spared);
-	for (int quiet = 0; quiet < QUIET_ROUNDS;) {
+	for (int quiet = 0, round = 0; quiet < QUIET_ROUNDS; round++) {
+		if (!quiet && round >= LEAST_ROUNDS && g_get_monotonic_time() >= limit) {
+			g_ptr_array_add(warnings,
+					g_strdup("a process that was not stopped keeps starting "
+						 "others, and the later ones were not reached"));
+			return;
+		}
 		quiet = capture_newcomers(captives, order, warnings) ? 0 : quiet + 1;
 		while (!stop_all(captives) && g_get_monotonic_time() < limit) {
 			quiet = 0;

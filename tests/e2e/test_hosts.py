@@ -26,6 +26,15 @@ STATIC = """
 #include <unistd.h>
 int main(void) { closefrom(3); dprintf(1, "%d\\n", getpid()); sleep(600); }
 """
+FORKING_CALLER = """
+import os, signal, subprocess
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+fault = subprocess.Popen(["weft", "fault", "crash", "h2"])
+while fault.poll() is None:
+    if not (child := os.fork()):
+        signal.pause()
+    os.kill(child, signal.SIGKILL)
+"""
 WAITER = ["sh", "-c", "echo $$; exec sleep 600"]
 
 
@@ -249,6 +258,29 @@ def test_no_process_stays_stopped_when_a_part_of_weft_is_killed(ib, victim):
         ib.wait_for_event(cause="warden-lost")
         ib.fault("power-off h3")
         running.finish(-signal.SIGKILL)
+
+
+def test_crashed_hosts_are_taken_over_from_a_warden_that_dies_at_work(sandbox):
+    """Processes outlive their warden only where it could not trace them."""
+    sandbox.run("without_tracing", "weft", "up", "--fabric", "f1")
+    fabric = sandbox.fabric()
+    pids = [fabric.start(host, *WAITER).pid for host in ["h2", "h3"]]
+    fabric.fault("crash h2")
+    warden = warden_of(fabric)
+    os.kill(warden, signal.SIGSTOP)
+    fault = sandbox.start("weft", "fault", "--fabric", fabric.name, "crash", "h3")
+    wait_until(lambda: fabric.host("h3")["state"] == "crashed", "the order")
+    os.kill(warden, signal.SIGKILL)
+    fault.finish()
+    assert fates(*pids) == ["stopped", "stopped"]
+    fabric.fault("resume h2")
+    assert fates(*pids) == ["runs", "stopped"]
+
+
+def test_a_fault_returns_though_its_spared_caller_keeps_forking(ib):
+    bystander = ib.start("h2", *WAITER).pid
+    ib.run("h2", "python3", "-c", FORKING_CALLER)
+    assert fates(bystander) == ["stopped"]
 
 
 def test_down_leaves_nothing_of_a_crashed_host(ib):

@@ -31,6 +31,7 @@ struct pending_order {
 	struct host *host; /* NULL for a job */
 	json_t *warnings;
 	bool own_warden_tried;
+	bool is_takeover; /* from a warden that has ended */
 };
 
 /*
@@ -77,24 +78,32 @@ static void warden_free(struct warden *warden)
 static void replace_own(struct wardens *wardens)
 {
 	struct fabric *fabric = wardens->fabric;
+	const struct pending_order *interrupted =
+		wardens->working == wardens->own ? g_queue_peek_head(&wardens->orders) : NULL;
 
 	event_log(fabric->log, &(struct event){ "host", "warden-lost", .error = true },
 		  WARDEN_NAME " has ended, and with it the processes of crashed hosts");
-	for (unsigned int i = 0; i < fabric->host_count; i++)
-		if (fabric->hosts[i].state == HOST_CRASHED)
-			wardens_follow_host(wardens, &fabric->hosts[i]);
+	/* Wardens that end at each order would otherwise follow one another for ever. */
+	if (interrupted && interrupted->is_takeover)
+		return;
+	for (unsigned int i = 0; i < fabric->host_count; i++) {
+		if (fabric->hosts[i].state != HOST_CRASHED)
+			continue;
+		wardens_follow_host(wardens, &fabric->hosts[i]);
+		((struct pending_order *)g_queue_peek_tail(&wardens->orders))->is_takeover = true;
+	}
 }
 
 static void lose(struct warden *warden)
 {
 	struct wardens *wardens = warden->wardens;
 
+	if (warden == wardens->own)
+		replace_own(wardens);
 	if (warden == wardens->working) {
 		warn(wardens, WARDEN_NAME " ended before it had dealt with every process");
 		wardens->working = NULL;
 		task_schedule(&wardens->advance);
-	} else if (warden == wardens->own) {
-		replace_own(wardens);
 	}
 	warden_free(warden);
 }
