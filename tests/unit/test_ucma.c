@@ -244,6 +244,23 @@ static void the_answer_to_its_own_disconnect_does_not_wait(void **state)
 	expect(&rig.server, RDMA_CM_EVENT_DISCONNECTED);
 }
 
+/* weft explore takes a fabric with a timer for one in which something is still to happen. */
+static void an_id_that_is_destroyed_leaves_no_timer(void **state)
+{
+	struct ucma_abi_destroy_id_resp response;
+
+	rig.unpolled = false;
+	disconnect(&rig.server);
+	disconnect(&rig.peer);
+	assert_false(loop_is_at_rest(rig.fabric->loop));
+	CALL(&rig.server, UCMA_CMD_DESTROY_ID, destroy_id, .id = rig.server.id,
+	     .response = (uintptr_t)&response);
+	rdma_cm_driver.close(&rig.peer.file);
+	pass(0);
+	assert_true(loop_is_at_rest(rig.fabric->loop));
+	open_end(&rig.peer, rig.peer.file.host);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -257,6 +274,7 @@ int main(void)
 		TEST(it_does_not_wait_for_a_process_that_has_a_cpu),
 		TEST(it_does_not_wait_with_nothing_to_poll),
 		TEST(the_answer_to_its_own_disconnect_does_not_wait),
+		TEST(an_id_that_is_destroyed_leaves_no_timer),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
