@@ -143,6 +143,11 @@ def test_a_program_without_debugging_information_gets_its_function_or_offset(san
     assert re.search(r"posted at bare\+0x", explained(ib, "./bare", "unread_event"))
 
 
+@pytest.mark.parametrize("kind", ["told_after_draining", "told_over_an_old_entry"])
+def test_check_accepts_arming_and_then_asking_for_the_completion_by_other_means(ib, kind):
+    assert ib.run("h1", "misuse", kind, weft=["--check"]).errors == ""
+
+
 def test_check_does_not_take_advice_on_a_region_for_unmapping(ib):
     assert ib.run("h1", "misuse", "advised", weft=["--check"]).errors == ""
 
@@ -154,7 +159,7 @@ def test_check_gives_a_late_receive_no_more_time(ib, options):
 
 @pytest.mark.parametrize("kind", ["buffer_changed", "region_in_use", "region_unmapped",
                                   "cq_too_small", "unsignalled", "unread_event", "armed_unpolled",
-                                  "armed_unpolled_by_luck", "region_discarded", "too_many_reads",
+                                  "armed_unpolled_by_a_loop", "region_discarded", "too_many_reads",
                                   "inherited_channel"])
 def test_check_finds_the_mistake_and_accepts_the_fix(ib, kind):
     source = (ROOT / "tests/programs/misuse.c").read_text().split("\n")

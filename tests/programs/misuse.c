@@ -3,6 +3,7 @@
  * lines that --check should name end in a comment with the kind.
  */
 #include <fcntl.h>
+#include <pthread.h>
 #include <rdma/rdma_cma.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -210,22 +211,61 @@ static void armed_unpolled(void)
 	get_cq_event();
 }
 
-/* The race is won: the completion comes only after the arming. The wait is in poll(). */
-static void armed_unpolled_by_luck(void)
+/* The CQ is drained while a message is on its way. The wait is in poll(). */
+static void armed_unpolled_by_a_loop(void)
 {
+	struct ibv_cq *cq = pair.b.recv_cq;
 	struct ibv_wc wc;
 
+	assert_false(fcntl(pair.b.channel->fd, F_SETFL, O_NONBLOCK));
+	for (int i = 0; i < 50; i++) {
+		post_receive(&pair.b, 1, 0, 64);
+		post_simple(&pair, IBV_WR_SEND, 64, 1);
+		while (!ibv_poll_cq(cq, 1, &wc)) {
+			assert_false(ibv_req_notify_cq(cq, 0)); /* armed_unpolled_by_a_loop */
+			if (right && ibv_poll_cq(cq, 1, &wc))
+				break;
+			assert_true(is_readable(pair.b.channel->fd, -1));
+			get_cq_event();
+		}
+		expect_completion(pair.a.send_cq, 1, IBV_WC_SUCCESS);
+	}
+}
+
+static void *flush_when_told(void *told)
+{
+	assert_true(is_readable(*(int *)told, -1));
+	assert_false(move_to(pair.b.qp, IBV_QPS_ERR));
+	return NULL;
+}
+
+/* No mistake: the completion that it waits for comes only once it has asked, through a pipe. */
+static void arm_and_tell(void)
+{
+	pthread_t peer;
+	int ends[2];
+
+	post_receive(&pair.b, 2, 0, 64);
+	assert_false(pipe(ends));
+	assert_false(pthread_create(&peer, NULL, flush_when_told, ends));
+	assert_false(ibv_req_notify_cq(pair.b.recv_cq, 0));
+	close(ends[1]);
+	get_cq_event();
+	assert_false(pthread_join(peer, NULL));
+}
+
+static void told_after_draining(void)
+{
 	send_one();
 	expect_completion(pair.b.recv_cq, 1, IBV_WC_SUCCESS);
-	post_receive(&pair.b, 2, 0, 64);
-	assert_false(fcntl(pair.b.channel->fd, F_SETFL, O_NONBLOCK));
 	expect_no_completion(pair.b.recv_cq);
-	assert_false(ibv_req_notify_cq(pair.b.recv_cq, 0)); /* armed_unpolled_by_luck */
-	assert_false(right && ibv_poll_cq(pair.b.recv_cq, 1, &wc));
-	assert_false(is_readable(pair.b.channel->fd, 1));
-	assert_false(move_to(pair.b.qp, IBV_QPS_ERR));
-	assert_true(is_readable(pair.b.channel->fd, -1));
-	get_cq_event();
+	arm_and_tell();
+}
+
+static void told_over_an_old_entry(void)
+{
+	send_one();
+	arm_and_tell();
 }
 
 int main(int count, char **arguments)
@@ -241,7 +281,9 @@ int main(int count, char **arguments)
 		{ "unsignalled", unsignalled },
 		{ "unread_event", unread_event },
 		{ "armed_unpolled", armed_unpolled },
-		{ "armed_unpolled_by_luck", armed_unpolled_by_luck },
+		{ "armed_unpolled_by_a_loop", armed_unpolled_by_a_loop },
+		{ "told_after_draining", told_after_draining },
+		{ "told_over_an_old_entry", told_over_an_old_entry },
 		{ "region_discarded", region_discarded },
 		{ "too_many_reads", too_many_reads },
 		{ "late_receive", late_receive },

@@ -46,8 +46,7 @@ static void verb_begins(struct verb *verb)
 	if ((op == VERBS_DESTROY || op == VERBS_REREG_MR) && verb->object->kind == OBJECT_MR)
 		check_region_is_unused((struct region *)verb->object, verb->request.site);
 	if (op == VERBS_UNPOLLED)
-		check_unpolled((struct cq *)verb->object, verb->request.over_entries,
-			       verb->request.site);
+		check_unpolled((struct cq *)verb->object, verb->request.site);
 	check_release(verb->owner);
 }
 

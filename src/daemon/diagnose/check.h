@@ -39,7 +39,7 @@ extern const struct trace_hooks check_queues_hooks;
 void check_release(struct process *process);
 void check_region_is_unused(struct region *region, uint64_t site);
 /* The program sleeps with no poll since it armed the CQ at `site`. */
-void check_unpolled(struct cq *cq, bool over_entries, uint64_t site);
+void check_unpolled(struct cq *cq, uint64_t site);
 
 /* check_mappings.c: regions whose memory has been unmapped. */
 

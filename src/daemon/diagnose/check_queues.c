@@ -242,22 +242,19 @@ static struct debt debt_of(struct cq *cq)
 	return debt;
 }
 
-void check_unpolled(struct cq *cq, bool over_entries, uint64_t site)
+void check_unpolled(struct cq *cq, uint64_t site)
 {
 	const struct client *client = cq->object.owner->client;
-	struct debt debt = debt_of(cq);
 	struct story story;
 
-	if (!(debt.unpolled + debt.receives + debt.sends) ||
-	    !finding_begin(&story, client, "armed_unpolled", site, 0))
+	if (!finding_begin(&story, client, "armed_unpolled", site, 0))
 		return;
 	story_add_client(&story, client);
 	story_add(&story, " armed CQ %u", cq->number);
 	story_add_site(&story, " at ", cq->object.owner, site);
 	story_add(
 		&story,
-		" and waited for its event without polling again: a completion that comes before the arming%s need raise no event",
-		over_entries ? ", as one did," : "");
+		" and waited for its event without polling again: a completion that comes before the arming, as one did, need raise no event");
 	story_end(&story);
 }
 

@@ -68,7 +68,7 @@ static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 		return errno;
 	aliases_tidy(process);
 	if (process->checked)
-		arm_check_arming(cq, CALL_SITE);
+		arm_check_arming(cq, solicited_only, CALL_SITE);
 	if (arm(cq, solicited_only))
 		ring_doorbell(&cq->object);
 	if (process_alert(process) & ALERT_DEAD)

@@ -9,7 +9,7 @@
 
 void arm_check_found_empty(struct cq *cq);
 /* Just before the CQ is armed. */
-void arm_check_arming(struct cq *cq, uintptr_t site);
+void arm_check_arming(struct cq *cq, bool solicited_only, uintptr_t site);
 /* The thread is about to read the channel. */
 void arm_check_reading(const struct channel *channel);
 /* It has read an event of the CQ, and may have slept in poll() or epoll_wait() for that. */

@@ -19,10 +19,10 @@ typedef int poll_function(struct cq *cq, int count, struct ibv_wc *wc, uint64_t 
 struct arm_check {
 	uint32_t emptied_at; /* the position of the last poll that found nothing */
 	uintptr_t site;	     /* of the last arming, if that needs a poll after it; else 0 */
+	uintptr_t reported;  /* the site of the last finding */
 
 	/* How things stood at that arming. */
-	uint32_t position;
-	bool over_entries;
+	uint32_t position, end; /* of the entries that the CQ held */
 	pthread_t thread;
 	long sleeps;
 	uint32_t sends;
