@@ -34,6 +34,7 @@ struct command {
 	const char *examples;		      /* lines for --help; may be NULL */
 	const struct command_option *options; /* may be NULL; --fabric and --help are implied */
 	bool fabric_options;		      /* it takes FABRIC OPTIONS */
+	const char *const *unlisted;	      /* names that --help leaves out; NULL ends them */
 	bool takes_operands;
 	bool runs_program; /* options end at the first operand; failures exit with EXIT_WEFT */
 	/* Gets the operands, ended by NULL, and returns the exit status. */

@@ -74,7 +74,8 @@ void help_print_command(const struct command *command)
 		const struct command_option *option = options->pdata[i];
 		g_autofree char *form = g_strjoin(" ", option->name, option->argument, NULL);
 
-		printf("  --%-18s  %s\n", form, option->help);
+		if (!command->unlisted || !g_strv_contains(command->unlisted, option->name))
+			printf("  --%-18s  %s\n", form, option->help);
 	}
 	if (command->examples)
 		print_examples(command->examples);

@@ -186,6 +186,18 @@ def test_a_program_that_spins_is_hung_at_the_timeout(sandbox):
     assert (finding["outcome"], finding["program"], finding["reproduced"]) == ("hung", "sh", "3/3")
 
 
+def test_a_run_that_is_starved_of_cpu_has_not_hung(sandbox):
+    """One run needs half its timeout in CPU time, and gets a quarter of a CPU at most."""
+    pin = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    sandbox.write("work", "import time\nwhile time.process_time() < 0.5: pass")
+    for _ in range(3):
+        sandbox.start("env", "-u", "WEFT_RUNTIME_DIR", *pin, "sh", "-c",
+                      "until [ -e begun ]; do sleep 0.05; done; until [ -e done ]; do :; done")
+    script = f"{ASK} || ! mkdir begun || {{ {' '.join(pin)} python3 work; touch done; }}"
+    report = explore(sandbox, script, "--timeout", "1s", "--jobs", 1, status=0)
+    assert report["kinds"]["call"]["hung"] == 0 and (sandbox.directory / "done").exists()
+
+
 def test_a_clean_failure_is_a_finding_only_where_it_must_be_survived(sandbox):
     assert explore(sandbox, ASK, "--must-survive", "rail", status=0)["kinds"]["call"]["failed"]
     report = explore(sandbox, ASK, "--must-survive", "call", status=1)

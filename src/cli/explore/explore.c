@@ -27,13 +27,14 @@ static struct {
 
 static const struct command_option options[] = {
 	{ "check", NULL, "also find misuse, as `weft run --check` does", .flag = &given.check },
-	{ "only", "KIND,...", "try only these kinds of fault", .value = &given.only },
-	{ "must-survive", "KIND,...", "after these, or `all`, an exit that is not 0 is a finding",
+	{ "only", "KINDS", "try only these kinds of fault, given with commas",
+	  .value = &given.only },
+	{ "must-survive", "KINDS", "after these, or `all`, an exit that is not 0 is a finding",
 	  .value = &given.must_survive },
 	{ "depth", "N", "give a run up to N faults (default 1)", .value = &given.depth },
 	{ "budget", "TIME", "stop after this time, and say what is untried",
 	  .value = &given.budget },
-	{ "timeout", "TIME", "when a run has hung (default: 30s + 10 runs with no fault)",
+	{ "timeout", "TIME", "when a run has hung (default: 30s plus ten times a normal run)",
 	  .value = &given.timeout },
 	{ "jobs", "N", "runs side by side (default: one for each CPU, with --net own)",
 	  .value = &given.jobs },
@@ -41,6 +42,10 @@ static const struct command_option options[] = {
 	{ "junit", "FILE", "write it as JUnit XML too", .value = &given.junit },
 	{ NULL },
 };
+
+/* Those of the fabric's options that settle_fabric() refuses or sets. */
+static const char *const unlisted[] = { "fabric",  "wire",	    "capture",
+					"private", "fast-timeouts", NULL };
 
 /* In microseconds; 0 if it was not given. */
 static gint64 read_time(const char *option, const char *text)
@@ -211,4 +216,5 @@ COMMAND(explore, .order = 15, .usage = "[OPTIONS] -- CMD...",
 	.examples = "weft explore -- ./test.sh\n"
 		    "weft explore --depth 2 --budget 10min --junit explore.xml -- ./test.sh\n"
 		    "weft explore --rails 2 --only rail --must-survive rail -- ./failover-test\n",
-	.options = options, .fabric_options = true, .runs_program = true, .run = run);
+	.options = options, .fabric_options = true, .unlisted = unlisted, .runs_program = true,
+	.run = run);

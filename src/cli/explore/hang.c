@@ -148,7 +148,7 @@ static bool waits_for_itself(const struct suspect *suspect, const json_t *stalls
 	return false;
 }
 
-static json_t *with_pid(const json_t *list, pid_t pid)
+json_t *with_pid(const json_t *list, pid_t pid)
 {
 	json_t *member;
 	size_t i;

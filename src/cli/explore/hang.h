@@ -11,3 +11,5 @@
  * `struck` is the host of the run's last fault, or NULL.
  */
 json_t *hang_examine(struct tracer *tracer, const char *struck);
+/* The member of an array from the daemon whose "pid" this is, or NULL. */
+json_t *with_pid(const json_t *list, pid_t pid);

@@ -133,6 +133,34 @@ static void handle(struct tracer *tracer, pid_t id, int status)
 		deliver(tracer, thread, WSTOPSIG(status));
 }
 
+/* As waitpid() with WNOHANG. A thread's times can be read only until it has been reaped. */
+static pid_t next_event(struct tracer *tracer, int *status)
+{
+	siginfo_t info = { 0 };
+
+	if (waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT | __WALL))
+		return -1;
+	if (!info.si_pid)
+		return 0;
+
+	struct thread *thread = tracer_find(tracer, info.si_pid);
+
+	if (thread && info.si_code != CLD_TRAPPED)
+		fair_clock_read(&tracer->clock, thread->id, &thread->times);
+	return waitpid(info.si_pid, status, __WALL | WNOHANG);
+}
+
+void tracer_read_times(struct tracer *tracer)
+{
+	g_autoptr(GList) threads = g_hash_table_get_values(tracer->threads);
+
+	for (const GList *link = threads; link; link = link->next) {
+		struct thread *thread = link->data;
+
+		fair_clock_read(&tracer->clock, thread->id, &thread->times);
+	}
+}
+
 void tracer_serve(struct tracer *tracer)
 {
 	enum {
@@ -141,7 +169,7 @@ void tracer_serve(struct tracer *tracer)
 	int status;
 	pid_t id;
 
-	for (int i = 0; i < MOST && (id = waitpid(-1, &status, __WALL | WNOHANG)) > 0; i++)
+	for (int i = 0; i < MOST && (id = next_event(tracer, &status)) > 0; i++)
 		handle(tracer, id, status);
 }
 
@@ -154,7 +182,7 @@ void tracer_visit(struct tracer *tracer, pid_t thread, void (*look)(pid_t thread
 
 	if (ptrace(PTRACE_INTERRUPT, thread, NULL, NULL))
 		return;
-	while ((id = waitpid(-1, &status, __WALL | WNOHANG)) != thread) {
+	while ((id = next_event(tracer, &status)) != thread) {
 		if (id > 0)
 			handle(tracer, id, status);
 		if (id < 0 || g_get_monotonic_time() > limit)

@@ -9,11 +9,14 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "cli/explore/fair_clock.h"
+
 struct thread {
 	pid_t id;
 	bool stopped; /* as by SIGSTOP, which is how a crashed host holds it */
 	bool faulted; /* it has run a handler of its own for SIGSEGV or the like */
 	long call;    /* the system call that it was last seen in, or -1 */
+	struct thread_times times;
 };
 
 struct tracer {
@@ -25,6 +28,7 @@ struct tracer {
 	pid_t root;	     /* CMD itself; 0 once it has ended */
 	int status;	     /* then, as from waitpid() */
 	bool has_failed;     /* some process has ended with another status than 0 */
+	struct fair_clock clock;
 };
 
 /* Forks. It returns 0 in the child, once that is traced. Fails if it cannot be. */
@@ -34,6 +38,8 @@ void tracer_serve(struct tracer *tracer);
 /* Calls `look` while the thread stands still; not if it has gone, or does not stop in a second. */
 void tracer_visit(struct tracer *tracer, pid_t thread, void (*look)(pid_t thread, void *context),
 		  void *context);
+/* Lets the clock read each thread. */
+void tracer_read_times(struct tracer *tracer);
 /* The pids of the processes, as an array of int, oldest first. */
 GArray *tracer_processes(const struct tracer *tracer);
 /* Returns when all are dead. */

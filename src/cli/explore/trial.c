@@ -46,8 +46,12 @@ struct run {
 	struct tracer tracer;
 	struct stillness stillness;
 	struct pollfd sources[SOURCES];
-	gint64 start, end;
-	gint64 next_examination; /* of a run that is not still, by its age */
+	pid_t daemon;
+	struct thread_times daemon_times, own_times; /* the run waits for these two as well */
+	gint64 start;
+	bool has_ended;		 /* CMD itself */
+	gint64 end;		 /* then, the fair time at which it did */
+	gint64 next_examination; /* of a run that is not still, in fair time */
 	bool examined_still;
 	bool over, cancelled;
 
@@ -66,6 +70,7 @@ void rules_init(struct trial_rules *rules, char **program, bool check, gint64 ti
 		.program = program,
 		.check = check,
 		.timeout = timeout ?: G_MAXINT64,
+		.fair_timeout = timeout,
 		.patience = DEFAULT_TIMEOUT,
 		.known_waits = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
 		.expected_crashes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
@@ -76,8 +81,11 @@ void rules_allow_for(struct trial_rules *rules, double seconds)
 {
 	gint64 usual = seconds * G_USEC_PER_SEC;
 
-	if (rules->timeout == G_MAXINT64)
+	/* The program's own timers run whether or not it has a CPU. */
+	if (rules->timeout == G_MAXINT64) {
 		rules->timeout = DEFAULT_TIMEOUT + 10 * usual;
+		rules->fair_timeout = 2 * G_USEC_PER_SEC + 10 * usual;
+	}
 	rules->patience = G_USEC_PER_SEC + 3 * usual;
 }
 
@@ -102,13 +110,8 @@ static json_t *attached_processes(void)
 static bool has_attached(pid_t pid)
 {
 	json_auto_t *processes = attached_processes();
-	json_t *process;
-	size_t i;
 
-	json_array_foreach(processes, i, process)
-		if (number_in(process, "pid") == pid)
-			return true;
-	return false;
+	return with_pid(processes, pid);
 }
 
 /* SIGPIPE is how the programs of a script's pipelines end. */
@@ -184,6 +187,17 @@ static bool read_output(struct run *run)
 	return true;
 }
 
+static gint64 fair_time(struct run *run)
+{
+	struct fair_clock *clock = &run->tracer.clock;
+
+	tracer_read_times(&run->tracer);
+	fair_clock_read(clock, run->daemon, &run->daemon_times);
+	fair_clock_read(clock, getpid(), &run->own_times);
+	fair_clock_tick(clock, g_get_monotonic_time() - run->start);
+	return clock->now;
+}
+
 static void attend(struct run *run, int milliseconds)
 {
 	struct signalfd_siginfo info;
@@ -196,8 +210,10 @@ static void attend(struct run *run, int milliseconds)
 	if (run->sources[SOURCE_OBSERVER].revents && !read_observation(run))
 		run->sources[SOURCE_OBSERVER].fd = -1;
 	tracer_serve(&run->tracer);
-	if (!run->tracer.root && !run->end)
-		run->end = g_get_monotonic_time();
+	if (!run->tracer.root && !run->has_ended) {
+		run->has_ended = true;
+		run->end = fair_time(run);
+	}
 }
 
 /*
@@ -267,32 +283,32 @@ static bool all_have_fired(void)
 static void review(struct run *run, gint64 now)
 {
 	const struct trial_rules *rules = run->rules;
-	gint64 age = now - run->start;
+	gint64 fair = fair_time(run);
 	bool was_still = run->stillness.since;
 	bool still = stillness_look(&run->stillness, &run->tracer);
 
-	if (run->end) {
-		run->over |= still || now - run->end > AFTERMATH_MICROSECONDS;
+	if (run->has_ended) {
+		run->over |= still || fair - run->end > AFTERMATH_MICROSECONDS;
 	} else if (still && !was_still && move_on(run)) {
 		run->stillness = (struct stillness){ 0 };
-	} else if (age >= rules->timeout ||
+	} else if ((now - run->start >= rules->timeout && fair >= rules->fair_timeout) ||
 		   (still && now - run->stillness.since >= rules->patience / 2)) {
 		examine(run, still, true);
-	} else if (!still && age >= run->next_examination && !all_have_fired()) {
+	} else if (!still && fair >= run->next_examination && !all_have_fired()) {
 		/* It is only slow, wherever it stands. */
-		run->next_examination = age + rules->patience;
-	} else if (still ? !run->examined_still : age >= run->next_examination) {
+		run->next_examination = fair + rules->patience;
+	} else if (still ? !run->examined_still : fair >= run->next_examination) {
 		/* That stirs the threads, so it must not follow each time that they come to rest.
 		 */
 		examine(run, still, false);
 		run->examined_still |= still;
-		run->next_examination = MAX(run->next_examination, 2 * age);
+		run->next_examination = MAX(run->next_examination, 2 * fair);
 	}
 }
 
 static void watch(struct run *run)
 {
-	gint64 next = run->start;
+	gint64 next = run->start + 1000 * SHORTEST_PAUSE_MS;
 
 	while (!run->over && !run->cancelled && g_hash_table_size(run->tracer.threads)) {
 		gint64 now = g_get_monotonic_time();
@@ -306,7 +322,6 @@ static void watch(struct run *run)
 			attend(run, (next - now + 999) / 1000);
 		}
 	}
-	run->end = run->end ?: g_get_monotonic_time();
 }
 
 /* A sanitizer's report becomes a crash. Its search for leaks would need ptrace for itself. */
@@ -333,6 +348,9 @@ static void start(struct run *run, const struct membership *membership, const si
 	steer_sanitizers();
 	program_place(membership->host);
 	program_prepare(run->rules->program);
+	run->daemon = membership->tracer;
+	fair_clock_read(&(struct fair_clock){ 0 }, run->daemon, &run->daemon_times);
+	fair_clock_read(&(struct fair_clock){ 0 }, parent, &run->own_times);
 	run->start = g_get_monotonic_time();
 	if (!tracer_fork(&run->tracer)) {
 		dup2(output[1], STDOUT_FILENO);
@@ -407,9 +425,8 @@ static json_t *conclude(struct run *run)
 	return json_pack(
 		"{ss so sO* so sb sb sf so* so*}", "outcome", outcome, "findings", findings,
 		"waited", run->waits, "ending", ending_of(run), "passed", !failed, "fired",
-		all_have_fired(), "seconds", (double)(run->end - run->start) / G_USEC_PER_SEC,
-		"errors", failed || json_array_size(findings) ? explanations(run) : NULL,
-		"recording",
+		all_have_fired(), "seconds", (double)run->end / G_USEC_PER_SEC, "errors",
+		failed || json_array_size(findings) ? explanations(run) : NULL, "recording",
 		run->trial->record ? control_ask(json_pack("{ss}", "request", "points")) : NULL);
 }
 

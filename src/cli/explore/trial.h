@@ -5,16 +5,19 @@
  * Its result is an object:
  *
  *	"outcome"	"survived", "failed", "crashed", "hung" or "misuse"
- *	"findings"	an array. Each has "outcome", "program", "host", "place", "stack" and
- *"keys": two findings are the same if they share a key. A crash has its "signal", a hang
- *"processes", and a misuse "text" "waited"	for `known_waits`, if the run was ended where it
- *waited "ending"	how CMD ended, in words "passed"	whether CMD ended by itself, with 0
+ *	"findings"	an array; see below
+ *	"waited"	for `known_waits`, if the run was ended where it waited
+ *	"ending"	how CMD ended, in words
+ *	"passed"	whether CMD ended by itself, with 0
  *	"fired"		whether every fault did
- *	"seconds"	from CMD's start to its end
+ *	"seconds"	the fair time from CMD's start to its end
  *	"output"	the last lines that it printed
  *	"errors"	the first that --explain would have printed
  *	"recording"	as from recorder_points(), if that was asked for
  *	"error"		in place of all these: why weft could not run it
+ *
+ * Each finding has "outcome", "program", "host", "place", "stack" and "keys": two are the same if
+ * they share a key. A crash has its "signal", a hang "processes", and a misuse "text".
  */
 #pragma once
 
@@ -26,8 +29,9 @@
 struct trial_rules {
 	char **program;
 	bool check;
-	gint64 timeout;	 /* after which a run is hung, whatever it does */
-	gint64 patience; /* for a run that is where an earlier one has hung; half for a still one */
+	/* A run has hung, whatever it does, once its age and its fair time have reached these. */
+	gint64 timeout, fair_timeout;
+	gint64 patience; /* fair time for a run where another has hung; half for a still one */
 	GHashTable *known_waits;      /* as in the results of earlier trials */
 	GHashTable *expected_crashes; /* keys of those that happen with no fault */
 };
