@@ -210,6 +210,7 @@ COMMAND(explore, .order = 15, .usage = "[OPTIONS] -- CMD...",
 		"  cm-lost                        a message of the connection manager is lost\n"
 		"  request-lost | ack-lost | cut  a request is lost, arrives with no ACK, or in part\n"
 		"  qp-error | cq-overrun | device-fatal\n"
+		"                                 the sender's QP, CQ or adapter fails\n"
 		"  rail                           a port loses its link\n"
 		"  kill | crash | power-off       a peer is killed, or its host stops or loses power\n"
 		"The exit status is 0, 1 for findings, or 125 if CMD fails with no fault.",

@@ -51,7 +51,7 @@ struct run {
 	gint64 start;
 	bool has_ended;		 /* CMD itself */
 	gint64 end;		 /* then, the fair time at which it did */
-	gint64 next_examination; /* of a run that is not still, in fair time */
+	gint64 next_examination; /* of a run that is not still, by its age */
 	bool examined_still;
 	bool over, cancelled;
 
@@ -87,6 +87,7 @@ void rules_allow_for(struct trial_rules *rules, double seconds)
 		rules->fair_timeout = 2 * G_USEC_PER_SEC + 10 * usual;
 	}
 	rules->patience = G_USEC_PER_SEC + 3 * usual;
+	rules->fair_patience = 3 * usual;
 }
 
 static bool any_is_in(const json_t *keys, GHashTable *set)
@@ -283,7 +284,8 @@ static bool all_have_fired(void)
 static void review(struct run *run, gint64 now)
 {
 	const struct trial_rules *rules = run->rules;
-	gint64 fair = fair_time(run);
+	gint64 age = now - run->start, fair = fair_time(run);
+	bool is_due = age >= run->next_examination && fair >= rules->fair_patience;
 	bool was_still = run->stillness.since;
 	bool still = stillness_look(&run->stillness, &run->tracer);
 
@@ -291,18 +293,18 @@ static void review(struct run *run, gint64 now)
 		run->over |= still || fair - run->end > AFTERMATH_MICROSECONDS;
 	} else if (still && !was_still && move_on(run)) {
 		run->stillness = (struct stillness){ 0 };
-	} else if ((now - run->start >= rules->timeout && fair >= rules->fair_timeout) ||
+	} else if ((age >= rules->timeout && fair >= rules->fair_timeout) ||
 		   (still && now - run->stillness.since >= rules->patience / 2)) {
 		examine(run, still, true);
-	} else if (!still && fair >= run->next_examination && !all_have_fired()) {
+	} else if (!still && is_due && !all_have_fired()) {
 		/* It is only slow, wherever it stands. */
-		run->next_examination = fair + rules->patience;
-	} else if (still ? !run->examined_still : fair >= run->next_examination) {
+		run->next_examination = age + rules->patience;
+	} else if (still ? !run->examined_still : is_due) {
 		/* That stirs the threads, so it must not follow each time that they come to rest.
 		 */
 		examine(run, still, false);
 		run->examined_still |= still;
-		run->next_examination = MAX(run->next_examination, 2 * fair);
+		run->next_examination = MAX(run->next_examination, 2 * age);
 	}
 }
 

@@ -31,7 +31,8 @@ struct trial_rules {
 	bool check;
 	/* A run has hung, whatever it does, once its age and its fair time have reached these. */
 	gint64 timeout, fair_timeout;
-	gint64 patience; /* fair time for a run where another has hung; half for a still one */
+	/* The same for a run that is where another has hung. A still one gets half the first. */
+	gint64 patience, fair_patience;
 	GHashTable *known_waits;      /* as in the results of earlier trials */
 	GHashTable *expected_crashes; /* keys of those that happen with no fault */
 };
