@@ -198,6 +198,16 @@ def test_a_run_that_is_starved_of_cpu_has_not_hung(sandbox):
     assert report["kinds"]["call"]["hung"] == 0 and (sandbox.directory / "done").exists()
 
 
+@pytest.mark.exhaustive
+def test_a_program_that_gives_up_after_half_a_minute_has_not_hung(sandbox):
+    """As redis-cli does, by its keepalive. It starts that late, having waited for a CPU."""
+    pin = f"taskset -c {min(os.sched_getaffinity(0))}"
+    sandbox.write("work", "import time\nwhile time.process_time() < 0.2: pass")
+    script = (f"{ASK} || ! mkdir once || {{ for i in 1 2 3 4 5; do {pin} python3 work & done;"
+              " wait; sleep 33; }")
+    assert explore(sandbox, script, status=0)["kinds"]["call"]["hung"] == 0
+
+
 def test_a_clean_failure_is_a_finding_only_where_it_must_be_survived(sandbox):
     assert explore(sandbox, ASK, "--must-survive", "rail", status=0)["kinds"]["call"]["failed"]
     report = explore(sandbox, ASK, "--must-survive", "call", status=1)

@@ -34,7 +34,7 @@ static const struct command_option options[] = {
 	{ "depth", "N", "give a run up to N faults (default 1)", .value = &given.depth },
 	{ "budget", "TIME", "stop after this time, and say what is untried",
 	  .value = &given.budget },
-	{ "timeout", "TIME", "when a run has hung (default: 30s plus ten times a normal run)",
+	{ "timeout", "TIME", "when a run has hung (default: 40s plus ten times a normal run)",
 	  .value = &given.timeout },
 	{ "jobs", "N", "runs side by side (default: one for each CPU, with --net own)",
 	  .value = &given.jobs },

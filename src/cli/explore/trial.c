@@ -49,6 +49,7 @@ struct run {
 	pid_t daemon;
 	struct thread_times daemon_times, own_times; /* the run waits for these two as well */
 	gint64 start;
+	gint64 in_time_at;	 /* its age at the last look that found it short of the timeout */
 	bool has_ended;		 /* CMD itself */
 	gint64 end;		 /* then, the fair time at which it did */
 	gint64 next_examination; /* of a run that is not still, by its age */
@@ -61,8 +62,8 @@ struct run {
 	json_t *waits;
 };
 
-/* Long enough for the usual timeouts of middleware, such as UCX's keepalive of 20 s. */
-#define DEFAULT_TIMEOUT (30LL * G_USEC_PER_SEC)
+/* Well above the usual timeouts, such as redis-cli's keepalive of 30 s, which may come late. */
+#define DEFAULT_TIMEOUT (38LL * G_USEC_PER_SEC)
 
 void rules_init(struct trial_rules *rules, char **program, bool check, gint64 timeout)
 {
@@ -70,7 +71,6 @@ void rules_init(struct trial_rules *rules, char **program, bool check, gint64 ti
 		.program = program,
 		.check = check,
 		.timeout = timeout ?: G_MAXINT64,
-		.fair_timeout = timeout,
 		.patience = DEFAULT_TIMEOUT,
 		.known_waits = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
 		.expected_crashes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
@@ -81,10 +81,10 @@ void rules_allow_for(struct trial_rules *rules, double seconds)
 {
 	gint64 usual = seconds * G_USEC_PER_SEC;
 
-	/* The program's own timers run whether or not it has a CPU. */
+	/* The program's own timers need no CPU to run, but it needs one to start them. */
 	if (rules->timeout == G_MAXINT64) {
-		rules->timeout = DEFAULT_TIMEOUT + 10 * usual;
-		rules->fair_timeout = 2 * G_USEC_PER_SEC + 10 * usual;
+		rules->timeout = 2 * G_USEC_PER_SEC + 10 * usual;
+		rules->grace = DEFAULT_TIMEOUT;
 	}
 	rules->patience = G_USEC_PER_SEC + 3 * usual;
 	rules->fair_patience = 3 * usual;
@@ -289,11 +289,13 @@ static void review(struct run *run, gint64 now)
 	bool was_still = run->stillness.since;
 	bool still = stillness_look(&run->stillness, &run->tracer);
 
+	if (fair < rules->timeout)
+		run->in_time_at = age;
 	if (run->has_ended) {
 		run->over |= still || fair - run->end > AFTERMATH_MICROSECONDS;
 	} else if (still && !was_still && move_on(run)) {
 		run->stillness = (struct stillness){ 0 };
-	} else if ((age >= rules->timeout && fair >= rules->fair_timeout) ||
+	} else if ((fair >= rules->timeout && age - run->in_time_at >= rules->grace) ||
 		   (still && now - run->stillness.since >= rules->patience / 2)) {
 		examine(run, still, true);
 	} else if (!still && is_due && !all_have_fired()) {

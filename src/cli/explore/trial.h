@@ -29,9 +29,9 @@
 struct trial_rules {
 	char **program;
 	bool check;
-	/* A run has hung, whatever it does, once its age and its fair time have reached these. */
-	gint64 timeout, fair_timeout;
-	/* The same for a run that is where another has hung. A still one gets half the first. */
+	/* A run has hung, whatever it does, `grace` after its fair time has reached `timeout`. */
+	gint64 timeout, grace;
+	/* Age and fair time for one that is where another has hung. Half the first if still. */
 	gint64 patience, fair_patience;
 	GHashTable *known_waits;      /* as in the results of earlier trials */
 	GHashTable *expected_crashes; /* keys of those that happen with no fault */
