@@ -208,6 +208,12 @@ static bool read_operands(struct parser *parser)
 	return true;
 }
 
+/* Such a number gets no suggestion: a comma may stand for a point, or between thousands. */
+static bool has_comma(const char *value)
+{
+	return strchr(value, ',');
+}
+
 /* A plain decimal number, and what follows it. NAN if there is none. */
 static double split_number(const char *value, const char **unit)
 {
@@ -228,6 +234,8 @@ static bool read_chance(struct parser *parser, const char *key, const char *valu
 	if (number <= 100 && g_str_equal(unit, "%"))
 		return true;
 	g_string_printf(parser->error, "%s takes a share from 0%% to 100%%, not '%s'", key, value);
+	if (has_comma(value))
+		return false;
 	if (!*unit && number < 1)
 		number *= 100;
 	return suggest(parser, "%s=%g%%", key, isnan(number) ? 1 : MIN(number, 100));
@@ -274,8 +282,8 @@ static bool read_time(struct parser *parser, const char *key, const char *value,
 		return suggest(parser, "%s=%s", key, trigger ? "2s" : "5ms");
 	if (!*unit)
 		unit = trigger ? "s" : "ms";
-	return suggest(parser, "%s=%.15g%s", key, number,
-		       nearest_name(trigger ? trigger_units : time_units, unit));
+	unit = unit_meant(trigger ? trigger_units : time_units, unit);
+	return unit && suggest(parser, "%s=%.15g%s", key, number, unit);
 }
 
 /* Letter case counts, since a GB is not a Gb. */
@@ -293,6 +301,8 @@ static bool read_rate(struct parser *parser, const char *value)
 		return true;
 	g_string_printf(parser->error, "rate takes 1kb/s or more, such as 100Mb/s, not '%s'",
 			value);
+	if (has_comma(value))
+		return false;
 	return suggest(parser, "rate=%.15g%s", number >= 1 ? number : 1, nearest_name(units, unit));
 }
 
@@ -302,14 +312,14 @@ static bool read_limit(struct parser *parser, const char *value)
 	double number = split_number(value, &unit);
 	double bytes = number * size_of_unit(unit);
 
-	if ((bytes || !number) && bytes < 1e18) {
+	if ((size_of_unit(unit) || (!number && !*unit)) && bytes < 1e18) {
 		parser->spec->has_limit = true;
 		parser->spec->limit = bytes;
 		return true;
 	}
 	g_string_printf(parser->error, "limit takes a size such as 64KiB or 8MiB, not '%s'", value);
-	return suggest(parser, "limit=%.15g%s", number < 1e8 ? number : 8,
-		       nearest_name(size_units, *unit ? unit : "KiB"));
+	unit = unit_meant(size_units, *unit ? unit : "KiB");
+	return unit && suggest(parser, "limit=%.15g%s", number < 1e8 ? number : 8, unit);
 }
 
 static bool read_mtu(struct parser *parser, const char *value)
@@ -344,6 +354,8 @@ static bool read_count(struct parser *parser, const char *key, const char *value
 	g_string_printf(parser->error,
 			"%s takes a number from 1 to %" G_GUINT64_FORMAT ", not '%s'", key, limit,
 			value);
+	if (strpbrk(value, ",."))
+		return false;
 	number = g_ascii_isdigit(*value) ? g_ascii_strtoull(value, NULL, 10) : 1;
 	return suggest(parser, "%s=%" G_GUINT64_FORMAT, key, CLAMP(number, 1, limit));
 }
@@ -374,7 +386,14 @@ static bool read_errno(struct parser *parser, const char *value)
 {
 	g_autofree const char **names = errno_names();
 	const char *name;
+	guint64 number;
 
+	if (g_ascii_string_to_unsigned(value, 10, 0, INT_MAX, &number, NULL)) {
+		g_string_printf(parser->error, "errno takes a name such as ENOMEM, not '%s'",
+				value);
+		name = number ? strerrorname_np((int)number) : NULL;
+		return name && suggest(parser, "errno=%s", name);
+	}
 	if (!read_name(parser, "errno", value, names, &name))
 		return false;
 	for (parser->spec->error = 1; g_strcmp0(strerrorname_np(parser->spec->error), name);)
@@ -426,15 +445,14 @@ static bool read_trigger(struct parser *parser, const char *value)
 		trigger->kind = TRIGGER_TIME;
 		return read_time(parser, "after", value, &trigger->count);
 	}
-	if (count >= 0 && count < 1e18 && (!messages || count == floor(count))) {
+	if (count >= 0 && count < 1e18 && (!messages || !strchr(value, '.'))) {
 		trigger->kind = messages ? TRIGGER_REQUESTS : TRIGGER_BYTES;
 		trigger->count = ceil(count);
 		return true;
 	}
 	g_string_printf(parser->error, "'%s' is no %s", value,
 			messages ? "whole number of messages" : "size that can be counted");
-	return messages ? suggest(parser, "after=%.0fmsgs", count < 1e18 ? ceil(count) : 1000)
-			: suggest(parser, "after=64KiB");
+	return !strchr(value, '.') && suggest(parser, messages ? "after=1000msgs" : "after=64KiB");
 }
 
 /* For by= and to=. */

@@ -202,3 +202,29 @@ const char *nearest_name(const char *const *names, const char *word)
 	}
 	return best;
 }
+
+const char *unit_meant(const char *const *units, const char *word)
+{
+	/* Each row begins with the unit. */
+	static const char *const spellings[][6] = {
+		{ "s", "sec", "secs", "second", "seconds" },
+		{ "ms", "m", "msec", "msecs" },
+		{ "us", "u", "µs", "usec", "usecs" },
+		{ "min", "m", "mins", "minute", "minutes" },
+		{ "msgs", "m", "message", "messages" },
+		{ "B", "byte", "bytes" },
+		{ "KiB", "K", "KB", "Ki" },
+		{ "MiB", "M", "MB", "Mi" },
+		{ "GiB", "G", "GB", "Gi" },
+	};
+	const char *meant = NULL;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(spellings); i++) {
+		if (!find_name(units, spellings[i][0]) || !find_name(spellings[i], word))
+			continue;
+		if (meant)
+			return NULL;
+		meant = spellings[i][0];
+	}
+	return meant;
+}

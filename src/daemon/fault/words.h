@@ -25,3 +25,5 @@ const char *cm_packet_name(uint16_t attribute);
 const char *find_name(const char *const *names, const char *word);
 /* The name that takes the fewest edits to reach; the first of equals. */
 const char *nearest_name(const char *const *names, const char *word);
+/* The one of `units` that the word is a usual way to write. NULL for none, and for several. */
+const char *unit_meant(const char *const *units, const char *word);
