@@ -85,6 +85,11 @@ def test_commands_work_when_programs_have_all_that_they_can_get(small):
     start_program(small, "h1")
 
 
+def test_a_program_is_told_that_the_descriptors_which_ran_out_are_the_daemons(small):
+    hog = small.start("h2", "python3", "-c", HOG, weft=["--explain"])
+    hog.wait_for("failed with EMFILE: the daemon is out of descriptors")
+
+
 def test_as_many_programs_run_as_doctor_says(sandbox, small):
     said = sandbox.run("prlimit", f"--nofile={LIMIT}", "weft", "doctor", status=1).output
     count = int(re.search(rf"\({LIMIT}, enough for (\d+) programs", said)[1])

@@ -8,6 +8,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "daemon/core/descriptors.h"
 #include "proc/resident.h"
 
 struct event client_event(const struct client *client, const char *kind, const char *cause,
@@ -103,6 +104,15 @@ void client_reply(struct client *client, int status, const void *body, size_t le
 		message_add_fd(&reply, fds[i]);
 	if (!client->holds_reply || !keep_reply(client, &reply))
 		send_reply(client, &reply);
+}
+
+void client_reply_out_of_descriptors(struct client *client)
+{
+	struct event event = client_event(client, "client", "no-descriptors", true);
+
+	event_log(client->log, &event, "a call of %s failed with EMFILE: " OUT_OF_DESCRIPTORS,
+		  client->command);
+	client_reply(client, -EMFILE, NULL, 0, NULL, 0);
 }
 
 void client_set_holding(struct client *client, bool holding)

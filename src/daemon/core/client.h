@@ -89,6 +89,9 @@ void client_set_holding(struct client *client, bool holding);
  */
 void client_fail(struct client *client, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
+/* Answers with -EMFILE, and logs that the descriptors which have run out are not the program's. */
+void client_reply_out_of_descriptors(struct client *client);
+
 /*
  * Copy from and to the client's address space. 0, or -EFAULT unless every byte was copied. Other
  * threads see these copies in the order of the calls.

@@ -186,6 +186,10 @@ void device_files_open(struct device_files *files, struct client *client,
 	struct open_file *open = NULL;
 	int visible = file_new(files, file, minor, &open);
 
+	if (visible == -EMFILE) {
+		client_reply_out_of_descriptors(client);
+		return;
+	}
 	if (!open) {
 		client_reply(client, visible, NULL, 0, NULL, 0);
 		return;

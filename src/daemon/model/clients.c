@@ -88,7 +88,7 @@ static void serve(struct client *client, struct message *request)
 		client_fail(client, "it sent a message of type %u and %zu bytes", type,
 			    request->length);
 	else if (request->header.flags & MESSAGE_FDS_LOST)
-		client_reply(client, -EMFILE, NULL, 0, NULL, 0);
+		client_reply_out_of_descriptors(client);
 	else if (type == MSG_VERBS)
 		serve_verbs(client, request);
 	else

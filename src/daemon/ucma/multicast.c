@@ -11,7 +11,6 @@
 #include "proto/field.h"
 
 enum {
-	MAX_MEMBERSHIPS = 4096, /* of a port */
 	JOIN_TIMEOUT_MS = 3000,
 	MULTICAST_QPN = 0xffffff,
 	SIGNATURE_IPV4 = 0x401b,
@@ -185,7 +184,7 @@ static int join(const struct ucma_call *call, const union ucma_address *address,
 	    id->qp_type != IBV_QPT_UD ||
 	    (fabric_is_roce(id->fabric) && !ucma_address_is_multicast(address)))
 		return -EINVAL;
-	if (id->port->groups.length >= MAX_MEMBERSHIPS)
+	if (id->port->groups.length >= UCMA_MAX_MEMBERSHIPS)
 		return -ENOMEM;
 
 	struct ucma_abi_create_id_resp response = { ucma_new_number(host, host->groups) };

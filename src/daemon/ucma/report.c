@@ -60,6 +60,12 @@ void ucma_log_refusal(const struct ucma_call *call, const char *name, int error)
 	else if (error == EADDRNOTAVAIL || error == ENODEV)
 		reason = g_strdup_printf("no working adapter of %s has that address",
 					 client->host->name);
+	else if (error == ENOMEM && !id)
+		reason = g_strdup_printf("%s is at its limit of %d ids", client->host->name,
+					 UCMA_MAX_IDS);
+	else if (error == ENOMEM && id->port && id->port->groups.length >= UCMA_MAX_MEMBERSHIPS)
+		reason = g_strdup_printf("the port is at its limit of %d memberships",
+					 UCMA_MAX_MEMBERSHIPS);
 	else if (id)
 		reason = g_strdup_printf("the id's state is: %s", state_of(id));
 	TRACE(client->host->fabric->adapters, cm_refused, client, name, error,

@@ -15,7 +15,8 @@
 #include "subnet/agent.h"
 
 enum {
-	UCMA_MAX_IDS = 1 << 18, /* of a host */
+	UCMA_MAX_IDS = 1 << 18,	     /* of a host */
+	UCMA_MAX_MEMBERSHIPS = 4096, /* of a port */
 	UCMA_MAX_BACKLOG = 1024,
 	UCMA_MAX_WRITTEN_EVENTS = 1 << 18, /* with so many unread, a program can write no more */
 	UCMA_ROCE_HOP_LIMIT = 64,
