@@ -7,10 +7,12 @@ import re
 import pytest
 
 from harness import free_port
+from harness.cm import Shell, establish
 from harness.sockets import PYTHON, Switch
 from harness.subnet import OpenSM
 
 CHUNK = 64 << 10  # of two_rails
+UDP = 0x111  # RDMA_PS_UDP
 ADDRESSES = {"shared": "127.{second}.0.{host}", "own": "198.18.{third}.{host}"}
 
 
@@ -116,6 +118,30 @@ def test_rdma_cm_picks_the_device_by_address(sandbox, link, net):
     for host in ["h1", "h2"]:
         first, second = sent_by_port(fabric, host)
         assert first < 10_000 and second >= 100_000
+
+
+def test_loopback_is_the_first_adapters_address_but_its_listener_hears_all(sandbox, link):
+    fabric = sandbox.fabric("--rails", 2, "--link", link)
+    server = Shell(fabric, "h1")
+    assert server.listen("127.0.0.1").query()["device"] == "weft0"
+    datagrams = server.create(space=UDP)
+    datagrams.bind(address="127.0.0.1", port=0)
+    assert datagrams.query()["device"] == "weft0"
+    for client, address in [("h1", "127.0.0.1"), ("h2", "127.2.0.1")]:
+        active = Shell(fabric, client).resolve(address)
+        active.dial()
+        assert server.request()[0].query()["device"] == active.query()["device"]
+
+
+@pytest.mark.parametrize("fault", ["link-down h1/weft0", "device-remove h1/weft0"])
+def test_a_host_reaches_itself_by_its_first_active_port(sandbox, link, net, fault):
+    fabric = sandbox.fabric("--adapters", 2, "--link", link, "--net", net)
+    fabric.fault(fault)
+    server = Shell(fabric, "h1")
+    server.listen("127.0.0.1")
+    active = Shell(fabric, "h1").resolve("127.0.0.1")
+    assert active.query()["device"] == "weft1"
+    active.send_to(establish(active, server))
 
 
 def test_weft_sockets_takes_the_rail_of_the_address(sandbox):

@@ -15,7 +15,9 @@ def documented_skips():
             for pattern in re.findall("`(.*?)`", row)]
 
 
-@pytest.mark.parametrize("options", ["--link roce", "--link roce --no-shortcut", "--link ib"])
+@pytest.mark.parametrize("options", [
+    "--link roce", "--link roce --no-shortcut", "--link ib",
+    pytest.param("--link roce --adapters 2", marks=pytest.mark.exhaustive)])
 def test_rdma_core_suite(sandbox, options):
     runner = sandbox.write("run.py", (ROOT / "tests/harness/rdma_core_suite.py").read_text())
     fabric = sandbox.fabric(*options.split())

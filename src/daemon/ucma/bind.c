@@ -160,14 +160,26 @@ void ucma_bind_to_device(struct ucma_id *id, struct port *port)
 }
 
 /*
- * Leaves *port NULL for an address that stands for any device. In Linux a loopback address does,
- * and libfabric binds to one and then offers only the device that it gets, if it gets one.
+ * In Linux an id has no device while it is only bound to a loopback address, but has one at an
+ * address of a port's interface. On the shared network 127.0.0.1 is both, since `lo` is the first
+ * port's. It is taken for the port's unless the id names neither a service nor datagrams: libfabric
+ * binds such an id to find its devices, and would then offer only that one.
  */
-static int find_local_port(const struct host *host, const union ucma_address *address,
+static bool loopback_has_device(const struct ucma_id *id, const union ucma_address *address)
+{
+	return id->host->device_count == 1 ||
+	       (!id->fabric->options.own_network && !ucma_default_port(id->host)->device->removed &&
+		(ucma_address_port(address) || id->qp_type == IBV_QPT_UD));
+}
+
+/* Leaves *port NULL for an address that stands for any device. */
+static int find_local_port(const struct ucma_id *id, const union ucma_address *address,
 			   struct port **port)
 {
+	const struct host *host = id->host;
+
 	if (ucma_address_is_zero(address) ||
-	    (host->device_count > 1 && ucma_address_is_loopback(host->fabric, address)))
+	    (ucma_address_is_loopback(host->fabric, address) && !loopback_has_device(id, address)))
 		return 0;
 	*port = ucma_address_is_loopback(host->fabric, address)
 			? ucma_default_port(host)
@@ -185,7 +197,7 @@ int ucma_bind(struct ucma_id *id, const union ucma_address *address)
 	if (id->state != UCMA_IDLE)
 		return -EINVAL;
 
-	int error = find_local_port(id->host, address, &port);
+	int error = find_local_port(id, address, &port);
 
 	id->port_refused = false;
 	if (error)

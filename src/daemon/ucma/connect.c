@@ -256,16 +256,17 @@ static bool listens_for(const struct ucma_id *listener, const struct ucma_port *
 	bool from_here = fabric_is_roce(fabric)
 				 ? subnet_port_find_gid(port->subnet, &path->dgid) >= 0
 				 : path->dlid == path->slid;
+	bool on_loopback = ucma_address_is_loopback(fabric, &listener->source);
 
 	if ((listener->qp_type && listener->qp_type != connection->qp_type) ||
-	    (listener->port && listener->port != port))
+	    (listener->port && listener->port != port && !on_loopback))
 		return false;
 	if (local->any.sa_family == AF_IB)
 		return true;
 	if (listener->family_only && listener->source.any.sa_family != local->any.sa_family)
 		return false;
 	/* A server on 127.0.0.1 has not asked to be reached from other machines. */
-	if (ucma_address_is_loopback(fabric, &listener->source) && fabric->options.wire)
+	if (on_loopback && fabric->options.wire)
 		return from_here;
 	if (ucma_address_is_any(fabric, local))
 		return from_here;

@@ -8,9 +8,24 @@
 #define NEIGHBOUR_LIFETIME (30 * SECOND) /* Linux's base_reachable_time */
 #define NEIGHBOUR_RETRY (100 * MILLISECOND)
 
+/* As in Linux, a host reaches itself by its first port that is active, if it has one. */
+static struct port *loopback_port(struct host *host)
+{
+	struct port *port;
+
+	for (unsigned int i = 0; (port = host_port(host, i)); i++)
+		if (port->subnet->state == IBV_PORT_ACTIVE && !port->device->removed)
+			return port;
+	return ucma_default_port(host);
+}
+
 static struct port *local_port(const struct ucma_id *id)
 {
-	return id->port ? port_of(id->port->subnet) : ucma_port_towards(id->host, &id->destination);
+	if (id->port)
+		return port_of(id->port->subnet);
+	return ucma_address_is_any(id->fabric, &id->destination)
+		       ? loopback_port(id->host)
+		       : ucma_port_towards(id->host, &id->destination);
 }
 
 /* Binds the id to a port and a source address from which `peer` can be reached. */
