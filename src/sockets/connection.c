@@ -297,12 +297,14 @@ static void await_dial(struct connection *connection)
 {
 	struct stream *stream = connection->stream;
 	bool ending = connection->closing || stream->out.shut;
+	/* Until connect() has reached the kernel, the socket shows a hang-up. */
+	int replies = POLLIN | POLLERR | (connection->connecting ? 0 : POLLHUP);
 
 	if (stream->leaving) {
 		connection_stay_on_tcp(connection, stream->tcp_reason);
-	} else if (!connection->owner || connection->connecting) {
+	} else if (!connection->owner) {
 		return;
-	} else if (anchor_poll(connection->fd) & (POLLIN | POLLERR | POLLHUP)) {
+	} else if (anchor_poll(connection->fd) & replies) {
 		take_early_reply(connection);
 	} else if ((connection->closing && !stream->out.written) ||
 		   (ending && !settings.require_rdma &&

@@ -56,7 +56,7 @@ struct connection {
 	struct link *link;
 	struct slots *slots; /* made with the link, and outlives it */
 
-	bool connecting;    /* connect() has yet to return */
+	bool connecting;    /* connect() has yet to return, and after a longjmp never will */
 	bool monitored;	    /* the service thread watches the anchor */
 	bool stirred;	    /* the anchor may have something for us */
 	bool anchor_ends;   /* its end is in sight, perhaps behind copies */

@@ -118,7 +118,9 @@ void descriptor_release(int fd, bool still_open)
 		return;
 	struct descriptor old = { .reason = descriptors[fd].reason };
 
-	still_open = still_open && !descriptor_is_stale(fd);
+	/* Closing a direct one does nothing to the descriptor that anchor_of() does not check. */
+	if (kind != KIND_SWITCHED || !old.connection->direct)
+		still_open = still_open && !descriptor_is_stale(fd);
 	descriptor_set(fd, KIND_FOREIGN, NULL);
 	if (kind == KIND_EPOLL)
 		epoll_set_release(old.set, fd);

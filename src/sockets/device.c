@@ -15,6 +15,7 @@ enum {
 
 static LIST_HEAD(, device) devices;
 static LIST_HEAD(, queue) queues;
+static struct device *lender;
 static unsigned links;
 static uint64_t polls_begun, polls_done;
 
@@ -189,6 +190,8 @@ void devices_arm(void)
 
 static void fail_device(struct device *device)
 {
+	if (device == lender)
+		lender = NULL;
 	/* Its descriptors may stay readable for ever. */
 	service_ignore(device->channel->fd);
 	service_ignore(device->context->async_fd);
@@ -207,6 +210,31 @@ static void take_cq_event(struct device *device)
 	} else if (errno != EAGAIN) {
 		fail_device(device);
 	}
+}
+
+int devices_lend_channel(void)
+{
+	struct queue *queue = LIST_FIRST(&queues);
+
+	if (!lender && queue && !queue->device->failed) {
+		lender = queue->device;
+		service_mute(lender->channel->fd, SOURCE_DEVICE, true);
+	}
+	return lender ? lender->channel->fd : -1;
+}
+
+void devices_recall_channel(void)
+{
+	if (lender)
+		service_mute(lender->channel->fd, SOURCE_DEVICE, false);
+	lender = NULL;
+}
+
+void devices_take_lent_event(void)
+{
+	if (lender)
+		take_cq_event(lender);
+	devices_poll();
 }
 
 static void take_async_event(struct device *device)
@@ -268,5 +296,6 @@ void devices_after_fork(void)
 	}
 	LIST_INIT(&queues);
 	LIST_INIT(&devices);
+	lender = NULL;
 	links = 0;
 }

@@ -41,8 +41,17 @@ void devices_poll(void);
 uint64_t devices_moment(void);
 /* Whether every completion that had arrived by that moment has been handled. */
 bool devices_polled_since(uint64_t moment);
-/* devices_poll(), having first asked for the service thread to be woken by the next message. */
+/* devices_poll(), having first asked for an event at the next message. */
 void devices_arm(void);
+/*
+ * Those events are the service thread's, which then wakes whoever waits. One wake-up is saved if
+ * the sleeper itself takes them, so a channel can be lent to it. The loan lasts until it is
+ * recalled, since the next sleep is likely to be the same. Returns the descriptor, or -1.
+ */
+int devices_lend_channel(void);
+void devices_recall_channel(void);
+/* The lent channel was readable. Does nothing if it has been recalled since. */
+void devices_take_lent_event(void);
 /* For the service thread, when this descriptor of a device is readable. */
 void devices_take_event(int fd);
 void devices_after_fork(void);

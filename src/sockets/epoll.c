@@ -161,6 +161,7 @@ void epoll_set_nest(struct epoll_set *set)
 {
 	nested_sets += !set->nested;
 	set->nested = true;
+	devices_recall_channel();
 	devices_arm();
 	epoll_refresh_nested();
 }
@@ -373,11 +374,13 @@ static int gather_kernels(int epoll, struct epoll_event *events, int room)
 }
 
 /* The two sources take turns at going first, so that neither can starve the other. */
-static int gather(struct epoll_set *set, struct epoll_event *events, int room)
+static int gather(struct epoll_set *set, struct epoll_event *events, int room, bool asks_kernel)
 {
 	int first, second;
 
 	epoll_refresh_nested();
+	if (!asks_kernel)
+		return gather_ours(set, events, room);
 	set->kernel_first = !set->kernel_first;
 	if (set->kernel_first) {
 		first = gather_kernels(set->fd, events, room);
@@ -387,6 +390,11 @@ static int gather(struct epoll_set *set, struct epoll_event *events, int room)
 		second = gather_kernels(set->fd, events + first, room - first);
 	}
 	return first < 0 || (second < 0 && !first) ? MIN(first, second) : first + MAX(second, 0);
+}
+
+static bool sleeps_at_once(const struct epoll_set *set)
+{
+	return !set->ready_count && !devices_have_links();
 }
 
 int epoll_gather(struct call *call, int epoll, struct epoll_event *events, int room,
@@ -399,10 +407,17 @@ int epoll_gather(struct call *call, int epoll, struct epoll_event *events, int r
 	wait_poll();
 	while (kind_of(epoll) == KIND_EPOLL) {
 		struct epoll_set *set = descriptors[epoll].set;
-		int count = gather(set, events, room);
+		bool is_over = wait_is_over(&wait);
+		/* A sleep that comes at once asks the kernel anyway. */
+		bool asks_kernel = is_over || !(wait.set_is_quiet || sleeps_at_once(set));
+		int count = gather(set, events, room, asks_kernel);
 
-		if (count || wait_is_over(&wait))
-			return count;
+		wait.set_is_quiet = false;
+		if (count || wait.is_interrupted)
+			return count ?: -EINTR;
+		/* Unlike ppoll(), it lets no signal in if it was given no time. */
+		if (is_over)
+			return wait_time_out(&wait, deadline ? mask : NULL);
 		if (set->ready_count || (!LIST_EMPTY(&set->items) && wait_spin(&wait)))
 			continue;
 		wait.has_no_bell = !LIST_EMPTY(&set->items) && hang_bell(set);

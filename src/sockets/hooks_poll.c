@@ -34,8 +34,8 @@ static uint64_t deadline_in(int milliseconds)
 
 struct polling {
 	struct pollfd *fds;
-	struct pollfd
-		*kernels; /* the same with the switched sockets blanked, and room for a bell */
+	/* The same with the switched sockets blanked, and WAIT_OWN_ENTRIES more. */
+	struct pollfd *kernels;
 	nfds_t count;
 	bool selects; /* select() is not ended by a hang-up that it did not ask about */
 	bool spins;   /* some socket's news would come by a CQ */
@@ -113,15 +113,13 @@ static int await_readiness(struct polling *polling, const sigset_t *mask)
 
 		if (over && forget_stale(polling))
 			continue;
-		/* Even with no time to wait, a mask lets its pending signals in. */
-		if (result || (over && !mask))
-			return result;
-		if (!over && (changes != readiness_changes || (polling->spins && wait_spin(wait))))
-			continue;
-		if (!over && forget_stale(polling))
+		if (result || over)
+			return result ?: wait_time_out(wait, mask);
+		if (changes != readiness_changes || (polling->spins && wait_spin(wait)) ||
+		    forget_stale(polling))
 			continue;
 		result = wait_sleep_in_poll(wait, polling->kernels, polling->count, mask);
-		if (result || over)
+		if (result)
 			return result;
 	}
 }
@@ -175,7 +173,7 @@ static int poll_until(struct pollfd *fds, nfds_t count, uint64_t deadline, const
 {
 	struct request request = { { fds, .count = count, .wait.deadline = deadline }, mask };
 
-	return with_entries(count + 1, run_poll, &request);
+	return with_entries(count + WAIT_OWN_ENTRIES, run_poll, &request);
 }
 
 /* glibc declares the entries write-only, which has gcc take them for uninitialised. */
@@ -320,7 +318,7 @@ EXPORT int pselect(int limit, fd_set *reads, fd_set *writes, fd_set *exceptions,
 	if (!selects_ours(&request) || !is_valid(timeout))
 		return NEXT(pselect)(limit, reads, writes, exceptions, timeout, mask);
 	request.polling.wait.deadline = deadline_after(timeout);
-	return with_entries(2 * request.polling.count + 1, run_select, &request);
+	return with_entries(2 * request.polling.count + WAIT_OWN_ENTRIES, run_select, &request);
 }
 
 EXPORT int select(int limit, fd_set *reads, fd_set *writes, fd_set *exceptions,
@@ -336,7 +334,7 @@ EXPORT int select(int limit, fd_set *reads, fd_set *writes, fd_set *exceptions,
 		deadline = deadline_after(
 			&(struct timespec){ timeout->tv_sec, timeout->tv_usec * MICROSECONDS });
 	request.polling.wait.deadline = deadline;
-	result = with_entries(2 * request.polling.count + 1, run_select, &request);
+	result = with_entries(2 * request.polling.count + WAIT_OWN_ENTRIES, run_select, &request);
 	if (timeout && deadline && deadline != NEVER) {
 		uint64_t time = now(), left = deadline > time ? deadline - time : 0;
 

@@ -31,7 +31,11 @@ static __typeof__(syscall) *_Atomic system_call;
 
 static int set_action(int number, const struct sigaction *action, struct sigaction *old)
 {
-	return NEXT(sigaction)(number, action, old);
+	int result = NEXT(sigaction)(number, action, old);
+
+	if (!result && action)
+		signal_note_handler(number);
+	return result;
 }
 
 /* Makes the signal pending again, and blocked once its wrapper has returned. */
@@ -55,6 +59,7 @@ static void put_off(int number, siginfo_t *info, ucontext_t *context, informed_h
 
 static void wrap_plain(int number, siginfo_t *info, void *context)
 {
+	handlers_run += !in_quick_call;
 	if (in_quick_call)
 		put_off(number, info, context, wrap_plain);
 	else
@@ -63,6 +68,7 @@ static void wrap_plain(int number, siginfo_t *info, void *context)
 
 static void wrap_informed(int number, siginfo_t *info, void *context)
 {
+	handlers_run += !in_quick_call;
 	if (in_quick_call)
 		put_off(number, info, context, wrap_informed);
 	else
@@ -98,7 +104,7 @@ EXPORT int sigaction(int number, const struct sigaction *action, struct sigactio
 	struct sigaction wrapped;
 
 	if (number <= 0 || number >= NSIG || is_fault_signal(number))
-		return set_action(number, action, old);
+		return NEXT(sigaction)(number, action, old);
 
 	sighandler_t old_plain = plain_handlers[number];
 	informed_handler *old_informed = informed_handlers[number];

@@ -67,7 +67,7 @@ EXPORT int listen(int fd, int backlog)
 }
 
 /* Accepting touches no RDMA, so the process that first uses the socket may be another. */
-static int follow_accepted(int fd)
+static int follow_accepted(int fd, const struct sockaddr *peer, socklen_t length)
 {
 	struct connection *connection;
 	struct call call;
@@ -79,7 +79,8 @@ static int follow_accepted(int fd)
 	descriptor_release(fd, false);
 	getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){ sizeof(protocol) });
 	if (protocol == IPPROTO_TCP && (connection = follow(fd))) {
-		address_of_peer(&connection->peer, fd);
+		if (!address_from(&connection->peer, peer, length))
+			address_of_peer(&connection->peer, fd);
 		if (connection_start(connection, PHASE_ACCEPTED))
 			connection_abandon(connection, no_memory);
 		else if (fd <= STDERR_FILENO)
@@ -89,14 +90,17 @@ static int follow_accepted(int fd)
 	return fd;
 }
 
-EXPORT int accept(int listener, __SOCKADDR_ARG address, socklen_t *length)
-{
-	return follow_accepted(NEXT(accept)(listener, address, length));
-}
-
 EXPORT int accept4(int listener, __SOCKADDR_ARG address, socklen_t *length, int flags)
 {
-	return follow_accepted(NEXT(accept4)(listener, address, length, flags));
+	socklen_t room = address.__sockaddr__ && length ? *length : 0;
+	int fd = NEXT(accept4)(listener, address, length, flags);
+
+	return follow_accepted(fd, address.__sockaddr__, room && *length <= room ? *length : 0);
+}
+
+EXPORT int accept(int listener, __SOCKADDR_ARG address, socklen_t *length)
+{
+	return accept4(listener, address, length, 0);
 }
 
 static int offer(int fd, const union address *server)

@@ -23,14 +23,16 @@ struct settings settings = { .timeout_ms = DEFAULT_TIMEOUT_MS };
 struct counters counters;
 __thread bool inside;
 __thread volatile sig_atomic_t in_quick_call;
+__thread atomic_uint handlers_run;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_uint contenders;
 static sigset_t held;
 static atomic_bool calls_are_slow;
 static __thread struct call *current_call;
-/* A bit for each signal, from 1. */
+/* These have a bit for each signal: see bit_of(). */
 static __thread _Atomic uint64_t put_off;
+static _Atomic uint64_t unhandled;
 
 void *libc_find(void *_Atomic *cache, const char *name)
 {
@@ -103,9 +105,35 @@ void calls_stop_being_quick(void)
 	calls_are_slow = true;
 }
 
+static uint64_t bit_of(int number)
+{
+	return UINT64_C(1) << (number - 1);
+}
+
+void signal_note_handler(int number)
+{
+	unhandled &= ~bit_of(number);
+}
+
+bool signal_has_handler(int number, int *flags)
+{
+	struct sigaction action;
+
+	if ((unhandled & bit_of(number)) && !calls_are_slow)
+		return false;
+	/* Before asking, so as not to undo the note of a handler that is being installed. */
+	unhandled |= bit_of(number);
+	if (sigaction(number, NULL, &action) || action.sa_handler == SIG_DFL ||
+	    action.sa_handler == SIG_IGN)
+		return false;
+	signal_note_handler(number);
+	*flags = action.sa_flags;
+	return true;
+}
+
 void call_note_put_off(int number)
 {
-	put_off |= UINT64_C(1) << (number - 1);
+	put_off |= bit_of(number);
 }
 
 bool call_may_hold_signal(void)
@@ -180,6 +208,19 @@ static bool stop_putting_off(struct call *call)
 		return false;
 	block_signals(call);
 	return true;
+}
+
+const sigset_t *call_let_signals_in(struct call *call)
+{
+	call->handlers_run = handlers_run;
+	return stop_putting_off(call) ? &call->mask : NULL;
+}
+
+bool call_hold_signals_again(struct call *call)
+{
+	in_quick_call = true;
+	atomic_signal_fence(memory_order_seq_cst);
+	return handlers_run != call->handlers_run;
 }
 
 void call_end(struct call *call)

@@ -48,6 +48,7 @@ struct call {
 	sigset_t mask;
 	int cancel_state;
 	int saved_errno;
+	unsigned handlers_run;
 };
 
 void call_begin(struct call *call);
@@ -68,14 +69,30 @@ long call_return(struct call *call, long result);
 /* Around a sleep: gives up the lock and lets cancellation in. Signals stay blocked. */
 void call_pause(struct call *call);
 void call_resume(struct call *call);
+/*
+ * For a paused call, which may still be quick. Returns the mask to sleep with, or NULL if it has
+ * blocked nothing: handlers then run at once, until call_hold_signals_again().
+ */
+const sigset_t *call_let_signals_in(struct call *call);
+/* After that NULL. Returns whether a handler has run since. */
+bool call_hold_signals_again(struct call *call);
 
 extern __thread volatile sig_atomic_t in_quick_call;
+/* Counted by the wrappers. */
+extern __thread atomic_uint handlers_run;
 /* For a wrapper: the signal is blocked now, and the program does not have it so. */
 void call_note_put_off(int number);
 /* Whether a signal may have come during this thread's call. */
 bool call_may_hold_signal(void);
 /* The program has a handler that the wrappers cannot put off. Needs no lock. */
 void calls_stop_being_quick(void);
+
+/*
+ * Whether the signal has a handler, and if so its flags. It asks the kernel only about signals that
+ * had one when it last asked, or that signal_note_handler() has named since. That needs no lock.
+ */
+bool signal_has_handler(int number, int *flags);
+void signal_note_handler(int number);
 
 /* The signal mask that the program had when this thread's call began. */
 sigset_t call_mask(void);

@@ -132,9 +132,12 @@ static void attend_to_deadlines(void)
 static void plan_completions(void)
 {
 	bool program_polls = service.polls_seen != program_polls_made;
+	bool has_own_need = epoll_needs_events() || (backlogged_links && !program_polls);
 
 	service.polls_seen = program_polls_made;
-	if (waiters_need_events() || epoll_needs_events() || (backlogged_links && !program_polls))
+	if (has_own_need)
+		devices_recall_channel();
+	if (has_own_need || waiters_need_events())
 		devices_arm();
 	service.ticking = program_polls && (backlogged_links || service.tick_wanted);
 	service.tick_wanted = false;
@@ -230,11 +233,16 @@ static void *serve(void *unused)
 	abort();
 }
 
-static int add(int fd, enum source source, uint32_t events)
+static int control(int operation, int fd, enum source source, uint32_t events)
 {
 	struct epoll_event event = { events, { .u64 = (uint64_t)source << 32 | fd } };
 
-	return epoll_ctl(service.epoll, EPOLL_CTL_ADD, fd, &event) ? -errno : 0;
+	return epoll_ctl(service.epoll, operation, fd, &event) ? -errno : 0;
+}
+
+static int add(int fd, enum source source, uint32_t events)
+{
+	return control(EPOLL_CTL_ADD, fd, source, events);
 }
 
 static void close_descriptors(void)
@@ -280,6 +288,11 @@ void service_ignore(int fd)
 {
 	epoll_ctl(service.epoll, EPOLL_CTL_DEL, fd, NULL);
 	descriptor_set(fd, KIND_FOREIGN, NULL);
+}
+
+void service_mute(int fd, enum source source, bool muted)
+{
+	control(EPOLL_CTL_MOD, fd, source, muted ? 0 : EPOLLIN);
 }
 
 int service_monitor(struct connection *connection)

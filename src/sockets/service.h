@@ -22,6 +22,8 @@ int service_start(void);
 /* Makes a descriptor private and non-blocking, and attends to it whenever it is readable. */
 int service_listen(int fd, enum source source);
 void service_ignore(int fd);
+/* While `muted`, it does not attend to that descriptor. Neither change can fail. */
+void service_mute(int fd, enum source source, bool muted);
 
 /* Attends to the connection whenever its anchor changes. */
 int service_monitor(struct connection *connection);

@@ -9,7 +9,9 @@
 
 #include "sockets/descriptors.h"
 #include "sockets/device.h"
+#include "sockets/epoll.h"
 #include "sockets/libc.h"
+#include "sockets/link.h"
 
 /* Longer than a peer takes to wake up, so that two which have both slept find back to spinning. */
 #define SPIN_TIME (100 * MICROSECONDS)
@@ -37,6 +39,7 @@ struct waiter {
 	sem_t semaphore;
 	int bell;    /* an eventfd, for BED_POLL */
 	int signals; /* a signalfd; see sleep_among_handlers() */
+	sigset_t signals_mask;
 };
 
 uint64_t program_polls_made;
@@ -99,8 +102,9 @@ bool wait_spin(struct wait *wait)
 		if (changes != readiness_changes)
 			return true;
 	} while (!process_lock_is_wanted() && now() < time + SPIN_SLICE);
-	if (time >= crowded_until)
-		give_way();
+	if (time < crowded_until)
+		return false;
+	give_way();
 	return true;
 }
 
@@ -161,7 +165,9 @@ bool waiters_need_events(void)
 
 void waiter_interrupted(void)
 {
-	wake(&self);
+	/* Such a sleep may be yet to begin, and only a sleeper has its set's bell rung. */
+	if (self.bed != BED_EPOLL)
+		wake(&self);
 }
 
 static void end_thread(void *waiter)
@@ -170,6 +176,7 @@ static void end_thread(void *waiter)
 	static __thread struct call call;
 
 	call_begin(&call);
+	get_up(&self);
 	private_close(self.bell);
 	private_close(self.signals);
 	self.prepared = false;
@@ -181,7 +188,6 @@ static void create_key(void)
 	pthread_key_create(&thread_end, end_thread);
 }
 
-/* Every sleep begins with this. */
 static void prepare_thread(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -196,15 +202,33 @@ static void prepare_thread(void)
 	self.prepared = true;
 }
 
-/* Gives up the lock, unless something has changed since the caller looked. */
-static bool lie_down(struct wait *wait, enum bed bed, const struct epoll_set *set)
+/* This thread may return to the program at any time, so nobody else may depend on the events. */
+static bool may_borrow_channel(void)
+{
+	return devices_have_links() && LIST_EMPTY(&sleepers) && !backlogged_links &&
+	       !epoll_needs_events();
+}
+
+/*
+ * Gives up the lock, unless something has changed since the caller looked. A `channel` gets the
+ * descriptor that the caller must sleep on too, or -1.
+ */
+static bool lie_down(struct wait *wait, enum bed bed, const struct epoll_set *set,
+		     struct pollfd *channel)
 {
 	uint64_t changes = readiness_changes;
+	bool borrows;
 
+	get_up(&self);
 	devices_arm();
 	connections_sweep();
 	if (changes != readiness_changes)
 		return false;
+	borrows = channel && may_borrow_channel();
+	if (!borrows)
+		devices_recall_channel();
+	if (channel)
+		*channel = (struct pollfd){ borrows ? devices_lend_channel() : -1, POLLIN };
 	self.bed = bed;
 	self.interest = wait->interest;
 	self.set = set;
@@ -214,18 +238,23 @@ static bool lie_down(struct wait *wait, enum bed bed, const struct epoll_set *se
 }
 
 /* Returns the result of the call that slept, with its errno made negative. */
-static int rise(struct wait *wait, int result)
+static int rise(struct wait *wait, int result, const struct pollfd *channel)
 {
 	if (result < 0)
 		result = -errno;
 	call_resume(wait->call);
 	get_up(&self);
+	/* If another thread has lain down meanwhile, the event is the one that must wake it. */
+	if (channel && channel->revents && LIST_EMPTY(&sleepers))
+		devices_take_lent_event();
 	return result;
 }
 
-static struct timespec timespec_of(uint64_t time)
+static int poll_for(uint64_t time, struct pollfd *fds, nfds_t count, const sigset_t *mask)
 {
-	return (struct timespec){ time / SECONDS, time % SECONDS };
+	const struct timespec timeout = { time / SECONDS, time % SECONDS };
+
+	return NEXT(ppoll)(fds, count, time == NEVER ? NULL : &timeout, mask);
 }
 
 static uint64_t time_left(const struct wait *wait)
@@ -246,13 +275,11 @@ enum handling {
 
 static enum handling handling_of(const struct wait *wait, int number)
 {
-	struct sigaction action;
+	int flags;
 
-	if (sigismember(&wait->call->mask, number) || sigaction(number, NULL, &action) ||
-	    action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN)
+	if (sigismember(&wait->call->mask, number) || !signal_has_handler(number, &flags))
 		return UNHANDLED;
-	return (action.sa_flags & SA_RESTART) && wait->deadline == NEVER ? RESTARTING
-									 : INTERRUPTING;
+	return (flags & SA_RESTART) && wait->deadline == NEVER ? RESTARTING : INTERRUPTING;
 }
 
 bool wait_is_interrupted(const struct wait *wait)
@@ -302,14 +329,15 @@ static void sort_handlers(const struct wait *wait, struct handlers *handlers)
 static int sleep_among_handlers(struct wait *wait, const struct handlers *handlers)
 {
 	const sigset_t *restarting = &handlers->restarting;
-	struct pollfd fds[3] = { [1] = wait->direct };
+	struct pollfd fds[2 + WAIT_OWN_ENTRIES] = { [1] = wait->direct };
 	sigset_t mask;
 	int result;
 
 	if (self.signals < 0)
 		self.signals = private_adopt(signalfd(-1, restarting, SFD_CLOEXEC));
-	else
+	else if (memcmp(restarting, &self.signals_mask, sizeof(*restarting)))
 		signalfd(self.signals, restarting, 0);
+	self.signals_mask = *restarting;
 	wait->has_no_bell = self.signals < 0;
 	fds[0] = (struct pollfd){ self.signals, POLLIN };
 	sigorset(&mask, &wait->call->mask, restarting);
@@ -327,7 +355,7 @@ static int sleep_among_handlers(struct wait *wait, const struct handlers *handle
 int wait_sleep(struct wait *wait)
 {
 	struct handlers handlers;
-	struct pollfd fds[2] = { wait->direct };
+	struct pollfd fds[1 + WAIT_OWN_ENTRIES] = { wait->direct };
 	bool is_direct = wait->direct.events;
 	int result;
 
@@ -336,19 +364,20 @@ int wait_sleep(struct wait *wait)
 		return wait_sleep_in_poll(wait, fds, is_direct, NULL) == -EINTR ? -EINTR : 0;
 	prepare_thread();
 	sort_handlers(wait, &handlers);
-	if (handlers.any_interrupts || is_direct)
+	if (handlers.any_interrupts || is_direct || may_borrow_channel())
 		return sleep_among_handlers(wait, &handlers);
 	/* The kernel restarts a wait for a semaphore by the same rules as one for a socket. */
-	if (!lie_down(wait, BED_SEMAPHORE, NULL))
+	if (!lie_down(wait, BED_SEMAPHORE, NULL, NULL))
 		return 0;
 	pthread_sigmask(SIG_SETMASK, &wait->call->mask, NULL);
 	result = sem_wait(&self.semaphore);
 	pthread_sigmask(SIG_BLOCK, held_signals(), NULL);
-	return rise(wait, result) == -EINTR ? -EINTR : 0;
+	return rise(wait, result, NULL) == -EINTR ? -EINTR : 0;
 }
 
 int wait_sleep_in_poll(struct wait *wait, struct pollfd *fds, nfds_t count, const sigset_t *mask)
 {
+	struct pollfd *bell = &fds[count], *channel = bell + 1;
 	eventfd_t rings;
 	int result;
 
@@ -358,39 +387,70 @@ int wait_sleep_in_poll(struct wait *wait, struct pollfd *fds, nfds_t count, cons
 	wait->has_no_bell |= self.bell < 0;
 
 	uint64_t left = time_left(wait);
-	struct timespec timeout = timespec_of(left);
 
-	if (!lie_down(wait, BED_POLL, NULL))
+	if (!lie_down(wait, BED_POLL, NULL, channel))
 		return 0;
-	fds[count] = (struct pollfd){ self.bell, POLLIN };
-	result = rise(wait, NEXT(ppoll)(fds, count + 1, left == NEVER ? NULL : &timeout,
-					mask ?: &wait->call->mask));
-	if (fds[count].revents)
+	*bell = (struct pollfd){ self.bell, POLLIN };
+	result = poll_for(left, fds, count + WAIT_OWN_ENTRIES, mask ?: &wait->call->mask);
+	result = rise(wait, result, channel);
+	if (bell->revents)
 		eventfd_read(self.bell, &rings);
 	return MIN(result, 0);
 }
 
+/* With no descriptor, since one that is ready would keep the signal out. */
+int wait_time_out(struct wait *wait, const sigset_t *mask)
+{
+	if (!mask)
+		return 0;
+	call_block_signals();
+	call_pause(wait->call);
+	return rise(wait, poll_for(0, NULL, 0, mask), NULL);
+}
+
 short wait_for_kernel(const struct wait *wait, int fd, short events)
 {
-	uint64_t left = time_left(wait);
-	struct timespec timeout = timespec_of(left);
 	struct pollfd entry = { fd, events };
 
-	NEXT(ppoll)(&entry, 1, left == NEVER ? NULL : &timeout, NULL);
+	poll_for(time_left(wait), &entry, 1, NULL);
 	return entry.revents;
 }
 
-int wait_sleep_in_epoll(struct wait *wait, struct epoll_set *set, int fd,
-			struct epoll_event *events, int count, const sigset_t *mask)
+static int sleep_on_set(struct wait *wait, struct pollfd fds[2], struct epoll_event *events,
+			int count, const sigset_t *mask)
 {
 	uint64_t left = time_left(wait);
 	int timeout =
 		left == NEVER ? -1 : (int)MIN((left + MILLISECONDS - 1) / MILLISECONDS, INT_MAX);
 
-	prepare_thread();
-	if (!lie_down(wait, BED_EPOLL, set))
+	if (fds[1].fd < 0)
+		return NEXT(epoll_pwait)(fds[0].fd, events, count, timeout, mask);
+	if (poll_for(left, fds, 2, mask) < 0)
+		return -1;
+	wait->set_is_quiet = !fds[0].revents;
+	return 0;
+}
+
+/*
+ * A call's first sleep leaves signals unblocked. A handler that runs just before it then goes
+ * unnoticed, but so does one that runs just before the program's call.
+ */
+int wait_sleep_in_epoll(struct wait *wait, struct epoll_set *set, int fd,
+			struct epoll_event *events, int count, const sigset_t *mask)
+{
+	struct pollfd fds[2] = { { fd, POLLIN } }, *channel = &fds[1];
+	const sigset_t *own_mask;
+	int result;
+
+	if (wait->has_slept || !self.prepared)
+		prepare_thread();
+	wait->has_slept = true;
+	if (!lie_down(wait, BED_EPOLL, set, channel))
 		return 0;
-	return rise(wait, NEXT(epoll_pwait)(fd, events, count, timeout, mask ?: &wait->call->mask));
+	own_mask = call_let_signals_in(wait->call);
+	result = sleep_on_set(wait, fds, events, count, mask ?: own_mask);
+	wait->is_interrupted = !own_mask && call_hold_signals_again(wait->call);
+	return rise(wait, result, channel);
 }
 
 void waiters_after_fork(void)

@@ -10,6 +10,10 @@
 struct epoll_event;
 struct epoll_set;
 
+enum {
+	WAIT_OWN_ENTRIES = 2
+};
+
 /* Starts as zeros, apart from the first two. */
 struct wait {
 	struct call *call;
@@ -18,6 +22,11 @@ struct wait {
 	bool has_no_bell;     /* descriptors have run out, so it sleeps in short naps */
 	uint64_t interest;    /* see interest_in() */
 	struct pollfd direct; /* if it has events, they end wait_sleep() too */
+
+	/* wait_sleep_in_epoll() sets these. */
+	bool has_slept;
+	bool is_interrupted; /* a handler has run, though the sleep ended for another reason */
+	bool set_is_quiet;   /* the kernel had no event in it */
 };
 
 /* Counts the times that the program's threads have polled the CQs. */
@@ -38,7 +47,7 @@ bool wait_is_interrupted(const struct wait *wait);
 /* Polls the CQs once, for the program. */
 void wait_poll(void);
 /*
- * Polls for a few microseconds or until a change. False, having done nothing, once it is time to
+ * Polls for a few microseconds or until a change. False, with nothing changed, once it is time to
  * sleep.
  */
 bool wait_spin(struct wait *wait);
@@ -48,11 +57,13 @@ void wait_briefly(uint64_t start);
 
 /* Sleeps as a socket call does: -EINTR only without SA_RESTART, or with a deadline. */
 int wait_sleep(struct wait *wait);
-/* Sleeps in ppoll(). `fds` has room for one entry past `count`. A NULL mask is the caller's own. */
+/* Sleeps in ppoll(). `fds` has WAIT_OWN_ENTRIES past `count`. A NULL mask is the caller's own. */
 int wait_sleep_in_poll(struct wait *wait, struct pollfd *fds, nfds_t count, const sigset_t *mask);
+/* Ends a wait whose time is up: -EINTR if `mask`, which may be NULL, lets a pending signal in. */
+int wait_time_out(struct wait *wait, const sigset_t *mask);
 /* Sleeps in ppoll() outside of any call, on a socket of the kernel's. Returns its events, or 0. */
 short wait_for_kernel(const struct wait *wait, int fd, short events);
-/* Sleeps in epoll_pwait(), to be woken through the set's bell. Returns the kernel's count. */
+/* Sleeps on the set, to be woken through its bell. Returns how many events it has taken, if any. */
 int wait_sleep_in_epoll(struct wait *wait, struct epoll_set *set, int fd,
 			struct epoll_event *events, int count, const sigset_t *mask);
 

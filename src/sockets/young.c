@@ -243,7 +243,7 @@ void young_advance(struct connection *connection)
 
 	if (stream->leaving) {
 		connection_stay_on_tcp(connection, stream->tcp_reason);
-	} else if (!connection->owner || connection->connecting) {
+	} else if (!connection->owner) {
 		return;
 	} else if (connection->closing) {
 		connection_stay_on_tcp(connection, why_unmoved(connection, too_short));

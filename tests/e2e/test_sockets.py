@@ -27,6 +27,11 @@ def test_scenarios_give_the_kernels_results(each_path, sandbox):
     assert switch.totals()["rdma_received"] > 40e6
 
 
+def test_scenarios_give_the_same_on_young_connections(ib, sandbox):
+    ours = Switch(ib, "h1").run(*scenarios("all"), "young", timeout=200)
+    assert ours.output == sandbox.run(*scenarios("all")).output
+
+
 @pytest.mark.parametrize("options", [["--link", "roce"], ["--no-shortcut"]], ids=" ".join)
 def test_scenarios_give_the_same_with_rdma_required(sandbox, options):
     switch = Switch(sandbox.fabric(*options), "h1", STRICT)
@@ -198,11 +203,67 @@ client.recv(1)
 """
 
 
+def preloading(sandbox, name):
+    """Runs the words that follow with one of tests/sockets behind the switch."""
+    library = sandbox.build / f"tests/sockets/lib{name}.so"
+    return ["sh", "-c", 'LD_PRELOAD=$LD_PRELOAD:$0 exec "$@"', library]
+
+
 def test_a_reset_that_ends_a_write_handed_to_tcp_is_kept_for_the_next_call(each_path, sandbox):
-    result = Switch(each_path, "h1").run(
-        "sh", "-c", 'LD_PRELOAD=$LD_PRELOAD:$0 exec "$@"',
-        sandbox.build / "tests/sockets/liblate_send.so", PYTHON, "-c", LATE_RESET, status=1)
+    result = Switch(each_path, "h1").run(*preloading(sandbox, "late_send"),
+                                         PYTHON, "-c", LATE_RESET, status=1)
     assert result.output == "True\n" and "ConnectionResetError" in result.errors
+
+
+LATE_ROOM = """
+import ctypes, signal, socket
+listener = socket.create_server(("127.1.0.1", 0))
+client = socket.create_connection(listener.getsockname())
+server = listener.accept()[0]
+server.send(b"a"), client.recv(1)
+sent = bytes(range(256)) * 400
+signal.alarm(30)
+ctypes.CDLL(None).make_room_late(True)
+client.sendall(sent)
+print(ctypes.CDLL(None).make_room_late(False) > 0, server.makefile("rb").read(len(sent)) == sent)
+"""
+
+
+def test_a_writer_gets_the_room_that_comes_just_as_it_finds_none(each_path, sandbox):
+    """It writes more than RDMA holds before anybody reads, so only the kernel's room can help."""
+    result = Switch(each_path, "h1").run(*preloading(sandbox, "late_room"), PYTHON, "-c", LATE_ROOM)
+    assert result.output == "True True\n"
+
+
+# The child answers only once its parent sleeps.
+SLEEPER = """
+import os, pathlib, re, select, socket, sys
+listener = socket.create_server(("127.1.0.1", 0))
+parent = pathlib.Path(f"/proc/{os.getpid()}")
+if not os.fork():
+    server = listener.accept()[0]
+    while server.recv(1):
+        while "S (sleeping)" not in (parent / "status").read_text():
+            os.sched_yield()
+        server.send(b"a")
+    sys.exit()
+client = socket.create_connection(listener.getsockname())
+waiter = getattr(select, sys.argv[1], None)
+if waiter:
+    waiter = waiter()
+    waiter.register(client, select.POLLIN)
+def exchange_and_count_wakes(times):
+    for _ in range(times):
+        client.send(b"q"), waiter and waiter.poll(), client.recv(1)
+    return sum(int(re.search(r"\\svoluntary_ctxt_switches:\\s*(\\d+)", path.read_text())[1])
+               for path in parent.glob("task/*/status") if path.parent.name != parent.name)
+print(-exchange_and_count_wakes(10) + exchange_and_count_wakes(200))
+"""
+
+
+@pytest.mark.parametrize("call", ["recv", "poll", "epoll"])
+def test_a_message_wakes_a_lone_sleeper_and_no_other_thread(ib, call):
+    assert int(Switch(ib, "h1", STRICT).run(PYTHON, "-c", SLEEPER, call).output) < 100
 
 
 def test_bytes_held_back_for_required_rdma_never_end_in_silence(ib):

@@ -12,3 +12,6 @@ add_dependencies(test-programs revoke)
 
 add_library(late_send MODULE EXCLUDE_FROM_ALL late_send.c)
 add_dependencies(test-programs late_send)
+
+add_library(late_room MODULE EXCLUDE_FROM_ALL late_room.c)
+add_dependencies(test-programs late_room)

@@ -1,4 +1,7 @@
-/* socket_scenarios ADDRESS all|rdma|NAME: runs scenarios, each in a process of its own. */
+/*
+ * socket_scenarios ADDRESS all|rdma|NAME [young]: runs scenarios, each in a process of its own.
+ * With "young", their connections follow short ones.
+ */
 #include "scenario.h"
 
 #include <netinet/tcp.h>
@@ -15,6 +18,7 @@ static struct scenario {
 	enum carrier carrier;
 } scenarios[MAX_SCENARIOS];
 static int scenario_count;
+static bool wants_young;
 
 char text[256];
 const char *host;
@@ -42,10 +46,35 @@ void see_text(const char *expression, long value)
 	memset(text, 0, sizeof(text));
 }
 
+static void exchange(struct pair ends)
+{
+	char byte = 0;
+
+	CHECK(write(ends.server, &byte, 1) == 1 && read(ends.client, &byte, 1) == 1);
+	CHECK(write(ends.client, &byte, 1) == 1 && read(ends.server, &byte, 1) == 1);
+}
+
+/* Under the switch, a client has an even port only if it starts young. */
+static int listen_for_scenario(in_port_t *port)
+{
+	int listener = listen_anywhere(port);
+
+	for (bool is_ready = !wants_young; !is_ready;) {
+		struct sockaddr_in client = { 0 };
+		struct pair ends = { connect_to(host, *port) };
+
+		ends.server = accept(listener, &client, &(socklen_t){ sizeof(client) });
+		exchange(ends);
+		CHECK(!close(ends.client) && !close(ends.server));
+		is_ready = ntohs(client.sin_port) % 2 == 0;
+	}
+	return listener;
+}
+
 struct pair unused_pair(void)
 {
 	in_port_t port;
-	int listener = listen_anywhere(&port);
+	int listener = listen_for_scenario(&port);
 	struct pair ends = { connect_to(host, port), accept(listener, NULL, NULL) };
 
 	CHECK(ends.server >= 0 && !close(listener));
@@ -57,17 +86,15 @@ struct pair unused_pair(void)
 struct pair pair(void)
 {
 	struct pair ends = unused_pair();
-	char byte = 0;
 
-	CHECK(write(ends.server, &byte, 1) == 1 && read(ends.client, &byte, 1) == 1);
-	CHECK(write(ends.client, &byte, 1) == 1 && read(ends.server, &byte, 1) == 1);
+	exchange(ends);
 	return ends;
 }
 
 int with_client(void (*client)(int fd), pid_t *child)
 {
 	in_port_t port;
-	int listener = listen_anywhere(&port), fd;
+	int listener = listen_for_scenario(&port), fd;
 
 	*child = fork();
 	if (!*child) {
@@ -239,7 +266,8 @@ int main(int argc, char **argv)
 {
 	int failures = 0;
 
-	CHECK(argc == 3);
+	CHECK(argc == 3 || argc == 4);
+	wants_young = argc == 4;
 	host = argv[1];
 	setlinebuf(stdout);
 	qsort(scenarios, scenario_count, sizeof(*scenarios), by_name);

@@ -93,12 +93,19 @@ SCENARIO(a_mask_lets_a_pending_signal_in, ON_RDMA)
 	sigprocmask(SIG_BLOCK, &only, NULL);
 	FD_ZERO(&reads);
 	FD_SET(p.server, &reads);
+	/* This leaves the switch an event that it has yet to take. */
+	SEE(take(epoll, 5));
+	put(p.client, "x");
+	SEE_TEXT(read_text(p.server));
 	raise(SIGUSR1);
 	SEE(ppoll(&(struct pollfd){ p.server, POLLIN }, 1, &(struct timespec){ 0 }, &none));
 	raise(SIGUSR1);
 	SEE(pselect(p.server + 1, &reads, NULL, NULL, NULL, &none));
 	raise(SIGUSR1);
 	SEE(epoll_pwait(epoll, &event, 1, -1, &none));
+	raise(SIGUSR1);
+	SEE(epoll_pwait(epoll, &event, 1, 0, &none));
+	SEE(epoll_pwait2(epoll, &event, 1, &(struct timespec){ 0, 1 }, &none));
 	raise(SIGUSR1);
 	SEE(epoll_pwait2(epoll, &event, 1, &(struct timespec){ 0, 1000000 }, NULL));
 	sigprocmask(SIG_BLOCK, NULL, &only);

@@ -1,4 +1,5 @@
 /* Signal handlers: what the program is shown of them, and signals at every point of a call. */
+#include <netinet/tcp.h>
 #include <time.h>
 
 #include "scenario.h"
@@ -111,4 +112,85 @@ SCENARIO(a_handler_may_use_a_socket_at_any_moment, ON_RDMA)
 	exchange_under_signals(p, SIGUSR1, 0);
 	exchange_under_signals(p, SIGUSR1, SA_NODEFER | SA_RESETHAND);
 	exchange_under_signals(p, SIGRTMIN, 0);
+}
+
+static void count(int number)
+{
+	handled++;
+}
+
+SCENARIO(a_handler_counts_though_calls_have_slept_without_it, ON_RDMA)
+{
+	static const int flags[] = { SA_RESTART, 0 };
+	struct pair p = pair();
+	struct task reader;
+
+	start_blocked(&reader, read_text, p.server);
+	put(p.client, "first");
+	SEE_TEXT(finish(&reader));
+	for (int i = 0; i < 2; i++) {
+		handle(SIGUSR1, count, flags[i]);
+		start_blocked(&reader, read_text, p.server);
+		CHECK(!pthread_kill(reader.thread, SIGUSR1));
+		while (handled == i)
+			usleep(100);
+		if (flags[i])
+			put(p.client, "restarted");
+		SEE_TEXT(finish(&reader));
+	}
+}
+
+static void put_in_handler(int number)
+{
+	put(handlers_pair.client, "x");
+}
+
+SCENARIO(what_a_handler_writes_ends_epoll_wait_whenever_it_comes, ON_RDMA)
+{
+	struct sigevent alarm = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1 };
+	struct epoll_event event = { EPOLLIN };
+	int epoll = epoll_create1(0);
+	sigset_t mask;
+
+	handlers_pair = pair();
+	handle(SIGUSR1, put_in_handler, SA_RESTART);
+	CHECK(!epoll_ctl(epoll, EPOLL_CTL_ADD, handlers_pair.server, &event));
+	CHECK(!timer_create(CLOCK_MONOTONIC, &alarm, &timer));
+	for (int i = 1; i <= SIGNALS; i++) {
+		CHECK(!timer_settime(timer, 0, &(struct itimerspec){ .it_value.tv_nsec = 500 * i },
+				     NULL));
+		while (epoll_wait(epoll, &event, 1, -1) != 1)
+			CHECK(errno == EINTR);
+		CHECK(read_text(handlers_pair.server) == 1);
+	}
+	CHECK(!sigprocmask(SIG_BLOCK, NULL, &mask));
+	SEE(sigismember(&mask, SIGUSR1) + sigismember(&mask, SIGINT));
+}
+
+static struct sockaddr_in full_listener;
+
+static long connect_in_vain(int fd)
+{
+	return connect(fd, &full_listener, sizeof(full_listener));
+}
+
+SCENARIO(a_socket_closes_though_its_connect_never_returned, ON_RDMA)
+{
+	struct sockaddr_in local;
+	struct task dialer;
+	in_port_t port;
+	int listener = listen_anywhere(&port), fd = socket(AF_INET, SOCK_STREAM, 0);
+
+	CHECK(!listen(listener, 0));
+	connect_to(host, port);
+	await(listener, POLLIN);
+	full_listener = address_of(host, port);
+	start(&dialer, connect_in_vain, fd);
+	while ((uint8_t)get_option(fd, IPPROTO_TCP, TCP_INFO) != TCP_SYN_SENT)
+		usleep(100);
+	CHECK(!pthread_cancel(dialer.thread));
+	finish(&dialer);
+	CHECK(!getsockname(fd, &local, &(socklen_t){ sizeof(local) }));
+	CHECK(!close(fd));
+	SEE(bind(socket(AF_INET, SOCK_STREAM, 0), &local, sizeof(local)));
 }
