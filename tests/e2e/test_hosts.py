@@ -30,9 +30,12 @@ FORKING_CALLER = """
 import os, signal, subprocess
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 fault = subprocess.Popen(["weft", "fault", "crash", "h2"])
+children = []
 while fault.poll() is None:
-    if not (child := os.fork()):
-        signal.pause()
+    children.append(os.fork() or signal.pause())
+    if len(children) > 2:
+        os.kill(children.pop(0), signal.SIGKILL)
+for child in children:
     os.kill(child, signal.SIGKILL)
 """
 WAITER = ["sh", "-c", "echo $$; exec sleep 600"]
