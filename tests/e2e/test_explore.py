@@ -77,7 +77,8 @@ def check_replay(sandbox, finding):
         replay = sandbox.run("timeout", "4", "sh", "-c", f"exec {finding['replay']}", status=124)
     else:
         replay = sandbox.start("sh", "-c", f"exec {finding['replay']}")
-        replay.wait_for("Segmentation fault|Aborted")
+        # Outside `weft explore`, a sanitizer reports the signal and exits, so the shell sees none.
+        replay.wait_for("Segmentation fault|Aborted|Sanitizer: SEGV")
         replay.signal(signal.SIGTERM)  # the other end may wait for ever
         replay.finish(None)
     assert "never fired" not in replay.errors
