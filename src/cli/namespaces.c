@@ -9,6 +9,7 @@
 #include <linux/nsfs.h>
 #include <sched.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -48,8 +49,9 @@ static bool enter_network(int network)
 static bool bequeath_capability(void)
 {
 	return !capng_get_caps_process() &&
-	       !capng_update(CAPNG_ADD, CAPNG_INHERITABLE | CAPNG_AMBIENT, CAP_SYS_ADMIN) &&
-	       !capng_apply(CAPNG_SELECT_CAPS | CAPNG_SELECT_AMBIENT);
+	       !capng_update(CAPNG_ADD, CAPNG_INHERITABLE, CAP_SYS_ADMIN) &&
+	       !capng_apply(CAPNG_SELECT_CAPS) &&
+	       !prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_SYS_ADMIN, 0, 0);
 }
 
 static char *become_host(int network, const char *host)

@@ -41,11 +41,8 @@ int __gethostname_chk(char *name, size_t length, size_t room);
 int __poll_chk(struct pollfd *fds, nfds_t count, int timeout, size_t room);
 char *__realpath_chk(const char *path, char *resolved, size_t room);
 
-#if __GLIBC_PREREQ(2, 39)
-#define NEWER_LIBC_FUNCTIONS(X) X(pidfd_spawn) X(pidfd_spawnp)
-#else
-#define NEWER_LIBC_FUNCTIONS(X)
-#endif
+/* Declared from glibc 2.39. A build for an older one may run under that. */
+__typeof__(posix_spawn) pidfd_spawn, pidfd_spawnp;
 
 /* clang-format off */
 #define LIBC_FUNCTIONS(X)                                                                          \
@@ -61,7 +58,7 @@ char *__realpath_chk(const char *path, char *resolved, size_t room);
 	X(socket) X(getifaddrs) X(getaddrinfo) X(getnameinfo) X(gethostbyname) X(gethostbyname2)   \
 	X(gethostbyname_r) X(gethostbyname2_r) X(gethostbyaddr) X(gethostbyaddr_r)                \
 	X(execve) X(execveat) X(fexecve) X(execvpe) X(posix_spawn) X(posix_spawnp) X(system)       \
-	X(popen) X(wordexp) NEWER_LIBC_FUNCTIONS(X)                                                \
+	X(popen) X(wordexp) X(pidfd_spawn) X(pidfd_spawnp)                                         \
 	X(mlockall) X(uname) X(gethostname) X(__gethostname_chk) X(truncate) X(ftruncate)          \
 	X(madvise) X(posix_madvise) X(poll) X(__poll_chk) X(epoll_wait) X(epoll_pwait)
 /* clang-format on */

@@ -29,8 +29,6 @@ pid_t spawn_warden(const char *program, int socket)
 	posix_spawn_file_actions_addopen(&actions, STDERR_FILENO,
 					 access(log, W_OK) ? "/dev/null" : log, O_WRONLY | O_APPEND,
 					 0);
-	posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-	posix_spawn_file_actions_addchdir_np(&actions, "/");
 
 	int error = posix_spawn(&pid, program, &actions, NULL, (char *[]){ WARDEN_NAME, NULL },
 				variables);

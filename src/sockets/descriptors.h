@@ -1,6 +1,8 @@
 /* What each descriptor of the process is to us. */
 #pragma once
 
+#include <stddef.h>
+
 #include "sockets/process.h"
 
 enum {

@@ -1,5 +1,6 @@
 #include "sockets/history.h"
 
+#include <stddef.h>
 #include <sys/mman.h>
 
 enum {

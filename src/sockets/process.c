@@ -12,8 +12,6 @@
 #include "sockets/wait.h"
 #include "watch/weft-watch.h"
 
-#include <dlfcn.h>
-
 enum {
 	DEFAULT_TIMEOUT_MS = 2000,
 	EXIT_BAD_SETTING = 125,
@@ -33,14 +31,6 @@ static __thread struct call *current_call;
 /* These have a bit for each signal: see bit_of(). */
 static __thread _Atomic uint64_t put_off;
 static _Atomic uint64_t unhandled;
-
-void *libc_find(void *_Atomic *cache, const char *name)
-{
-	void *function = dlsym(RTLD_NEXT, name);
-
-	*cache = function;
-	return function;
-}
 
 uint64_t now(void)
 {

@@ -117,6 +117,9 @@ static int prepare(void)
 	struct rlimit files;
 	sigset_t signals;
 
+	closefrom(STDERR_FILENO + 1);
+	if (chdir("/"))
+		perror(WARDEN_NAME ": chdir");
 	setsid();
 	mark_set((struct mark){ 0 });
 	getrlimit(RLIMIT_NOFILE, &files);

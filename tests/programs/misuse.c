@@ -47,18 +47,19 @@ static void region_in_use(void)
 static void region_unmapped(void)
 {
 	const int flags = MAP_PRIVATE | MAP_ANONYMOUS;
-	uint8_t *memory = mmap(NULL, 8192, PROT_READ | PROT_WRITE, flags, -1, 0);
-	struct ibv_mr *mr = ibv_reg_mr(pair.b.pd, memory, 8192, ALL_ACCESS); /* region_unmapped */
+	const size_t page = getpagesize(), size = 2 * page;
+	uint8_t *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0);
+	struct ibv_mr *mr = ibv_reg_mr(pair.b.pd, memory, size, ALL_ACCESS); /* region_unmapped */
 	struct request request;
 
 	prepare(&request, IBV_WR_RDMA_WRITE);
 	request.wr.wr.rdma.rkey = mr->rkey;
-	request.wr.wr.rdma.remote_addr = (uintptr_t)memory + 4096;
-	munmap(memory + (right ? 0 : 4096), 4096);
-	assert_true(mmap(memory + (right ? 0 : 4096), 4096, PROT_WRITE, flags | MAP_FIXED, -1, 0));
+	request.wr.wr.rdma.remote_addr = (uintptr_t)memory + page;
+	munmap(memory + (right ? 0 : page), page);
+	assert_true(mmap(memory + (right ? 0 : page), page, PROT_WRITE, flags | MAP_FIXED, -1, 0));
 	assert_false(post(pair.a.qp, &request.wr));
 	expect_completion(pair.a.send_cq, 1, IBV_WC_SUCCESS);
-	assert_memory_equal(memory + 4096, pair.a.buffer, 64);
+	assert_memory_equal(memory + page, pair.a.buffer, 64);
 }
 
 static void write_to(const struct ibv_mr *mr, size_t offset)

@@ -44,9 +44,10 @@ static void expect_write(struct pair *pair, uint32_t rkey, uint64_t address, voi
 static void registration_checks_what_pinning_would(void **state)
 {
 	struct pair *pair = connected(state, IBV_QPT_RC);
+	const size_t page = getpagesize();
 	struct ibv_mr *mr;
 
-	for (size_t size = 16384; size <= (size_t)16 << 30; size <<= 10) {
+	for (size_t size = 4 * page; size <= page << 22; size <<= 10) {
 		uint8_t *memory = map(size, PROT_READ);
 
 		assert_true(!ibv_reg_mr(pair->b.pd, memory, size, IBV_ACCESS_LOCAL_WRITE) &&
@@ -56,7 +57,7 @@ static void registration_checks_what_pinning_would(void **state)
 		expect_access(pair, IBV_WR_RDMA_READ, mr->rkey, (uintptr_t)memory + size - 64,
 			      IBV_WC_SUCCESS);
 		assert_int_equal(ibv_dereg_mr(mr), 0);
-		munmap(memory + 8192, 4096);
+		munmap(memory + 2 * page, page);
 		assert_true(!ibv_reg_mr(pair->b.pd, memory, size, 0) && errno == EFAULT);
 		munmap(memory, size);
 	}

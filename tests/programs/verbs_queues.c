@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "support/rig.h"
 
@@ -426,14 +427,15 @@ static void a_destroyed_qp_leaves_no_completion_and_takes_no_room(void **state)
 static void no_byte_lands_after_deregistration_or_err(void **state)
 {
 	struct pair *pair = connected(state, IBV_QPT_RC);
+	const size_t page = getpagesize();
 
 	for (int i = 0; i < 3; i++)
-		post_receive(&pair->b, i, 4096 * i, 1000);
+		post_receive(&pair->b, i, page * i, 1000);
 	post_simple(pair, IBV_WR_SEND, 1000, 1);
 	post_simple(pair, IBV_WR_SEND, 8, 2);
 	expect_completion(pair->a.send_cq, 1, IBV_WC_SUCCESS);
 	expect_completion(pair->a.send_cq, 2, IBV_WC_SUCCESS);
-	munmap(pair->b.buffer + 4096, 4096);
+	munmap(pair->b.buffer + page, page);
 	assert_int_equal(ibv_dereg_mr(pair->b.mr), 0);
 	pair->b.mr = NULL;
 	assert_memory_equal(pair->b.buffer, pair->a.buffer, 1000);
@@ -442,7 +444,7 @@ static void no_byte_lands_after_deregistration_or_err(void **state)
 	expect_completion(pair->a.send_cq, 3, IBV_WC_REM_OP_ERR);
 	for (int i = 0; i < 3; i++)
 		expect_completion(pair->b.recv_cq, i, i < 2 ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR);
-	assert_true(all_zero(pair->b.buffer, 1000) && all_zero(pair->b.buffer + 8192, 1000));
+	assert_true(all_zero(pair->b.buffer, 1000) && all_zero(pair->b.buffer + 2 * page, 1000));
 
 	end_close(&pair->a);
 	end_close(&pair->b);

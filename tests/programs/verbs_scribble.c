@@ -14,7 +14,7 @@
 
 enum {
 	SEGMENT = 64 << 20,
-	PAGE = 4096
+	SMALLEST_PAGE = 4096
 };
 
 /* Before its first post, the only segment of this size that a process has mapped is its own. */
@@ -36,16 +36,17 @@ static uint8_t *find_queues(void)
 /* Keeps to the pages that are in use, and favours the start of a cache line. */
 static void scribble(uint8_t *queues, uint64_t *seed)
 {
-	static unsigned char present[SEGMENT / PAGE];
-	size_t page = next_random(seed) % sizeof(present);
-	uint32_t offset = next_random(seed) % (next_random(seed) % 2 ? 512 : PAGE - 8);
+	static unsigned char present[SEGMENT / SMALLEST_PAGE];
+	const size_t page_size = getpagesize(), pages = SEGMENT / page_size;
+	size_t page = next_random(seed) % pages;
+	uint32_t offset = next_random(seed) % (next_random(seed) % 2 ? 512 : page_size - 8);
 
 	mincore(queues, SEGMENT, present);
 	for (uint32_t skip = 1 + next_random(seed) % 8; skip; skip -= present[page] & 1)
-		page = (page + 1) % sizeof(present);
+		page = (page + 1) % pages;
 	offset &= next_random(seed) % 2 ? ~63U : ~0U;
 	for (uint32_t i = 0, count = 1 + next_random(seed) % 8; i < count; i++)
-		queues[page * PAGE + offset + i] = next_random(seed);
+		queues[page * page_size + offset + i] = next_random(seed);
 }
 
 _Noreturn static void be_scribbler(uint64_t seed)

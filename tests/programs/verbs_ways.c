@@ -385,6 +385,8 @@ int main(int count, char **arguments)
 	};
 
 	by_pid = !strcmp(arguments[1], "all");
+#ifdef __x86_64__ /* no other architecture has aliases */
 	by_alias = by_pid || !strcmp(arguments[1], "no-pid");
+#endif
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

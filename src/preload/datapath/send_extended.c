@@ -15,6 +15,9 @@ uint64_t send_ops_of(enum ibv_qp_type type)
 		if (wr_info(opcode)->qp_types & (1U << type))
 			ops |= opcode == IBV_WR_ATOMIC_WRITE ? IBV_QP_EX_WITH_ATOMIC_WRITE
 							     : 1U << opcode;
+#ifdef VERBS_LACK_ATOMIC_WRITE
+	ops &= ~(uint64_t)IBV_QP_EX_WITH_ATOMIC_WRITE;
+#endif
 	return ops;
 }
 
@@ -120,6 +123,7 @@ static void wr_atomic_fetch_add(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t ad
 		amount;
 }
 
+#ifndef VERBS_LACK_ATOMIC_WRITE
 static void wr_atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, const void *data)
 {
 	struct send_wqe *wqe = aim(add(ex, IBV_WR_ATOMIC_WRITE, 0, CALL_SITE), rkey, address);
@@ -128,6 +132,7 @@ static void wr_atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t addres
 	wqe->inline_length = sizeof(uint64_t);
 	memcpy(wqe->data, data, sizeof(uint64_t));
 }
+#endif
 
 static void wr_bind_mw(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
 		       const struct ibv_mw_bind_info *info)
@@ -320,7 +325,9 @@ int send_batch_init(struct qp *qp)
 {
 	qp->ex.wr_atomic_cmp_swp = wr_atomic_cmp_swp;
 	qp->ex.wr_atomic_fetch_add = wr_atomic_fetch_add;
+#ifndef VERBS_LACK_ATOMIC_WRITE
 	qp->ex.wr_atomic_write = wr_atomic_write;
+#endif
 	qp->ex.wr_bind_mw = wr_bind_mw;
 	qp->ex.wr_local_inv = wr_local_inv;
 	qp->ex.wr_rdma_read = wr_rdma_read;

@@ -83,7 +83,7 @@ EARLY const struct link_map *this_library(void)
 	return object;
 }
 
-static EARLY void *find_next(const char *name)
+EARLY void *find_next(const char *name)
 {
 	void *found = NULL;
 

@@ -101,10 +101,8 @@ OTHER_FORMS_OF_EXEC()
 
 SPAWN(posix_spawn)
 SPAWN(posix_spawnp)
-#if __GLIBC_PREREQ(2, 39)
 SPAWN(pidfd_spawn)
 SPAWN(pidfd_spawnp)
-#endif
 
 /*
  * The calls below start their shell inside libc, with `environ` and past every hook. So that is

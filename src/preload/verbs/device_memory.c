@@ -84,16 +84,30 @@ static struct ibv_dm *alloc_dm(struct ibv_context *ibv, struct ibv_alloc_dm_attr
 		object_destroy(&dm->object, CALL_SITE);
 		return fail_with(ENOMEM, dm);
 	}
+#ifdef VERBS_LACK_DM_HANDLE
+	dm->ibv = (struct ibv_dm){ ibv, copy_to, copy_from };
+	object_publish(&dm->object, ibv);
+#else
 	dm->ibv = (struct ibv_dm){ ibv, copy_to, copy_from, IBV_DM_MASK_HANDLE,
 				   object_publish(&dm->object, ibv) };
+#endif
 	dm->length = attr->length;
 	return &dm->ibv;
+}
+
+static int check_intact(const struct dm *dm, const char *verb, uintptr_t site)
+{
+#ifdef VERBS_LACK_DM_HANDLE
+	return object_check(&dm->object, dm->ibv.context, dm->object.given.handle, verb, site);
+#else
+	return OBJECT_CHECK(&dm->object, &dm->ibv, verb, site);
+#endif
 }
 
 static int free_dm(struct ibv_dm *ibv)
 {
 	struct dm *dm = (struct dm *)ibv;
-	int error = OBJECT_CHECK(&dm->object, ibv, "ibv_free_dm", CALL_SITE);
+	int error = check_intact(dm, "ibv_free_dm", CALL_SITE);
 
 	if (!error)
 		error = object_destroy(&dm->object, CALL_SITE);
@@ -114,7 +128,7 @@ static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *ibv, uint64_t 
 		.address = (uintptr_t)dm->bytes + offset,
 	};
 
-	if (OBJECT_CHECK(&dm->object, ibv, "ibv_reg_dm_mr", CALL_SITE))
+	if (check_intact(dm, "ibv_reg_dm_mr", CALL_SITE))
 		return NULL;
 	if (!(access & IBV_ACCESS_ZERO_BASED) || (access & IBV_ACCESS_ON_DEMAND) ||
 	    !covers(dm, offset, length))

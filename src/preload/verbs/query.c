@@ -128,7 +128,9 @@ static int query_device_ex(struct ibv_context *ibv, const struct ibv_query_devic
 	attr.orig_attr.vendor_part_id = reply.device.device_id;
 	attr.device_cap_flags_ex = attr.orig_attr.device_cap_flags = reply.device.capabilities;
 	attr.orig_attr.phys_port_cnt = device->port_count;
+#ifndef VERBS_LACK_PORT_COUNT_EX
 	attr.phys_port_cnt_ex = device->port_count;
+#endif
 	copy_sized(out, size, &attr, sizeof(attr));
 	return 0;
 }

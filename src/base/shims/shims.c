@@ -1,0 +1,110 @@
+#include <dirent.h>
+#include <errno.h>
+#include <glib.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#if !__GLIBC_PREREQ(2, 36)
+uint32_t arc4random(void)
+{
+	uint32_t number;
+
+	if (TEMP_FAILURE_RETRY(getrandom(&number, sizeof(number), 0)) != sizeof(number))
+		abort();
+	return number;
+}
+#endif
+
+#if !__GLIBC_PREREQ(2, 34)
+void closefrom(int first)
+{
+	if (!syscall(SYS_close_range, first, ~0U, 0))
+		return;
+
+	/* Linux has that call from version 5.9. */
+	DIR *listing = opendir("/proc/self/fd");
+
+	if (!listing)
+		abort();
+	for (struct dirent *entry; (entry = readdir(listing));) {
+		int fd = (int)strtol(entry->d_name, NULL, 10);
+
+		if (entry->d_name[0] != '.' && fd >= first && fd != dirfd(listing))
+			close(fd);
+	}
+	closedir(listing);
+}
+#endif
+
+#if !__GLIBC_PREREQ(2, 32)
+#define SIGNAL(name) [SIG##name] = #name
+#define ERROR(name) [name] = #name
+
+const char *sigabbrev_np(int number)
+{
+	/* clang-format off */
+	static const char *const names[] = {
+		SIGNAL(HUP), SIGNAL(INT), SIGNAL(QUIT), SIGNAL(ILL), SIGNAL(TRAP), SIGNAL(ABRT),
+		SIGNAL(BUS), SIGNAL(FPE), SIGNAL(KILL), SIGNAL(USR1), SIGNAL(SEGV), SIGNAL(USR2),
+		SIGNAL(PIPE), SIGNAL(ALRM), SIGNAL(TERM), SIGNAL(STKFLT), SIGNAL(CHLD),
+		SIGNAL(CONT), SIGNAL(STOP), SIGNAL(TSTP), SIGNAL(TTIN), SIGNAL(TTOU), SIGNAL(URG),
+		SIGNAL(XCPU), SIGNAL(XFSZ), SIGNAL(VTALRM), SIGNAL(PROF), SIGNAL(WINCH),
+		SIGNAL(POLL), SIGNAL(PWR), SIGNAL(SYS),
+	};
+	/* clang-format on */
+
+	return (size_t)number < G_N_ELEMENTS(names) ? names[number] : NULL;
+}
+
+const char *strerrorname_np(int error)
+{
+	/* clang-format off */
+	static const char *const names[] = {
+		ERROR(0), ERROR(EPERM), ERROR(ENOENT), ERROR(ESRCH), ERROR(EINTR), ERROR(EIO),
+		ERROR(ENXIO), ERROR(E2BIG), ERROR(ENOEXEC), ERROR(EBADF), ERROR(ECHILD),
+		ERROR(EAGAIN), ERROR(ENOMEM), ERROR(EACCES), ERROR(EFAULT), ERROR(ENOTBLK),
+		ERROR(EBUSY), ERROR(EEXIST), ERROR(EXDEV), ERROR(ENODEV), ERROR(ENOTDIR),
+		ERROR(EISDIR), ERROR(EINVAL), ERROR(ENFILE), ERROR(EMFILE), ERROR(ENOTTY),
+		ERROR(ETXTBSY), ERROR(EFBIG), ERROR(ENOSPC), ERROR(ESPIPE), ERROR(EROFS),
+		ERROR(EMLINK), ERROR(EPIPE), ERROR(EDOM), ERROR(ERANGE), ERROR(EDEADLK),
+		ERROR(ENAMETOOLONG), ERROR(ENOLCK), ERROR(ENOSYS), ERROR(ENOTEMPTY), ERROR(ELOOP),
+		ERROR(ENOMSG), ERROR(EIDRM), ERROR(ECHRNG), ERROR(EL2NSYNC), ERROR(EL3HLT),
+		ERROR(EL3RST), ERROR(ELNRNG), ERROR(EUNATCH), ERROR(ENOCSI), ERROR(EL2HLT),
+		ERROR(EBADE), ERROR(EBADR), ERROR(EXFULL), ERROR(ENOANO), ERROR(EBADRQC),
+		ERROR(EBADSLT), ERROR(EBFONT), ERROR(ENOSTR), ERROR(ENODATA), ERROR(ETIME),
+		ERROR(ENOSR), ERROR(ENONET), ERROR(ENOPKG), ERROR(EREMOTE), ERROR(ENOLINK),
+		ERROR(EADV), ERROR(ESRMNT), ERROR(ECOMM), ERROR(EPROTO), ERROR(EMULTIHOP),
+		ERROR(EDOTDOT), ERROR(EBADMSG), ERROR(EOVERFLOW), ERROR(ENOTUNIQ), ERROR(EBADFD),
+		ERROR(EREMCHG), ERROR(ELIBACC), ERROR(ELIBBAD), ERROR(ELIBSCN), ERROR(ELIBMAX),
+		ERROR(ELIBEXEC), ERROR(EILSEQ), ERROR(ERESTART), ERROR(ESTRPIPE), ERROR(EUSERS),
+		ERROR(ENOTSOCK), ERROR(EDESTADDRREQ), ERROR(EMSGSIZE), ERROR(EPROTOTYPE),
+		ERROR(ENOPROTOOPT), ERROR(EPROTONOSUPPORT), ERROR(ESOCKTNOSUPPORT),
+		ERROR(EOPNOTSUPP), ERROR(EPFNOSUPPORT), ERROR(EAFNOSUPPORT), ERROR(EADDRINUSE),
+		ERROR(EADDRNOTAVAIL), ERROR(ENETDOWN), ERROR(ENETUNREACH), ERROR(ENETRESET),
+		ERROR(ECONNABORTED), ERROR(ECONNRESET), ERROR(ENOBUFS), ERROR(EISCONN),
+		ERROR(ENOTCONN), ERROR(ESHUTDOWN), ERROR(ETOOMANYREFS), ERROR(ETIMEDOUT),
+		ERROR(ECONNREFUSED), ERROR(EHOSTDOWN), ERROR(EHOSTUNREACH), ERROR(EALREADY),
+		ERROR(EINPROGRESS), ERROR(ESTALE), ERROR(EUCLEAN), ERROR(ENOTNAM), ERROR(ENAVAIL),
+		ERROR(EISNAM), ERROR(EREMOTEIO), ERROR(EDQUOT), ERROR(ENOMEDIUM),
+		ERROR(EMEDIUMTYPE), ERROR(ECANCELED), ERROR(ENOKEY), ERROR(EKEYEXPIRED),
+		ERROR(EKEYREVOKED), ERROR(EKEYREJECTED), ERROR(EOWNERDEAD), ERROR(ENOTRECOVERABLE),
+		ERROR(ERFKILL), ERROR(EHWPOISON),
+	};
+	/* clang-format on */
+
+	return (size_t)error < G_N_ELEMENTS(names) ? names[error] : NULL;
+}
+#endif
+
+#if !__GLIBC_PREREQ(2, 30)
+pid_t gettid(void)
+{
+	return (pid_t)syscall(SYS_gettid);
+}
+
+int tgkill(pid_t process, pid_t thread, int number)
+{
+	return (int)syscall(SYS_tgkill, process, thread, number);
+}
+#endif
