@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.20)
+cmake_minimum_required(VERSION 3.18)
 project(weft VERSION 0.1.0 LANGUAGES C ASM
 	DESCRIPTION "InfiniBand and RoCE network in user space")
 
@@ -27,7 +27,8 @@ if(WEFT_SANITIZE)
 endif()
 
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(GLIB REQUIRED IMPORTED_TARGET glib-2.0)
+pkg_check_modules(GLIB REQUIRED IMPORTED_TARGET glib-2.0>=2.66)
+include(cmake/older_systems.cmake)
 
 # The build tree has the layout of an installation: each part finds the others by relative paths.
 set(WEFT_BIN bin)
@@ -54,7 +55,7 @@ weft_library(ipc weft_proto)
 weft_library(transport weft_ipc)
 weft_library(cm weft_base weft_proto PkgConfig::GLIB)
 weft_library(subnet weft_base weft_proto PkgConfig::GLIB ibmad)
-weft_library(proc weft_ipc PkgConfig::GLIB)
+weft_library(proc weft_base weft_ipc PkgConfig::GLIB)
 weft_library(profile PkgConfig::GLIB)
 add_library(weft_engines INTERFACE)
 target_link_libraries(weft_engines INTERFACE weft_profile weft_subnet weft_cm weft_transport m)
@@ -155,3 +156,6 @@ foreach(list ${lists})
 endforeach()
 
 include(packaging/install.cmake)
+if(WEFT_SYSROOT)
+	include(packaging/dist/bundle.cmake)
+endif()

@@ -1,5 +1,5 @@
 # make [TARGETS=build/tests/unit/test_x]   build weft, or only some files
-# make demo                                run perftest between two hosts
+# make demo                                show a short tour with stock programs
 # make test [TESTS='tests/e2e/test_x.py']  run the tests; TESTS is passed to pytest
 # make test EXHAUSTIVE=1                   also run the many slow variations
 # make lint [FILES='a.c b.py']             check format, style and layering
@@ -7,6 +7,7 @@
 # make plot [ROUNDS=5]                     measure and draw docs/performance.svg
 # make soak [MINUTES=30] [SEED=N]          run checked traffic under random faults
 # make install [PREFIX=/usr/local]         install it
+# make dist [ARCH=aarch64]                 make a tarball in build-dist-ARCH/
 # make deb                                 make a Debian package in build/
 # SANITIZE=address,undefined or SANITIZE=thread builds and tests in a directory of its own.
 # Each target first installs the Debian packages that it lacks, and says which.
@@ -18,12 +19,16 @@ JOBS ?= $(if $(TESTS),0,4)
 ROUNDS ?= 5
 MINUTES ?= 30
 PREFIX ?= /usr/local
+# Not from the environment, where toolchains leave an ARCH of their own.
+ARCH := $(shell uname -m)
+CROSS := $(filter-out $(shell uname -m),$(ARCH))
+DIST := build-dist-$(ARCH)
 
 export CMAKE_C_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 export CCACHE_BASEDIR := $(CURDIR)
 export WEFT_BUILD := $(abspath $(BUILD))
 
-.PHONY: all configure test-programs demo test fuzzers lint bench plot soak install deb clean
+.PHONY: all configure test-programs demo test fuzzers lint bench plot soak install dist deb clean
 .NOTPARALLEL:
 
 all: configure
@@ -67,6 +72,20 @@ soak: packages-test test-programs
 
 install: packages-install all
 	@cmake --install $(BUILD) --prefix '$(PREFIX)'
+
+# The man pages are made by running weft, so a build for another architecture needs an ordinary one.
+dist: packages-install packages-dist $(DIST)/sysroot/glibc \
+		$(if $(CROSS),packages-cross-$(subst _,-,$(ARCH)) all)
+	@cmake -S . -B $(DIST) -G Ninja -DCMAKE_TOOLCHAIN_FILE=packaging/dist/toolchain.cmake \
+		--no-warn-unused-cli -DWEFT_ARCH=$(ARCH) -DWEFT_SYSROOT=$(abspath $(DIST))/sysroot \
+		-DWEFT_FOR_MAN_PAGES=$(abspath $(if $(CROSS),$(BUILD),$(DIST)))/bin/weft >/dev/null
+	@ninja -C $(DIST) all
+	@ninja -C $(DIST) tarball
+
+$(DIST)/sysroot/glibc: packaging/dist/make-sysroot packaging/dist/sysroot.txt
+	@rm -rf $(DIST)
+	@packaging/dist/make-sysroot $(ARCH) $(@D)
+	@touch $@
 
 deb: packages-install all
 	@cd $(BUILD) && cpack

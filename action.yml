@@ -1,6 +1,12 @@
 name: Set up weft
 description: Installs weft, on which a job's RDMA tests run with no adapter
 inputs:
+  tarball:
+    description: >-
+      The path or URL of a weft-VERSION-ARCH.tar.gz from `make dist`. Without one, weft is built
+      from the action's checkout, which takes a minute or two
+    required: false
+    default: ""
   prefix:
     description: Where to install it. The default is in the runner's temporary directory
     required: false
@@ -19,14 +25,25 @@ runs:
         PREFIX: ${{ inputs.prefix }}
       run: echo "prefix=$(realpath -m -- "${PREFIX:-$RUNNER_TEMP/weft}")" >>"$GITHUB_OUTPUT"
     - id: install
-      name: Build and install weft
+      name: Install weft
       shell: bash
       env:
         PREFIX: ${{ steps.place.outputs.prefix }}
-      # The job's own compiler and flags are meant for its own code.
+        TARBALL: ${{ inputs.tarball }}
       run: |
-        unset CC CFLAGS CPPFLAGS LDFLAGS SANITIZE TARGETS DESTDIR
-        make -C "$GITHUB_ACTION_PATH" install BUILD="$RUNNER_TEMP/weft-build"
+        if [[ -z $TARBALL ]]; then
+          # The job's own compiler and flags are meant for its own code.
+          unset CC CFLAGS CPPFLAGS LDFLAGS SANITIZE TARGETS DESTDIR
+          exec make -C "$GITHUB_ACTION_PATH" install BUILD="$RUNNER_TEMP/weft-build"
+        fi
+        if [[ $TARBALL == *://* ]]; then
+          curl --fail --silent --show-error --location --retry 3 \
+            --output "$RUNNER_TEMP/weft-download" "$TARBALL"
+          TARBALL=$RUNNER_TEMP/weft-download
+        fi
+        mkdir -p "$PREFIX"
+        tar -xz --strip-components=1 -C "$PREFIX" <"$TARBALL"
+        "$GITHUB_ACTION_PATH/scripts/install-packages" run
     - id: publish
       name: Let later steps find weft
       shell: bash

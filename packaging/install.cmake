@@ -5,13 +5,17 @@ install(FILES ${WEFT_SSH} DESTINATION ${WEFT_LIBEXEC}/bin)
 install(TARGETS weft-preload LIBRARY DESTINATION ${WEFT_LIB})
 install(FILES packaging/completion.bash DESTINATION share/bash-completion/completions RENAME weft)
 install(FILES packaging/apparmor/weft DESTINATION share/weft/apparmor)
-install(FILES README.md DESTINATION share/doc/weft)
+install(FILES README.md CHANGELOG.md DESTINATION share/doc/weft)
 install(DIRECTORY docs examples DESTINATION share/doc/weft USE_SOURCE_PERMISSIONS
 	PATTERN __pycache__ EXCLUDE PATTERN build EXCLUDE)
 
-install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND
-	\"${PROJECT_SOURCE_DIR}/packaging/make-man-pages\" \"$<TARGET_FILE:weft>\"
-	\"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/share/man/man1\")")
+set(WEFT_FOR_MAN_PAGES $<TARGET_FILE:weft> CACHE STRING "A weft that runs on this machine")
+install(CODE "execute_process(RESULT_VARIABLE failed COMMAND
+	\"${PROJECT_SOURCE_DIR}/packaging/make-man-pages\" \"${WEFT_FOR_MAN_PAGES}\"
+	\"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/share/man/man1\")
+if(failed)
+	message(FATAL_ERROR \"The man pages could not be made\")
+endif()")
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The weft project")

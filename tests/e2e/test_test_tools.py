@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from harness import BUILD, ROOT, SANITIZED, wait_until
+from harness import BUILD, ROOT, SANITIZED, free_port, wait_until
 from harness.pages import code_blocks, missing_lines
 from harness.process import process_state
 
@@ -269,11 +269,10 @@ class Job:
                              for line in written["GITHUB_OUTPUT"])
         return result
 
-    def use_the_action(self, prefix, without=None):
-        self.context["inputs.prefix"] = str(prefix)
+    def use_the_action(self, prefix="", tarball=""):
+        self.context |= {"inputs.prefix": str(prefix), "inputs.tarball": str(tarball)}
         for step in yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]:
-            if step["id"] != without:
-                self.run(step)
+            self.run(step)
 
     def run_the_example(self):
         """Returns what its steps print. The tests' own packages stand for those it installs."""
@@ -282,11 +281,28 @@ class Job:
                        if "run" in step and not step["run"].startswith("sudo apt-get"))
 
 
-def test_the_example_workflow_passes_after_the_action(sandbox, prefix):
-    """`prefix` stands for the step that builds, which the next test runs."""
+@pytest.fixture
+def job_with_tarball(sandbox, prefix):
+    """This build, packed as `make dist` packs its own, is in weft.tar.gz."""
+    shutil.copytree(ROOT / "scripts", sandbox.directory / "checkout/scripts")
+    sandbox.run("tar", "-c", "-I", "gzip -1", "-f", "weft.tar.gz", "-C", prefix.parent, prefix.name)
+    return Job(sandbox, GITHUB_ACTION_PATH=sandbox.directory / "checkout")
+
+
+def test_the_action_fetches_a_tarball(sandbox, job_with_tarball):
+    port = free_port()
+    sandbox.start("python3", "-m", "http.server", "--bind", "127.0.0.1", port).wait_listening(port)
+    with pytest.raises(AssertionError, match="404"):
+        job_with_tarball.use_the_action(tarball=f"http://127.0.0.1:{port}/other.tar.gz")
+    job_with_tarball.use_the_action(tarball=f"http://127.0.0.1:{port}/weft.tar.gz")
+    found = job_with_tarball.run({"run": "command -v weft"}).output
+    assert found == f"{sandbox.directory}/weft/bin/weft\n"
+
+
+def test_the_example_workflow_passes_after_the_action(sandbox, prefix, job_with_tarball):
     copy_example(sandbox, prefix)
-    job = Job(sandbox)
-    job.use_the_action(prefix, without="install")
+    job = job_with_tarball
+    job.use_the_action(prefix="put here", tarball="weft.tar.gz")
     assert job.run_the_example().count(" 3 passed in ") == 2
     job.run({"run": "pkg-config --exists weft-test"})
 
@@ -298,7 +314,7 @@ def test_the_action_builds_and_installs_its_checkout(sandbox):
     checkout = sandbox.directory / "checkout"
     shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".*", "build", "build-*"))
     job = Job(sandbox, GITHUB_ACTION_PATH=checkout, CC="false")
-    job.use_the_action("")
+    job.use_the_action()
     shutil.rmtree(checkout)
     shutil.rmtree(sandbox.directory / "weft-build")
     copy_example(sandbox, job.context["steps.place.outputs.prefix"])
