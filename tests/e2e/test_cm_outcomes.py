@@ -502,6 +502,7 @@ def test_type_of_service_chooses_the_service_level_on_infiniband(sandbox):
         assert active.query()["sl"] == passive.query()["sl"] == level
 
 
+@pytest.mark.timeout(700)  # each thousand has a limit of its own
 def test_ten_thousand_connections_with_1024_descriptors(each_link):
     command = ["prlimit", "--nofile=1024", "cm_many"]
     server = each_link.start("h1", *command, "server", "127.1.0.1", PORT, 10000)

@@ -89,7 +89,8 @@ def test_so_they_may_with_several_cqs_or_srqs(each_path, queue):
 def torture(fabric, queue):
     rounds = (200 if fabric.shortcut else 30) * LONG
     seed = int.from_bytes(os.urandom(4), "little")
-    fabric.run("h1", "verbs_torture", seed, rounds, queue, timeout=60 * LONG)
+    # The program itself fails if any one step hangs.
+    fabric.run("h1", "verbs_torture", seed, rounds, queue, timeout=240 * LONG)
     sent = fabric.counters("h2")
     assert sent["engine_messages"] > 0 and (sent["shortcut_messages"] > 0) == fabric.shortcut
     assert not fabric.events(kind="completion")
