@@ -199,6 +199,20 @@ def test_a_run_that_is_starved_of_cpu_has_not_hung(sandbox):
     assert report["kinds"]["call"]["hung"] == 0 and (sandbox.directory / "done").exists()
 
 
+def test_a_loop_that_yields_to_a_busy_process_is_not_taken_for_starved(sandbox):
+    """It gets so little CPU time that it would need minutes to reach the timeout."""
+    pin = f"taskset -c {min(os.sched_getaffinity(0))}"
+    sandbox.write("work", "import os\nwhile True: os.sched_yield()")
+    script = f"{ASK} || ! mkdir once || {pin} python3 work"
+    busy = "until [ -e once ]; do sleep 0.05; done; while :; do :; done"
+    # In one session, since Linux may share the CPU out by sessions first.
+    process = sandbox.start("sh", "-c", f'{pin} sh -c "$0" & "$@"; s=$?; kill $!; exit $s',
+                            busy, "weft", "explore", "--json", "report.json", "--timeout", "1s",
+                            "--jobs", 1, "--", "sh", "-c", script)
+    process.finish()
+    assert json.loads((sandbox.directory / "report.json").read_text())["kinds"]["call"]["hung"] == 1
+
+
 @pytest.mark.exhaustive
 def test_a_program_that_gives_up_after_half_a_minute_has_not_hung(sandbox):
     """As redis-cli does, by its keepalive. It starts that late, having waited for a CPU."""

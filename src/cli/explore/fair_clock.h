@@ -11,6 +11,8 @@
 /* What the scheduler had counted for a thread when it was last read. Zeroed for a new one. */
 struct thread_times {
 	gint64 ran, waited;
+	gint64 slept, gave_way; /* how often it has left a CPU: to sleep, and otherwise */
+	bool yields;		/* its latest turns were those of a loop round sched_yield() */
 };
 
 /* Zeroed at the start of the run. */
