@@ -83,6 +83,7 @@ dist: packages-install packages-dist $(DIST)/sysroot/glibc \
 	@ninja -C $(DIST) tarball
 
 $(DIST)/sysroot/glibc: packaging/dist/make-sysroot packaging/dist/sysroot.txt
+	$(if $(filter x86_64 aarch64,$(ARCH)),,$(error ARCH is $(ARCH): give x86_64 or aarch64))
 	@rm -rf $(DIST)
 	@packaging/dist/make-sysroot $(ARCH) $(@D)
 	@touch $@

@@ -201,7 +201,10 @@ def with_oldest_glibc(root, dist):
 @pytest.mark.parametrize("release, glibc", [(11, "2.28"), (11, "2.31"), (12, "2.36"), (13, "2.41")])
 def test_a_user_unpacks_the_tarball_in_a_fresh_root(x86_64, release, glibc):
     root = fresh_root(release)
-    planted, = x86_64.add("tests/programs/planted")
+    planted, sysfs_calls = x86_64.add("tests/programs/planted", "tests/programs/sysfs_calls")
+    cmocka = x86_64.build / "sysroot/debian/usr/lib/x86_64-linux-gnu/libcmocka.so.0"
+    given = [word for path in [planted, sysfs_calls, cmocka]
+             for word in ["--ro-bind", path, f"/mnt/{path.name}"]]
     text = enter(["--ro-bind", root, "/"], """
         getconf GNU_LIBC_VERSION
         as_user tar -xf /mnt/weft.tar.gz
@@ -209,15 +212,15 @@ def test_a_user_unpacks_the_tarball_in_a_fresh_root(x86_64, release, glibc):
         export PATH="$PWD/moved here/bin:/mnt:$PATH" LD_BIND_NOW=1
         as_user main-job
         as_user weft run -- sh -c 'stat /dev/infiniband/rdma_cm && realpath /sys/class/infiniband'
-        as_user weft sockets -- true
+        as_user weft run --private --host h2 -- env LD_LIBRARY_PATH=/mnt sysfs_calls
+        as_user weft sockets -- perl -e 'exit(syscall(436, 100, 200, 0) != 0)' # close_range
         as_user weft watch --help
         as_user weft explore --json report.json --only cq-overrun -- sh -c 'planted buggy &
             weft wait listening h1:7471 && weft run --host h2 -- planted buggy h1; wait $!' || true
         echo REPORT
         cat report.json
         """, "--unshare-net", "--ro-bind", x86_64.tarball, "/mnt/weft.tar.gz",
-                 "--ro-bind", planted, "/mnt/planted",
-                 *(with_oldest_glibc(root, x86_64) if glibc == "2.28" else []))
+                 *given, *(with_oldest_glibc(root, x86_64) if glibc == "2.28" else []))
     assert text.startswith(f"glibc {glibc}\n")
     check_main_job(text)
     assert "\n/sys/class/infiniband\n" in text
@@ -293,7 +296,7 @@ def in_arm_guest(script, *paths):
 @slow
 def test_the_aarch64_tarball_runs_the_main_job_under_qemu(aarch64):
     check_main_job(in_arm_guest(f"""
-        busybox tar -xf {aarch64.tarball} -C /tmp
+        busybox tar -xzf {aarch64.tarball} -C /tmp
         PATH=$(echo /tmp/weft-*/bin):$PATH
         setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups {MAIN_JOB}
         """, aarch64.tarball, MAIN_JOB))
@@ -327,6 +330,11 @@ def test_the_core_of_the_suite_passes_on_aarch64_under_qemu(aarch64):
     tests = [f"{file}::{test}" for file, names in CORE.items() for test in names]
     parts = [aarch64.build / name for name in ["CMakeCache.txt", "bin", "lib", "libexec"]]
     sources = [ROOT / name for name in ["pytest.ini", "src/testing", "tests"]]
-    text = in_arm_guest(f"cd {ROOT}; WEFT_BUILD={aarch64.build} pytest-3 {shlex.join(tests)}",
-                        *parts, *sources, *aarch64.add(*CORE_PROGRAMS))
+    # The emulator is some thirty times as slow, so the guest's copy of the plugin waits longer.
+    text = in_arm_guest(f"""
+        cd {ROOT}
+        sed -i 's/^PATIENCE = .*/PATIENCE = 600/' src/testing/pytest_weft/process.py
+        export WEFT_BUILD={aarch64.build} LD_LIBRARY_PATH={aarch64.build}/lib/weft/bundled
+        pytest-3 --timeout 900 {shlex.join(tests)}
+        """, *parts, *sources, *aarch64.add(*CORE_PROGRAMS))
     assert f"{len(tests)} passed, 0 failed" in text

@@ -57,6 +57,11 @@ static void every_way_leads_to_the_function(void **state)
 		assert_non_null(realpath(ways[i], path));
 		assert_string_equal(path, FUNCTION);
 	}
+	/* The oldest of glibc's versions of realpath() cannot allocate. */
+	char *allocated = canonicalize_file_name(FUNCTION);
+
+	assert_string_equal(allocated ?: "", FUNCTION);
+	free(allocated);
 	assert_non_null(realpath(FUNCTION "/subsystem", path));
 	assert_string_equal(path, "/sys/bus/pci");
 }
