@@ -199,6 +199,29 @@ def test_a_run_that_is_starved_of_cpu_has_not_hung(sandbox):
     assert report["kinds"]["call"]["hung"] == 0 and (sandbox.directory / "done").exists()
 
 
+INTERRUPTIBLE = """
+import ctypes, os, select, time
+epoll, (awaited, closed) = select.epoll(), os.pipe()
+epoll.register(awaited, select.EPOLLIN)
+for seconds in [0.2, 3]:
+    if not os.fork():
+        time.sleep(seconds)
+        os._exit(0)
+os.close(closed)
+if ctypes.CDLL(None).epoll_wait(epoll.fileno(), ctypes.create_string_buffer(16), 1, -1) != 1:
+    os.abort()
+"""
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="only there can a call be made again")
+def test_neither_a_look_at_a_run_nor_an_ignored_signal_interrupts_its_calls(sandbox):
+    """The first child's SIGCHLD comes during the call, and so does the look at a slow run."""
+    sandbox.write("work", INTERRUPTIBLE)
+    script = f"{ASK} || ! mkdir once || {{ python3 work && touch done; }}"
+    explore(sandbox, script, "--jobs", 1, status=0)
+    assert (sandbox.directory / "done").exists()
+
+
 def test_a_loop_that_yields_to_a_busy_process_is_not_taken_for_starved(sandbox):
     """It gets so little CPU time that it would need minutes to reach the timeout."""
     pin = f"taskset -c {min(os.sched_getaffinity(0))}"

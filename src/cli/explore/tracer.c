@@ -4,6 +4,8 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/user.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -73,6 +75,30 @@ static bool is_fault(int signal)
 	       signal == SIGABRT;
 }
 
+/*
+ * Any stop makes a few calls, such as epoll_wait(), fail with EINTR. Untraced, the thread would
+ * have stopped neither for a visit nor for a signal that it ignores. So the call is made again,
+ * unless a handler runs. On aarch64 the kernel has forgotten the call by now.
+ */
+static void undo_interruption(pid_t id)
+{
+#ifdef __x86_64__
+	enum {
+		RESTART_UNLESS_HANDLED = 514 /* Linux's ERESTARTNOHAND */
+	};
+	struct user_regs_struct registers;
+
+	if (ptrace(PTRACE_GETREGS, id, NULL, &registers) || (long)registers.rax != -EINTR)
+		return;
+	/* These two have had their effect all the same. */
+	if ((long)registers.orig_rax < 0 || registers.orig_rax == SYS_close ||
+	    registers.orig_rax == SYS_connect)
+		return;
+	registers.rax = -RESTART_UNLESS_HANDLED;
+	ptrace(PTRACE_SETREGS, id, NULL, &registers);
+#endif
+}
+
 static void deliver(struct tracer *tracer, struct thread *thread, int signal)
 {
 	if (is_deadly(signal) && !resident_takes_signal(thread->id, signal))
@@ -125,6 +151,8 @@ static void handle(struct tracer *tracer, pid_t id, int status)
 	struct thread *thread = add(tracer, id);
 
 	thread->stopped = event == PTRACE_EVENT_STOP && WSTOPSIG(status) != SIGTRAP;
+	if (!event || (event == PTRACE_EVENT_STOP && !thread->stopped))
+		undo_interruption(id);
 	if (event == PTRACE_EVENT_STOP)
 		ptrace(thread->stopped ? PTRACE_LISTEN : PTRACE_CONT, id, NULL, NULL);
 	else if (event)
@@ -227,8 +255,7 @@ GArray *tracer_processes(const struct tracer *tracer)
 	return pids;
 }
 
-/* An id is not given out again until it has been waited for, so each is still the right thread's.
- */
+/* An id is not given out again until it has been waited for, so each names the right thread. */
 void tracer_kill_all(struct tracer *tracer)
 {
 	g_autoptr(GList) ids = g_hash_table_get_keys(tracer->threads);
