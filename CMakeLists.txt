@@ -131,6 +131,7 @@ endfunction()
 
 weft_programs(tests/unit weft_engines cmocka pcap)
 target_compile_definitions(tests_unit_test_frame PRIVATE TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
+target_sources(tests_unit_test_history PRIVATE src/sockets/history.c)
 file(GLOB adapter_tests CONFIGURE_DEPENDS tests/unit/test_adapter_*.c)
 foreach(source ${adapter_tests} tests/unit/test_mailboxes.c tests/unit/test_ucma.c)
 	get_filename_component(test ${source} NAME_WE)

@@ -5,6 +5,8 @@
 
 enum {
 	PEERS = 256,
+	/* A peer may be in so many places, so that two which are in use do not evict each other. */
+	PLACES = 8,
 	/* After so many offers in a row that have not paid, a client expects no better. */
 	WASTED_OFFERS = 2,
 };
@@ -14,6 +16,7 @@ enum {
 
 static struct peer {
 	_Atomic uint64_t key;
+	_Atomic uint64_t noted; /* when last */
 	_Atomic uint64_t next_offer;
 	atomic_uint wasted_offers;
 	atomic_bool runs_switch;
@@ -41,28 +44,40 @@ static uint64_t key_of(const union address *address)
 	return key;
 }
 
-static struct peer *place_of(const union address *address)
+static struct peer *place_of(uint64_t key, unsigned int n)
 {
-	history_share();
-	return peers ? &peers[key_of(address) / (UINT64_MAX / PEERS + 1)] : NULL;
+	return &peers[(key / (UINT64_MAX / PEERS + 1) + n) % PEERS];
 }
 
 static struct peer *find(const union address *address)
 {
-	struct peer *peer = place_of(address);
+	uint64_t key = key_of(address);
 
-	return peer && peer->key == key_of(address) ? peer : NULL;
+	history_share();
+	for (unsigned int n = 0; peers && n < PLACES; n++)
+		if (place_of(key, n)->key == key)
+			return place_of(key, n);
+	return NULL;
 }
 
+/* A new peer takes the place of the one that was noted longest ago. */
 static struct peer *find_or_add(const union address *address)
 {
-	struct peer *peer = place_of(address);
+	uint64_t key = key_of(address);
+	struct peer *peer = find(address);
 
-	if (peer && peer->key != key_of(address)) {
+	if (!peers)
+		return NULL;
+	if (!peer) {
+		peer = place_of(key, 0);
+		for (unsigned int n = 1; n < PLACES; n++)
+			if (place_of(key, n)->noted < peer->noted)
+				peer = place_of(key, n);
 		peer->wasted_offers = 0;
 		peer->runs_switch = peer->allows_tcp = false;
-		peer->key = key_of(address);
+		peer->key = key;
 	}
+	peer->noted = now();
 	return peer;
 }
 
