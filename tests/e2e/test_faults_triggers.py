@@ -154,8 +154,9 @@ def test_a_peer_dies_at_a_cm_message(each_link):
     first = client.resolve()
     first.send_to(establish(first, server))
     client.resolve().dial()
-    server.process.finish(-signal.SIGKILL)
     assert {client.call("event")["event"] for _ in range(2)} == {"DISCONNECTED", "REJECTED"}
+    # Only now, since this closes its input, at which it would end by itself.
+    server.process.finish(-signal.SIGKILL)
 
 
 def test_a_lost_rtu_leaves_the_server_waiting(each_link):
