@@ -4,10 +4,7 @@
 #include <sys/resource.h>
 #include <time.h>
 
-enum {
-	/* For which a completion must lie unseen, with no later one that would wake the thread. */
-	UNSEEN_MILLISECONDS = 1000
-};
+#include "preload/datapath/wait.h"
 
 static long sleeps_of_thread(void)
 {
@@ -17,9 +14,11 @@ static long sleeps_of_thread(void)
 }
 
 /* False if a signal has cut it short. */
-static bool pass_a_millisecond(void)
+static bool await_racer(void)
 {
-	return !clock_nanosleep(CLOCK_MONOTONIC, 0, &(struct timespec){ .tv_nsec = 1000000 }, NULL);
+	struct timespec time = { .tv_nsec = (long)wait_rules[WAIT_FOR_RACER].limit };
+
+	return !clock_nanosleep(CLOCK_MONOTONIC, 0, &time, NULL);
 }
 
 void arm_check_found_empty(struct cq *cq)
@@ -63,7 +62,7 @@ void arm_check_arming(struct cq *cq, bool solicited_only, uintptr_t site)
 	site = site_of_user(site);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
 	if (is_drained(cq))
-		pass_a_millisecond();
+		await_racer();
 	pthread_setcancelstate(cancelling, NULL);
 	pthread_mutex_lock(&cq->lock);
 	check->site = cq_holds_entry(&cq->ring, cq->position, solicited_only) ? site : 0;
@@ -124,7 +123,7 @@ static void judge(const struct channel *channel)
 {
 	struct process *process = channel->object.process;
 	bool neglects;
-	int left = UNSEEN_MILLISECONDS;
+	uint64_t left = wait_rules[WAIT_WHILE_UNSEEN].limit / wait_rules[WAIT_FOR_RACER].limit;
 
 	do {
 		pthread_mutex_lock(&process->lock);
@@ -135,7 +134,7 @@ static void judge(const struct channel *channel)
 		if (cq && !left)
 			report(cq);
 		pthread_mutex_unlock(&process->lock);
-	} while (neglects && left-- && pass_a_millisecond());
+	} while (neglects && left-- && await_racer());
 }
 
 void arm_check_reading(const struct channel *channel)

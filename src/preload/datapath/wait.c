@@ -73,6 +73,10 @@ const struct wait_rule wait_rules[] = {
 	 * daemon spins for the next call likewise, for SPIN_FOR_REQUEST.
 	 */
 	[WAIT_FOR_REPLY] = { .limit = SPIN_FOR_REPLY },
+	/* Under --check, asleep: for a completion that may come between a drain and an arming. */
+	[WAIT_FOR_RACER] = { .limit = MILLISECOND },
+	/* There too: for a later completion, which would wake a thread that has missed one. */
+	[WAIT_WHILE_UNSEEN] = { .limit = SECOND },
 };
 
 _Thread_local unsigned int empty_polls;

@@ -18,6 +18,8 @@ enum wait_kind {
 	WAIT_FOR_EVENT_NAPPING,
 	WAIT_IN_EVENT_LOOP,
 	WAIT_FOR_REPLY,
+	WAIT_FOR_RACER,
+	WAIT_WHILE_UNSEEN,
 };
 
 /* Times are in nanoseconds. */
