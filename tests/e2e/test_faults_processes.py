@@ -1,5 +1,6 @@
 """Stopping and killing a host's programs: from another PID namespace, and when the daemon dies."""
 
+import os
 import signal
 from pathlib import Path
 
@@ -34,6 +35,11 @@ def anywhere(request, sandbox):
 
 def wait_stopped(pid):
     wait_until(lambda: is_stopped(pid), "it to stop")
+
+
+def descendants(pid):
+    for child in map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()):
+        yield from [child, *descendants(child)]
 
 
 def start_as_init(fabric, **options):
@@ -76,6 +82,21 @@ def test_faults_reach_every_process_and_socket_of_a_run_in_another_namespace(any
     assert anywhere.fault("power-off h2").errors == ""
     assert server.process.finish(None).status in (-signal.SIGKILL, 128 + signal.SIGKILL)
     assert client("news(connection)") is None
+
+
+def test_a_warden_that_ends_with_its_container_at_a_power_off_is_no_news(contained):
+    server = Interpreter(contained.sandbox.start(*CONTAINER, "weft", "run", "--fabric",
+                                                 contained.name, "--host", "h2", "--", *COMMAND))
+    server.do("pass")
+    for pid in descendants(server.process.popen.pid):
+        if Path(f"/proc/{pid}/comm").read_text() == "weft-warden\n":
+            os.kill(pid, signal.SIGSTOP)
+            wait_stopped(pid)
+    fault = contained.sandbox.start("weft", "fault", "--fabric", contained.name, "power-off", "h2")
+    wait_until(lambda: contained.host("h2")["state"] == "off", "the order to be given")
+    assert fault.status is None
+    server.process.popen.kill()
+    assert fault.finish().errors == ""
 
 
 def test_a_fault_from_a_container_spares_its_ancestors_outside(anywhere):

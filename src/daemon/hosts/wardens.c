@@ -94,6 +94,14 @@ static void replace_own(struct wardens *wardens)
 	}
 }
 
+/* Killing a container's program may end the container, with its warden and all that it had left. */
+static bool may_end_by_its_order(const struct warden *warden)
+{
+	const struct pending_order *pending = g_queue_peek_head(&warden->wardens->orders);
+
+	return warden != warden->wardens->own && pending->order.state == HOST_OFF;
+}
+
 static void lose(struct warden *warden)
 {
 	struct wardens *wardens = warden->wardens;
@@ -101,7 +109,8 @@ static void lose(struct warden *warden)
 	if (warden == wardens->own)
 		replace_own(wardens);
 	if (warden == wardens->working) {
-		warn(wardens, WARDEN_NAME " ended before it had dealt with every process");
+		if (!may_end_by_its_order(warden))
+			warn(wardens, WARDEN_NAME " ended before it had dealt with every process");
 		wardens->working = NULL;
 		task_schedule(&wardens->advance);
 	}
