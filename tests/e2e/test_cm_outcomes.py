@@ -503,15 +503,17 @@ def test_type_of_service_chooses_the_service_level_on_infiniband(sandbox):
 
 
 @pytest.mark.timeout(700)  # each thousand has a limit of its own
-def test_ten_thousand_connections_with_1024_descriptors(each_link):
+@pytest.mark.parametrize("link", ["ib", pytest.param("roce", marks=pytest.mark.exhaustive)])
+def test_ten_thousand_connections_with_1024_descriptors(sandbox, link):
+    fabric = sandbox.fabric("--link", link)
     command = ["prlimit", "--nofile=1024", "cm_many"]
-    server = each_link.start("h1", *command, "server", "127.1.0.1", PORT, 10000)
+    server = fabric.start("h1", *command, "server", "127.1.0.1", PORT, 10000)
     server.wait_for("listening")
-    client = each_link.start("h2", *command, "client", "127.1.0.1", PORT, 10000)
+    client = fabric.start("h2", *command, "client", "127.1.0.1", PORT, 10000)
     for count in range(1000, 10001, 1000):
         client.wait_for(f"up to {count}:")
     assert "closed 10000" in client.finish().output and "served 10000" in server.finish().output
-    assert each_link.host("h1")["connections"] == each_link.host("h2")["connections"] == []
+    assert fabric.host("h1")["connections"] == fabric.host("h2")["connections"] == []
 
 
 def test_commands_in_any_order_leave_the_daemon_sound(each_link, server, client):
