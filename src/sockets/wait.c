@@ -46,6 +46,11 @@ uint64_t program_polls_made;
 
 static LIST_HEAD(, waiter) sleepers;
 static __thread struct waiter self;
+/*
+ * A sleep in epoll may be yet to begin when a handler runs, and only a sleeper has its set's bell
+ * rung. So it has a record of its own, which the handler's calls leave alone.
+ */
+static __thread struct waiter self_in_epoll;
 static pthread_key_t thread_end;
 static uint64_t crowded_until;
 
@@ -165,9 +170,7 @@ bool waiters_need_events(void)
 
 void waiter_interrupted(void)
 {
-	/* Such a sleep may be yet to begin, and only a sleeper has its set's bell rung. */
-	if (self.bed != BED_EPOLL)
-		wake(&self);
+	wake(&self);
 }
 
 static void end_thread(void *waiter)
@@ -177,6 +180,7 @@ static void end_thread(void *waiter)
 
 	call_begin(&call);
 	get_up(&self);
+	get_up(&self_in_epoll);
 	private_close(self.bell);
 	private_close(self.signals);
 	self.prepared = false;
@@ -217,9 +221,10 @@ static bool lie_down(struct wait *wait, enum bed bed, const struct epoll_set *se
 		     struct pollfd *channel)
 {
 	uint64_t changes = readiness_changes;
+	struct waiter *waiter = set ? &self_in_epoll : &self;
 	bool borrows;
 
-	get_up(&self);
+	get_up(waiter);
 	devices_arm();
 	connections_sweep();
 	if (changes != readiness_changes)
@@ -229,21 +234,21 @@ static bool lie_down(struct wait *wait, enum bed bed, const struct epoll_set *se
 		devices_recall_channel();
 	if (channel)
 		*channel = (struct pollfd){ borrows ? devices_lend_channel() : -1, POLLIN };
-	self.bed = bed;
-	self.interest = wait->interest;
-	self.set = set;
-	LIST_INSERT_HEAD(&sleepers, &self, entry);
+	waiter->bed = bed;
+	waiter->interest = wait->interest;
+	waiter->set = set;
+	LIST_INSERT_HEAD(&sleepers, waiter, entry);
 	call_pause(wait->call);
 	return true;
 }
 
 /* Returns the result of the call that slept, with its errno made negative. */
-static int rise(struct wait *wait, int result, const struct pollfd *channel)
+static int rise(struct wait *wait, struct waiter *waiter, int result, const struct pollfd *channel)
 {
 	if (result < 0)
 		result = -errno;
 	call_resume(wait->call);
-	get_up(&self);
+	get_up(waiter);
 	/* If another thread has lain down meanwhile, the event is the one that must wake it. */
 	if (channel && channel->revents && LIST_EMPTY(&sleepers))
 		devices_take_lent_event();
@@ -372,7 +377,7 @@ int wait_sleep(struct wait *wait)
 	pthread_sigmask(SIG_SETMASK, &wait->call->mask, NULL);
 	result = sem_wait(&self.semaphore);
 	pthread_sigmask(SIG_BLOCK, held_signals(), NULL);
-	return rise(wait, result, NULL) == -EINTR ? -EINTR : 0;
+	return rise(wait, &self, result, NULL) == -EINTR ? -EINTR : 0;
 }
 
 int wait_sleep_in_poll(struct wait *wait, struct pollfd *fds, nfds_t count, const sigset_t *mask)
@@ -392,7 +397,7 @@ int wait_sleep_in_poll(struct wait *wait, struct pollfd *fds, nfds_t count, cons
 		return 0;
 	*bell = (struct pollfd){ self.bell, POLLIN };
 	result = poll_for(left, fds, count + WAIT_OWN_ENTRIES, mask ?: &wait->call->mask);
-	result = rise(wait, result, channel);
+	result = rise(wait, &self, result, channel);
 	if (bell->revents)
 		eventfd_read(self.bell, &rings);
 	return MIN(result, 0);
@@ -405,7 +410,7 @@ int wait_time_out(struct wait *wait, const sigset_t *mask)
 		return 0;
 	call_block_signals();
 	call_pause(wait->call);
-	return rise(wait, poll_for(0, NULL, 0, mask), NULL);
+	return rise(wait, &self, poll_for(0, NULL, 0, mask), NULL);
 }
 
 short wait_for_kernel(const struct wait *wait, int fd, short events)
@@ -450,7 +455,7 @@ int wait_sleep_in_epoll(struct wait *wait, struct epoll_set *set, int fd,
 	own_mask = call_let_signals_in(wait->call);
 	result = sleep_on_set(wait, fds, events, count, mask ?: own_mask);
 	wait->is_interrupted = !own_mask && call_hold_signals_again(wait->call);
-	return rise(wait, result, channel);
+	return rise(wait, &self_in_epoll, result, channel);
 }
 
 void waiters_after_fork(void)
@@ -460,5 +465,5 @@ void waiters_after_fork(void)
 		private_close(self.bell);
 		private_close(self.signals);
 	}
-	self = (struct waiter){ 0 };
+	self = self_in_epoll = (struct waiter){ 0 };
 }

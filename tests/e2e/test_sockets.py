@@ -235,6 +235,26 @@ def test_a_writer_gets_the_room_that_comes_just_as_it_finds_none(each_path, sand
     assert result.output == "True True\n"
 
 
+EARLY_SIGNAL = """
+import ctypes, select, signal, socket
+listener = socket.create_server(("127.1.0.1", 0))
+client = socket.create_connection(listener.getsockname())
+server = listener.accept()[0]
+loop = select.epoll()
+loop.register(server, select.EPOLLIN)
+signal.alarm(30)
+client.send(b"a"), server.recv(1), loop.poll(0.01)
+ctypes.CDLL(None).use_before_next_sleep(client.fileno())
+print(len(loop.poll()), server.recv(1))
+"""
+
+
+def test_a_handler_that_sleeps_just_before_epoll_wait_does_costs_it_no_event(each_path, sandbox):
+    result = Switch(each_path, "h1", STRICT).run(*preloading(sandbox, "early_signal"),
+                                                 PYTHON, "-c", EARLY_SIGNAL)
+    assert result.output == "1 b'x'\n"
+
+
 # The child answers only once its parent sleeps.
 SLEEPER = """
 import os, pathlib, re, select, socket, sys

@@ -6,12 +6,9 @@ set_target_properties(socket_scenarios socket_random PROPERTIES
 	RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests/programs)
 add_dependencies(test-programs socket_scenarios socket_random)
 
-add_library(revoke MODULE EXCLUDE_FROM_ALL revoke.c)
+# Libraries that the tests preload behind the switch.
+foreach(name early_signal late_room late_send revoke)
+	add_library(${name} MODULE EXCLUDE_FROM_ALL ${name}.c)
+	add_dependencies(test-programs ${name})
+endforeach()
 target_link_libraries(revoke ibverbs)
-add_dependencies(test-programs revoke)
-
-add_library(late_send MODULE EXCLUDE_FROM_ALL late_send.c)
-add_dependencies(test-programs late_send)
-
-add_library(late_room MODULE EXCLUDE_FROM_ALL late_room.c)
-add_dependencies(test-programs late_room)
