@@ -30,7 +30,7 @@ void receive_queue_free(struct receive_queue *rq)
  */
 static inline void note_key_user(const struct queues *queues, uint32_t key)
 {
-	_Atomic uint32_t *user = &queues->keys.users[key_index(key)];
+	_Atomic uint32_t *user = &queues->keys.uses[key_index(key)].user;
 	uint32_t known = atomic_load_explicit(user, memory_order_relaxed);
 
 	while (known != queues->object.id && known != MANY_QUEUES &&

@@ -93,10 +93,33 @@ static void withdraw_room(struct receive_queue *rq, uint32_t key)
 	pthread_mutex_unlock(&rq->lock);
 }
 
-void revoke_receives(struct process *process, const struct keys *keys, uint32_t key)
+uint32_t forget_key_user(const struct keys *keys, uint32_t key)
 {
-	/* The key is gone already. Pairs with note_key_user(), which comes before a check of it. */
-	uint32_t user = atomic_exchange(&keys->users[key_index(key)], NO_OBJECT);
+	struct key_use *use = &keys->uses[key_index(key)];
+	uint32_t region = atomic_fetch_add_explicit(&use->regions, 1, memory_order_relaxed) + 1;
+
+	/* Pairs with key_user(): whoever finds the record gone finds the count changed. */
+	atomic_store_explicit(&use->user, NO_OBJECT, memory_order_release);
+	return region;
+}
+
+/*
+ * The key is gone already, so another thread's region may have its slot by now. The record is read
+ * by a write, which pairs with note_key_user(): that comes before a check of the key.
+ */
+static uint32_t key_user(const struct keys *keys, uint32_t key, uint32_t region)
+{
+	struct key_use *use = &keys->uses[key_index(key)];
+	uint32_t user = atomic_fetch_add(&use->user, 0);
+
+	return atomic_load_explicit(&use->regions, memory_order_relaxed) == region ? user
+										   : MANY_QUEUES;
+}
+
+void revoke_receives(struct process *process, const struct keys *keys, uint32_t key,
+		     uint32_t region)
+{
+	uint32_t user = key_user(keys, key, region);
 	struct queues *queues;
 	struct srq *srq;
 	struct qp *qp;

@@ -22,8 +22,8 @@ static struct mapped_keys *map(struct process *process, uint64_t segment)
 	mapped->segment = segment;
 	mapped->keys.table = mapping_get(process, (struct shm_ref){ segment });
 	if (mapped->keys.table)
-		mapped->keys.users = unlocked_map_tables(KEY_SLOTS * sizeof(*mapped->keys.users));
-	if (!mapped->keys.users) {
+		mapped->keys.uses = unlocked_map_tables(KEY_SLOTS * sizeof(*mapped->keys.uses));
+	if (!mapped->keys.uses) {
 		error = errno;
 		mapping_put(process, mapped->keys.table);
 		return fail_with(error, mapped);

@@ -5,14 +5,17 @@
 
 #define MANY_QUEUES UINT32_MAX
 
+/* What this process has done with one slot of the table. */
+struct key_use {
+	/* The queue whose receives have named its key: an object id, MANY_QUEUES or NO_OBJECT. */
+	_Atomic uint32_t user;
+	_Atomic uint32_t regions; /* how many have had the slot */
+};
+
 /* It lasts as long as the process, so objects keep copies. A forked child needs its own. */
 struct keys {
 	const struct key_table *table;
-	/*
-	 * By key index: the object id of the queue whose receives have named the key, MANY_QUEUES
-	 * or NO_OBJECT. All contexts of one device share it, as they do the table.
-	 */
-	_Atomic uint32_t *users;
+	struct key_use *uses; /* by key index; all contexts of a device share them too */
 };
 
 /* With the process's lock held. `segment` is from the reply to VERBS_OPEN. 0 or an errno. */

@@ -105,13 +105,15 @@ static void set_mappable(struct mr *mr, bool mappable)
 static void fill(struct mr *mr, struct ibv_pd *pd, const struct key_grant *grant,
 		 const struct call *call)
 {
-	uint32_t key = call->reply.key;
+	uint32_t key = call->reply.key, old_key = mr->grant.key;
 
 	ways_watch(mr->object.process);
 	set_mappable(mr, call->request.mr.kind & KEY_MAPPABLE);
 	mr->grant = *grant;
 	mr->grant.key = key;
 	mr->keys = pd_of(pd)->keys;
+	if (key != old_key)
+		mr->number = forget_key_user(&mr->keys, key);
 	mr->ibv = (struct ibv_mr){
 		.context = pd->context,
 		.pd = pd,
@@ -248,7 +250,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 	error = check_memory(process, &call, &grant);
 	if (verb_result(error ? error : call_daemon(process, &call)))
 		return IBV_REREG_MR_ERR_CMD;
-	revoke_receives(process, &mr->keys, grant.key);
+	revoke_receives(process, &mr->keys, grant.key, mr->number);
 	fill(mr, pd, &grant, &call);
 	return 0;
 }
@@ -273,7 +275,7 @@ EXPORT int ibv_dereg_mr(struct ibv_mr *ibv)
 
 	if (error)
 		return verb_result(error);
-	revoke_receives(mr->object.process, &mr->keys, mr->grant.key);
+	revoke_receives(mr->object.process, &mr->keys, mr->grant.key, mr->number);
 	set_mappable(mr, false);
 	if (mr->leased.leases)
 		lease_free_slot(&mr->leased);

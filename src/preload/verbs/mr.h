@@ -8,6 +8,7 @@ struct mr {
 	struct object object;
 	struct key_grant grant; /* the range and the rights, for re-registration */
 	struct keys keys;	/* the PD's */
+	uint32_t number;	/* from forget_key_user() */
 	struct leased_key leased;
 	bool plain; /* a lease could hold it */
 	bool on_device;
