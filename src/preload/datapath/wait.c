@@ -62,12 +62,11 @@ const struct wait_rule wait_rules[] = {
 	/*
 	 * In ibv_get_cq_event(), for longer than it takes the peer to wake up, and only while a
 	 * core is free. After each spin in vain the thread leaves out twice as many, up to `skips`.
+	 * An event loop spins likewise, once for each event: see readiness.c.
 	 */
-	[WAIT_FOR_EVENT_SPINNING] = { .limit = 50 * MICROSECOND, .skips = 255 },
+	[WAIT_FOR_EVENT_SPINNING] = { .limit = 50 * MICROSECOND, .skips = 255, .timeout = SECOND },
 	/* Then in a nap, which a poster can end, but not a cancellation or the daemon's death. */
 	[WAIT_FOR_EVENT_NAPPING] = { .limit = 10 * MILLISECOND },
-	/* The same spin in an event loop, once for each event: see readiness.c. */
-	[WAIT_IN_EVENT_LOOP] = { .limit = 50 * MICROSECOND, .skips = 255, .timeout = SECOND },
 	/*
 	 * In exchange.c, before it sleeps: only while the daemon is awake and a core is free. The
 	 * daemon spins for the next call likewise, for SPIN_FOR_REQUEST.
@@ -113,10 +112,9 @@ static _Thread_local struct {
 } spinner;
 
 /* Returns the first answer of `look` that is not 0, or 0 if there was no spin or it was in vain. */
-static int spin_on(int (*look)(const void *), const void *argument, enum wait_kind kind,
-		   int poster_cpu)
+static int spin_on(int (*look)(const void *), const void *argument, int poster_cpu)
 {
-	const struct wait_rule *rule = &wait_rules[kind];
+	const struct wait_rule *rule = &wait_rules[WAIT_FOR_EVENT_SPINNING];
 	bool shares_cpu = poster_cpu == sched_getcpu();
 	struct spin spin;
 	int found;
@@ -152,8 +150,7 @@ static int look_at_news(const void *argument)
 
 bool spin_for_news(const struct channel_page *page, uint32_t seen)
 {
-	return spin_on(look_at_news, &(struct old_news){ page, seen }, WAIT_FOR_EVENT_SPINNING,
-		       page->poster_cpu);
+	return spin_on(look_at_news, &(struct old_news){ page, seen }, page->poster_cpu);
 }
 
 void expect_another_event(const struct channel_page *page)
@@ -165,10 +162,10 @@ void expect_another_event(const struct channel_page *page)
 int spin_in_loop(int (*look)(const void *), const void *argument, int timeout)
 {
 	if (!spinner.took_event || timeout <= 0 ||
-	    timeout * MILLISECOND > wait_rules[WAIT_IN_EVENT_LOOP].timeout)
+	    timeout * MILLISECOND > wait_rules[WAIT_FOR_EVENT_SPINNING].timeout)
 		return 0;
 	spinner.took_event = false;
-	return spin_on(look, argument, WAIT_IN_EVENT_LOOP, spinner.poster_cpu);
+	return spin_on(look, argument, spinner.poster_cpu);
 }
 
 /* Linux's struct futex_waitv and its numbers, which are newer than the headers of some systems. */
