@@ -307,7 +307,7 @@ static bool would_fail_now(struct qp *qp)
 		return false;
 	for (uint32_t n = 0; n < work_outstanding(qp); n++)
 		needed += takes_receive(work_send_wqe(&qp->transport, n));
-	ring = peer->srq ? &peer->srq->ring : &peer->rings.rq;
+	ring = qp_receive_ring(peer);
 	return needed &&
 	       (!ring->shape.slots || !rq_peek(ring, ring->shared->taken + needed - 1, &word));
 }
@@ -398,7 +398,7 @@ static void check_sends(const struct region *region, struct qp *qp, uint64_t sit
 
 static void check_receives(const struct region *region, struct qp *qp, uint64_t site)
 {
-	const struct rq_ring *ring = qp->srq ? &qp->srq->ring : &qp->rings.rq;
+	const struct rq_ring *ring = qp_receive_ring(qp);
 	uint32_t count = count_receives(ring, qp->srq ? &object_notes(&qp->srq->object)->receives
 						      : &checks_of(qp)->receives);
 	struct recv_wqe wqe;

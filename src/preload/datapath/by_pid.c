@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/iovec.h"
 #include "preload/datapath/permit.h"
 
 /* One call, for what comes next of each transfer. Parts are in the peer, and pieces are ours. */
@@ -22,17 +23,6 @@ struct plan {
 	struct iovec pieces[MAX(MAX_PIECES, 2 * PERMIT_PARTS)];
 };
 
-/* The kernel looks up the pages of each part anew, so bytes that adjoin are made one part. */
-static void add_part(struct plan *plan, uint64_t address, size_t length)
-{
-	struct iovec *last = plan->part_count ? &plan->parts[plan->part_count - 1] : NULL;
-
-	if (last && (uintptr_t)last->iov_base + last->iov_len == address)
-		last->iov_len += length;
-	else
-		plan->parts[plan->part_count++] = (struct iovec){ (void *)address, length };
-}
-
 /* The kernel finishes each piece before it begins the next: see transfer_next_pieces(). */
 static void make_plan(struct plan *plan, const struct transfer *transfers, unsigned int count)
 {
@@ -45,7 +35,8 @@ static void make_plan(struct plan *plan, const struct transfer *transfers, unsig
 
 		plan->piece_count += transfer_next_pieces(
 			&transfers[i], plan->pieces + plan->piece_count, &length);
-		add_part(plan, transfers[i].address + transfers[i].done, length);
+		iovec_append(plan->parts, &plan->part_count,
+			     transfers[i].address + transfers[i].done, length);
 	}
 }
 

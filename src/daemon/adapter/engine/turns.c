@@ -49,7 +49,7 @@ static bool receiver_is_behind(struct qp *qp)
 	const struct send_wqe *first = work_send_wqe(&qp->transport, 0);
 	const struct qp *peer =
 		first && wr_info(first->opcode)->traits & WR_SENDS ? qp_peer(qp) : NULL;
-	const struct rq_ring *ring = !peer ? NULL : peer->srq ? &peer->srq->ring : &peer->rings.rq;
+	const struct rq_ring *ring = peer ? qp_receive_ring(peer) : NULL;
 	uint32_t head;
 
 	if (!ring || !ring->shape.slots || !peer->recv_cq ||

@@ -172,7 +172,7 @@ int work_take_receive(struct transport *transport, uint32_t min_length, const st
 		qp->engine->receive = g_new(struct held_receive, 1);
 	srq_lock(qp->srq);
 	cq_lock(cq);
-	error = take(qp, qp->srq ? &qp->srq->ring : &qp->rings.rq, min_length);
+	error = take(qp, qp_receive_ring(qp), min_length);
 	cq_unlock(cq);
 	srq_unlock(qp->srq);
 	*wqe = &qp->engine->receive->wqe;

@@ -5,6 +5,7 @@
  * written alone, and only those that follow it there wait. If the tile is unmapped meanwhile, they
  * count as having landed just before that.
  */
+#include "base/iovec.h"
 #include "daemon/adapter/memory/private.h"
 
 void memory_open_batch(struct adapters *adapters)
@@ -47,14 +48,7 @@ bool batch_add(struct batch *batch, const struct location *to, const uint8_t *by
 		return false;
 	if (is_full(batch, to->length))
 		batch_land(batch);
-
-	struct iovec *last = batch->part_count ? &batch->parts[batch->part_count - 1] : NULL;
-
-	if (last && (uintptr_t)last->iov_base + last->iov_len == to->address)
-		last->iov_len += to->length;
-	else
-		batch->parts[batch->part_count++] =
-			(struct iovec){ (void *)to->address, to->length };
+	iovec_append(batch->parts, &batch->part_count, to->address, to->length);
 	add_piece(batch, bytes, to->length - tail);
 	add_piece(batch, bytes + to->length - tail, tail);
 	return true;

@@ -57,6 +57,12 @@ static inline struct process *qp_owner(const struct qp *qp)
 	return qp->domain ? (qp->srq ? qp->srq->object.owner : NULL) : qp->object.owner;
 }
 
+/* The ring that its receives are taken from. */
+static inline const struct rq_ring *qp_receive_ring(const struct qp *qp)
+{
+	return qp->srq ? &qp->srq->ring : &qp->rings.rq;
+}
+
 static inline struct qp *qp_find(const struct adapter *adapter, uint32_t qpn)
 {
 	return adapter ? g_hash_table_lookup(adapter->qps, GUINT_TO_POINTER(qpn)) : NULL;
