@@ -94,7 +94,7 @@ file(CREATE_LINK ../../../${WEFT_BIN}/weft ${WEFT_SSH} SYMBOLIC)
 weft_sources(sources preload)
 add_library(weft-preload SHARED ${sources})
 target_compile_options(weft-preload PRIVATE -U_FORTIFY_SOURCE -ftls-model=initial-exec)
-target_link_libraries(weft-preload weft_ipc weft_build_id)
+target_link_libraries(weft-preload weft_base weft_ipc weft_build_id)
 # dlsym.c reads the GNU hash table, and runs before a lazy binding could.
 target_link_options(weft-preload PRIVATE -Wl,--hash-style=gnu -Wl,-z,now -Wl,-Bsymbolic-functions)
 if(NOT WEFT_SANITIZE)

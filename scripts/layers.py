@@ -32,9 +32,7 @@ INNER_LAYERS = {
         "diagnose/", "fault/", "wire/", "hosts/net/",
         "ucma/", "umad/", "explore/", "sysfs/", "netlink/", "control/", "main",
     ],
-    # dlsym() comes first, since the library finds libc's functions through its own.
-    "preload": ["hooks/dlsym", "hooks/dlsym_entry", "./", "hooks/", "objects/", "datapath/",
-                "verbs/"],
+    "preload": ["./", "hooks/", "objects/", "datapath/", "verbs/"],
 }
 # What builds each of those programs.
 TARGETS = {"daemon": ["weftd"], "preload": ["weft-preload"]}

@@ -1,10 +1,9 @@
 #include "preload/libc.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/syscall.h>
 
-#include "preload/hooks/dlsym.h"
+#include "base/symbols.h"
 
 #define DEFINE_NEXT(name) void *_Atomic next_##name;
 LIBC_FUNCTIONS(DEFINE_NEXT)
@@ -49,38 +48,23 @@ static int old_pidfd_spawn(int *child, const char *file, const posix_spawn_file_
 	return ENOSYS;
 }
 
-/* For a function that is newer than the glibc that the program runs with. */
-static void *stand_in(const char *name)
-{
-	static const struct {
-		const char *name;
-		void *function;
-	} all[] = {
+static const struct stand_in stand_ins[] = {
 #if !__GLIBC_PREREQ(2, 33)
-		{ "stat", old_stat },
-		{ "lstat", old_lstat },
-		{ "fstat", old_fstat },
-		{ "fstatat", old_fstatat },
+	{ "stat", old_stat },
+	{ "lstat", old_lstat },
+	{ "fstat", old_fstat },
+	{ "fstatat", old_fstatat },
 #endif
-		{ "execveat", old_execveat },
-		{ "pidfd_spawn", old_pidfd_spawn },
-		{ "pidfd_spawnp", old_pidfd_spawn },
-	};
+	{ "execveat", old_execveat },
+	{ "pidfd_spawn", old_pidfd_spawn },
+	{ "pidfd_spawnp", old_pidfd_spawn },
+	{ NULL },
+};
 
-	for (size_t i = 0; i < sizeof(all) / sizeof(*all); i++)
-		if (!strcmp(all[i].name, name))
-			return all[i].function;
-	return NULL;
-}
-
-/*
- * Not dlsym(RTLD_NEXT): before glibc 2.36 that gives a function's oldest version, such as a
- * realpath() that cannot allocate. And where it finds nothing, the program's dlerror() would say
- * so.
- */
+/* Where dlsym() finds nothing, the program's dlerror() would say so. */
 void *libc_find(void *_Atomic *cache, const char *name)
 {
-	void *function = find_next(name) ?: stand_in(name);
+	void *function = find_next(name) ?: find_stand_in(stand_ins, name);
 
 	*cache = function;
 	return function;

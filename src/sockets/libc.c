@@ -2,9 +2,10 @@
 
 #include <dlfcn.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+
+#include "base/symbols.h"
 
 static int old_close_range(unsigned first, unsigned last, int flags)
 {
@@ -33,31 +34,19 @@ static int old_execveat(int directory, const char *path, char *const arguments[]
 	return (int)NEXT(syscall)(SYS_execveat, directory, path, arguments, environment, flags);
 }
 
-/*
- * For a function that is newer than the glibc that the program runs with. The program still reaches
- * its hook, through syscall() or by looking for the name.
- */
-static void *stand_in(const char *name)
-{
-	static const struct {
-		const char *name;
-		void *function;
-	} all[] = {
-		{ "close_range", old_close_range },
-		{ "closefrom", old_closefrom },
-		{ "epoll_pwait2", old_epoll_pwait2 },
-		{ "execveat", old_execveat },
-	};
+/* The program reaches their hooks all the same, through syscall() or by looking for the name. */
+static const struct stand_in stand_ins[] = {
+	{ "close_range", old_close_range },
+	{ "closefrom", old_closefrom },
+	{ "epoll_pwait2", old_epoll_pwait2 },
+	{ "execveat", old_execveat },
+	{ NULL },
+};
 
-	for (size_t i = 0; i < sizeof(all) / sizeof(*all); i++)
-		if (!strcmp(all[i].name, name))
-			return all[i].function;
-	return NULL;
-}
-
+/* Other threads may be running by now, so find_next() is asked only for what it will find. */
 void *libc_find(void *_Atomic *cache, const char *name)
 {
-	void *function = dlsym(RTLD_NEXT, name) ?: stand_in(name);
+	void *function = dlsym(RTLD_NEXT, name) ? find_next(name) : find_stand_in(stand_ins, name);
 
 	*cache = function;
 	return function;

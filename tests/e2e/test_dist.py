@@ -201,9 +201,10 @@ def with_oldest_glibc(root, dist):
 @pytest.mark.parametrize("release, glibc", [(11, "2.28"), (11, "2.31"), (12, "2.36"), (13, "2.41")])
 def test_a_user_unpacks_the_tarball_in_a_fresh_root(x86_64, release, glibc):
     root = fresh_root(release)
-    planted, sysfs_calls = x86_64.add("tests/programs/planted", "tests/programs/sysfs_calls")
+    programs = x86_64.add(*(f"tests/programs/{name}"
+                            for name in ["planted", "sysfs_calls", "socket_scenarios"]))
     cmocka = x86_64.build / "sysroot/debian/usr/lib/x86_64-linux-gnu/libcmocka.so.0"
-    given = [word for path in [planted, sysfs_calls, cmocka]
+    given = [word for path in [*programs, cmocka]
              for word in ["--ro-bind", path, f"/mnt/{path.name}"]]
     text = enter(["--ro-bind", root, "/"], """
         getconf GNU_LIBC_VERSION
@@ -214,6 +215,7 @@ def test_a_user_unpacks_the_tarball_in_a_fresh_root(x86_64, release, glibc):
         as_user weft run -- sh -c 'stat /dev/infiniband/rdma_cm && realpath /sys/class/infiniband'
         as_user weft run --private --host h2 -- env LD_LIBRARY_PATH=/mnt sysfs_calls
         as_user weft sockets -- perl -e 'exit(syscall(436, 100, 200, 0) != 0)' # close_range
+        as_user weft sockets -- socket_scenarios 127.0.0.1 posix_spawn_refuses_what_is_no_program
         as_user weft watch --help
         as_user weft explore --json report.json --only cq-overrun -- sh -c 'planted buggy &
             weft wait listening h1:7471 && weft run --host h2 -- planted buggy h1; wait $!' || true

@@ -11,7 +11,7 @@
 #include <sys/syscall.h>
 
 #include "base/exec_list.h"
-#include "preload/hooks/dlsym.h"
+#include "base/symbols.h"
 #include "preload/hooks/notices.h"
 #include "preload/libc.h"
 

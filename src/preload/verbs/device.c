@@ -6,12 +6,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/symbols.h"
 #include "preload/datapath/arm.h"
 #include "preload/datapath/poll.h"
 #include "preload/datapath/receive.h"
 #include "preload/datapath/send.h"
 #include "preload/hooks/device_calls.h"
-#include "preload/hooks/dlsym.h"
 #include "preload/verbs/cq.h"
 #include "preload/verbs/device_memory.h"
 #include "preload/verbs/mr.h"
