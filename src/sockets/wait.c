@@ -327,6 +327,21 @@ static void sort_handlers(const struct wait *wait, struct handlers *handlers)
 }
 
 /*
+ * A handler has ended a sleep that began with `before`. Returns whether it must have been one that
+ * restarts the call, which another thread has installed since.
+ */
+static bool late_handler_restarts(const struct wait *wait, const struct handlers *before)
+{
+	struct handlers after;
+
+	if (before->any_interrupts)
+		return false;
+	sort_handlers(wait, &after);
+	return !after.any_interrupts &&
+	       memcmp(&after.restarting, &before->restarting, sizeof(after.restarting));
+}
+
+/*
  * Only ppoll() lets signals in and sleeps in one step, so that no handler can run unnoticed just
  * before the sleep. But it does not say whose handler ended it. So those that restart the call stay
  * blocked, wake us through a signalfd, and are then let in alone.
@@ -354,7 +369,7 @@ static int sleep_among_handlers(struct wait *wait, const struct handlers *handle
 		pthread_sigmask(SIG_BLOCK, held_signals(), NULL);
 		call_resume(wait->call);
 	}
-	return result == -EINTR ? -EINTR : 0;
+	return result == -EINTR && !late_handler_restarts(wait, handlers) ? -EINTR : 0;
 }
 
 int wait_sleep(struct wait *wait)

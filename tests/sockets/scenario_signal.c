@@ -140,6 +140,25 @@ SCENARIO(a_handler_counts_though_calls_have_slept_without_it, ON_RDMA)
 	}
 }
 
+SCENARIO(a_handler_counts_though_it_came_while_the_call_slept, ON_RDMA)
+{
+	static const int flags[] = { SA_RESTART, SA_RESETHAND, 0 };
+	struct pair p = pair();
+	struct task reader;
+
+	for (int i = 0; i < 3; i++) {
+		start_blocked(&reader, read_text, p.server);
+		handle(SIGUSR1, count, flags[i]);
+		CHECK(!pthread_kill(reader.thread, SIGUSR1));
+		while (handled == i)
+			usleep(100);
+		if (flags[i] & SA_RESTART)
+			put(p.client, "restarted");
+		SEE_TEXT(finish(&reader));
+		handle(SIGUSR1, SIG_DFL, 0);
+	}
+}
+
 static void put_in_handler(int number)
 {
 	put(handlers_pair.client, "x");
