@@ -2,6 +2,8 @@
 
 import textwrap
 
+import pytest
+
 PRELUDE = """
 import errno, fcntl, os, select, struct, sys
 
@@ -50,6 +52,32 @@ def test_registration(ib):
         os.close(fd)
         assert register(other, 1, 3, 2, methods=1 << 6) == 0
     """))
+
+
+def explained(fabric, body):
+    """What --explain says of a program that then gives up."""
+    return fabric.run("h1", *script(textwrap.dedent(body) + "sys.exit(3)"), weft=["--explain"],
+                      status=3, timeout=100).errors
+
+
+def test_a_refused_agent_is_explained(ib):
+    assert "failed with ENOMEM: the umad file is at its limit of 32 agents" in explained(ib, """
+        fd = open_umad()
+        for _ in range(32):
+            register(fd, 1, 3, 2)
+        fails(errno.ENOMEM, register, fd, 1, 3, 2)
+    """)
+
+
+@pytest.mark.exhaustive
+def test_a_refused_mad_is_explained(ib):
+    assert "ENOMEM: the agent is at its limit of 65536 unanswered MADs" in explained(ib, """
+        fd = open_umad()
+        agent = register(fd, 1, 3, 2)
+        for tid in range(65536):
+            os.write(fd, request(agent, 99, 1, 1, tid, timeout=3600000))
+        fails(errno.ENOMEM, os.write, fd, request(agent, 99, 1, 1, 65536))
+    """)
 
 
 def test_roce_has_no_qp0_and_no_issm(roce):

@@ -42,9 +42,9 @@ struct trace_hooks {
 	/* rdma_cm. `call` is librdmacm's name for it. `opener` opened the channel, and is another.
 	 */
 	void (*cm_channel_inherited)(struct client *client, const char *call, pid_t opener);
-	/* `probe`: right programs meet it too. */
-	void (*cm_refused)(struct client *client, const char *call, int error, const char *reason,
-			   bool probe);
+	/* A call on a device file, also of umad. `probe`: right programs meet it too. */
+	void (*file_refused)(struct client *client, const char *call, int error, const char *reason,
+			     bool probe);
 	/* `address` is that of the id in librdmacm, which has read `events` of it. */
 	void (*cm_id_destroyed)(struct client *client, uint64_t address, uint32_t number,
 				uint32_t events);

@@ -48,8 +48,8 @@ void explain_port_event(struct process *process, struct port *port, enum ibv_eve
 
 void explain_verb_refused(struct verb *verb, int error, const char *reason);
 void explain_library_refused(struct verb *verb);
-void explain_cm_refused(struct client *client, const char *call, int error, const char *reason,
-			bool probe);
+void explain_file_refused(struct client *client, const char *call, int error, const char *reason,
+			  bool probe);
 
 /* explain_packets.c */
 

@@ -71,8 +71,8 @@ void explain_library_refused(struct verb *verb)
 	log_refusal(verb->client, refusal);
 }
 
-void explain_cm_refused(struct client *client, const char *call, int error, const char *reason,
-			bool probe)
+void explain_file_refused(struct client *client, const char *call, int error, const char *reason,
+			  bool probe)
 {
 	log_refusal(client, (struct refusal){ call, call, error, reason, probe });
 }

@@ -14,7 +14,7 @@ struct diagnosis {
 static const struct trace_hooks explain_hooks = {
 	.verb_refused = explain_verb_refused,
 	.library_refused = explain_library_refused,
-	.cm_refused = explain_cm_refused,
+	.file_refused = explain_file_refused,
 	.request_failed = explain_request_failed,
 	.receive_failed = explain_receive_failed,
 	.engine_noted = explain_engine_noted,

@@ -256,7 +256,7 @@ static int check_caller(const struct device_call *call, const char *name)
 	if (!fabric->profile.behaviour.cm_checks_opener ||
 	    (!inherited && call->caller.user == file->opener.user))
 		return 0;
-	TRACE(fabric->adapters, cm_refused, call->client, name, EACCES,
+	TRACE(fabric->adapters, file_refused, call->client, name, EACCES,
 	      inherited ? "the channel was opened before a fork or an exec"
 			: "the channel was opened by another user",
 	      false);

@@ -68,7 +68,7 @@ void ucma_log_refusal(const struct ucma_call *call, const char *name, int error)
 					 UCMA_MAX_MEMBERSHIPS);
 	else if (id)
 		reason = g_strdup_printf("the id's state is: %s", state_of(id));
-	TRACE(client->host->fabric->adapters, cm_refused, client, name, error,
+	TRACE(client->host->fabric->adapters, file_refused, client, name, error,
 	      reason ?: g_strerror(error), true);
 }
 

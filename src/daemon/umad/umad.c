@@ -1,6 +1,7 @@
 /* /dev/infiniband/umadN: MAD agents for programs, with version 5 of Linux's ABI. */
 #include <errno.h>
 
+#include "daemon/adapter/objects/adapter.h"
 #include "daemon/umad/abi.h"
 #include "daemon/umad/drivers.h"
 #include "proto/mad.h"
@@ -162,6 +163,18 @@ static int file_read(struct device_call *call, uint64_t buffer, size_t length)
 	return size;
 }
 
+/* `name` is libibumad's for the call. */
+static int refuse_at_limit(const struct device_call *call, const char *name, const char *holder,
+			   int limit, const char *things)
+{
+	g_autofree char *reason =
+		g_strdup_printf("the %s is at its limit of %d %s", holder, limit, things);
+
+	TRACE(call->file->host->fabric->adapters, file_refused, call->client, name, ENOMEM, reason,
+	      true);
+	return -ENOMEM;
+}
+
 static int file_write(struct device_call *call, const void *data, size_t length)
 {
 	struct umad_file *umad = call->file->state;
@@ -177,9 +190,12 @@ static int file_write(struct device_call *call, const void *data, size_t length)
 
 	if (!agent)
 		return -EIO;
-	if (mad_agent_outstanding(agent) >= MAX_OUTSTANDING ||
-	    umad->queued_bytes > 2 * MAX_QUEUED_BYTES)
-		return -ENOMEM;
+	if (mad_agent_outstanding(agent) >= MAX_OUTSTANDING)
+		return refuse_at_limit(call, "umad_send", "agent", MAX_OUTSTANDING,
+				       "unanswered MADs");
+	if (umad->queued_bytes > 2 * MAX_QUEUED_BYTES)
+		return refuse_at_limit(call, "umad_send", "umad file", 2 * MAX_QUEUED_BYTES >> 20,
+				       "MiB of unread MADs");
 
 	g_autofree struct umad_hdr *mad =
 		g_memdup2((const uint8_t *)data + umad->header_size, length - umad->header_size);
@@ -203,7 +219,7 @@ static int add_agent(struct device_call *call, struct mad_agent_config *config, 
 	while (id < MAX_AGENTS && umad->slots[id].agent)
 		id++;
 	if (id == MAX_AGENTS)
-		return -ENOMEM;
+		return refuse_at_limit(call, "umad_register", "umad file", MAX_AGENTS, "agents");
 	config->receive = receive;
 	config->timed_out = timed_out;
 	config->context = &umad->slots[id];
