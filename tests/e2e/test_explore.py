@@ -135,6 +135,13 @@ def test_a_fault_in_the_traffic_finds_its_bug(sandbox, kind):
                      report["process"].output, re.M)
 
 
+def test_a_long_request_on_an_unreliable_qp_can_be_cut(sandbox):
+    """The sender is told nothing, and the receiver waits for a message that has been discarded."""
+    command = pair(18515, "ibv_uc_pingpong -e -n 1", "ibv_uc_pingpong -e -n 1 h1")
+    row = explore(sandbox, command, "--only", "cut", "--jobs", 1)["kinds"]["cut"]
+    assert row["hung"] + row["failed"] == sum(row.values()) == 2
+
+
 def test_a_loop_is_a_few_points(sandbox):
     def points(count):
         options = f"-n {count} -s 8"

@@ -216,11 +216,14 @@ static void add_for_request(struct moment *moment)
 		if (is_long)
 			add_lasting_loss(moment, KIND_CUT, request, " cut");
 	} else {
+		/* With no retries, a message that lacks its second packet is cut there. */
+		g_autofree char *second =
+			g_strdup_printf("%s opcode=%s nth=1", moment->host, moment->name);
+
 		add_at_message(moment, KIND_REQUEST_LOST, moment->host, "drop", moment->host,
 			       " lost");
 		if (is_long)
-			add_at_message(moment, KIND_CUT, moment->host, "drop", moment->host,
-				       " cut");
+			add_at_message(moment, KIND_CUT, moment->host, "drop", second, " cut");
 	}
 	add_for_ends(moment);
 }

@@ -22,7 +22,6 @@ void recorder_forget_client(struct client *client);
  * have "reliable". A use has "nth", and may have:
  *
  *	"long"		the request has more than one packet
- *	"after"		for a poll, which has no number, the host's call before it:
- *"ibv_post_send:3"
+ *	"after"		for a poll, which has no number: the host's call before it, as in after=
  */
 json_t *recorder_points(const struct fabric *fabric);
