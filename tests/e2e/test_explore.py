@@ -188,6 +188,31 @@ def test_a_wait_with_a_timeout_is_no_hang(sandbox):
     explore(sandbox, f"{ASK} || sh waits", "--jobs", 8, status=0)
 
 
+# It looks still, since a timer whose signal is blocked cannot be seen.
+UNSEEN_TIMER = """
+import ctypes, os, signal, sys, threading, time
+def wait():
+    signal.setitimer(signal.ITIMER_REAL, 0.9 if sys.argv[1:] else 1.8)
+    signal.sigwait([signal.SIGALRM])
+    os._exit(0)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+while sys.argv[1:] and time.process_time() < 1:
+    pass
+threading.Thread(target=wait).start()
+if sys.argv[1:]:
+    ctypes.CDLL(None).pthread_exit(None)
+"""
+
+
+def test_a_run_that_ends_while_it_is_examined_keeps_its_time(sandbox):
+    """The first run does, as weft waits a second for its main thread to stop, which has ended.
+    The time that it took makes weft patient enough for the second."""
+    sandbox.write("work", UNSEEN_TIMER)
+    script = (f"{ASK}; mkdir first && exec python3 work slowly;"
+              " ! mkdir second || exec python3 work")
+    assert explore(sandbox, script, "--jobs", 1, status=0)["kinds"]["call"]["hung"] == 0
+
+
 def test_a_program_that_spins_is_hung_at_the_timeout(sandbox):
     script = f"{ASK} || {{ (trap '' TERM; setsid sleep 1000 &); while :; do :; done; }}"
     finding, = explore(sandbox, script, "--timeout", "500ms", "--jobs", 1)["findings"]

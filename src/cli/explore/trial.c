@@ -421,6 +421,8 @@ static json_t *conclude(struct run *run)
 	json_array_extend(findings, run->misuses);
 
 	bool failed = run->hang || run->tracer.status;
+	/* attend() does not see CMD end if an examination reaps its last process. */
+	gint64 end = run->has_ended ? run->end : run->tracer.clock.now;
 	const char *outcome = json_array_size(findings)
 				      ? text_in(json_array_get(findings, 0), "outcome")
 			      : failed ? "failed"
@@ -429,7 +431,7 @@ static json_t *conclude(struct run *run)
 	return json_pack(
 		"{ss so sO* so sb sb sf so* so*}", "outcome", outcome, "findings", findings,
 		"waited", run->waits, "ending", ending_of(run), "passed", !failed, "fired",
-		all_have_fired(), "seconds", (double)run->end / G_USEC_PER_SEC, "errors",
+		all_have_fired(), "seconds", (double)end / G_USEC_PER_SEC, "errors",
 		failed || json_array_size(findings) ? explanations(run) : NULL, "recording",
 		run->trial->record ? control_ask(json_pack("{ss}", "request", "points")) : NULL);
 }
