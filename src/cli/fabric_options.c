@@ -187,6 +187,21 @@ static void add_profile(json_t *options, const char *word)
 	json_object_set_new(options, "profile-text", encode(bytes, length));
 }
 
+/* They are read once: one may be a pipe, and each run of `weft explore` must get the same. */
+static void add_files(json_t *options)
+{
+	static json_t *files;
+
+	if (!files) {
+		files = json_object();
+		if (given.profile)
+			add_profile(files, given.profile);
+		if (given.topology)
+			json_object_set_new(files, "topology", topology_text(given.topology));
+	}
+	json_object_update(options, files);
+}
+
 static bool is_same_file(const char *path, const char *other_path)
 {
 	struct stat file;
@@ -224,10 +239,7 @@ json_t *options_to_json(void)
 		fail_usage("--capture '%s' would overwrite the --topology file", given.capture);
 	if (given.capture && given.profile && is_same_file(given.capture, given.profile))
 		fail_usage("--capture '%s' would overwrite the --profile file", given.capture);
-	if (given.profile)
-		add_profile(options, given.profile);
-	if (given.topology)
-		json_object_set_new(options, "topology", topology_text(given.topology));
+	add_files(options);
 	if (given.seed)
 		json_object_set_new(
 			options, "seed",

@@ -353,6 +353,12 @@ def test_it_falls_back_for_a_job_that_needs_the_machines_network_or_to_be_alone(
     assert re.search("beside a copy of itself.*1 at a time", report["process"].errors, re.S)
 
 
+@pytest.mark.parametrize("command", ["explore", "run --private --fault 'lossy h1 delay=1us'"])
+def test_the_files_for_a_fabric_may_be_pipes(sandbox, command):
+    sandbox.run("bash", "-c", f"weft {command} --topology <(weft run --private -- weft topology)"
+                " --profile <(weft run --private -- ibv_devinfo -v) -- ibv_devinfo")
+
+
 @pytest.mark.parametrize("words, complaint", [
     (["--", "sh", "-c", "echo no such table; exit 3"], "the job exited with 3.*no such table"),
     (["--", "no-such-program"], "exited with 127.*command not found"),
