@@ -148,6 +148,33 @@ static void a_child_keeps_contexts_pds_and_channels_and_leaves_the_rest_alone(vo
 	assert_memory_equal(pair->b.buffer, pair->a.buffer, 64);
 }
 
+static void a_childs_batch_is_refused_even_if_it_overfills_the_queue(void **state)
+{
+	struct pair *pair = connected(state, IBV_QPT_RC);
+	struct ibv_qp_init_attr_ex init = {
+		.send_cq = pair->a.send_cq,
+		.recv_cq = pair->a.recv_cq,
+		.cap = { 1, 1, 1, 1 },
+		.qp_type = IBV_QPT_RC,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+		.pd = pair->a.pd,
+		.send_ops_flags = IBV_QP_EX_WITH_SEND,
+	};
+	struct ibv_qp *made = ibv_create_qp_ex(pair->a.context, &init);
+	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(made);
+	pid_t child = fork_strictly();
+
+	if (!child) {
+		signal(SIGSEGV, SIG_DFL);
+		ibv_wr_start(qp);
+		for (uint32_t i = 0; i <= init.cap.max_send_wr; i++)
+			ibv_wr_send(qp);
+		_exit(ibv_wr_complete(qp) != EIO);
+	}
+	expect_exit(child);
+	assert_int_equal(ibv_destroy_qp(made), 0);
+}
+
 static bool has_a_mem_fd(void)
 {
 	bool found = false;
@@ -338,6 +365,7 @@ int main(int count, char **arguments)
 		PAIR_TEST(keys_and_qp_numbers_are_not_reused_at_once),
 		PAIR_TEST(threads_share_everything),
 		PAIR_TEST(a_child_keeps_contexts_pds_and_channels_and_leaves_the_rest_alone),
+		PAIR_TEST(a_childs_batch_is_refused_even_if_it_overfills_the_queue),
 		PAIR_TEST(a_child_inherits_no_mem_fd),
 		PAIR_TEST(a_program_may_open_the_device_and_then_daemonize),
 		PAIR_TEST(the_thread_that_opened_the_device_may_end),

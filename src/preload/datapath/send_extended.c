@@ -51,8 +51,8 @@ static struct send_wqe *add(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uin
 	struct qp *qp = qp_of_ex(ex);
 	struct send_wqe *wqe;
 
-	if (qp->batch.count++ >= send_room(qp))
-		note(qp, send_refuse_full(qp, site));
+	if (qp->batch.count++ >= send_room(qp) && !qp->batch.error)
+		qp->batch.error = send_refuse_full(qp, site);
 	wqe = batch_wqe(qp, qp->batch.error ? 0 : qp->batch.count - 1);
 	memset(wqe, 0, SEND_WQE_HEADER);
 	send_begin(qp, wqe, ex->wr_id, opcode, ex->wr_flags, site);
@@ -203,13 +203,15 @@ static void wr_set_inline_data(struct ibv_qp_ex *ex, void *data, size_t length)
 static void wr_start(struct ibv_qp_ex *ex)
 {
 	struct qp *qp = qp_of_ex(ex);
+	bool inherited = process_inherited(qp->queues.object.process);
 
 	/* A thread of the parent may have held it at the fork. */
-	if (process_inherited(qp->queues.object.process))
+	if (inherited)
 		pthread_mutex_init(&qp->send_lock, NULL);
 	pthread_mutex_lock(&qp->send_lock);
 	qp->batch.count = 0;
-	qp->batch.error = 0;
+	/* A batch that has failed leaves the QP's shared memory alone, which a child lacks. */
+	qp->batch.error = inherited ? EIO : 0;
 }
 
 static void wr_abort(struct ibv_qp_ex *ex)
