@@ -1,7 +1,7 @@
 /*
- * When a program hears of its peer's disconnect. The rdma_cm driver runs in a fabric of its own,
- * on a clock that the test turns. The linker's --wrap lets the test answer for the adapter and the
- * scheduler, and see whether a file is readable.
+ * When a program hears of its peer's disconnect, and how many events it may write itself. The
+ * rdma_cm driver runs in a fabric of its own, on a clock that the test turns. The linker's --wrap
+ * lets the test answer for the adapter and the scheduler, and see whether a file is readable.
  */
 #include <setjmp.h>
 #include <stdarg.h>
@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "daemon/adapter/module.h"
+#include "daemon/adapter/objects/adapter.h"
 #include "daemon/fault/module.h"
 #include "daemon/link/link.h"
 #include "daemon/ucma/commands.h"
@@ -38,6 +39,7 @@ static struct rig {
 	struct client client; /* this process */
 	struct end server, peer;
 	bool unpolled, starved; /* the server's */
+	char refusal[128];
 } rig;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
@@ -261,6 +263,33 @@ static void an_id_that_is_destroyed_leaves_no_timer(void **state)
 	open_end(&rig.peer, rig.peer.file.host);
 }
 
+static void note_refusal(struct client *client, const char *call, int error, const char *reason,
+			 bool probe)
+{
+	g_snprintf(rig.refusal, sizeof(rig.refusal), "%s: %s", call, reason);
+}
+
+static int write_an_event(struct end *end)
+{
+	return TRY(end, UCMA_COMMAND_WRITE_EVENT, write_event, .id = end->id,
+		   .event = UCMA_EVENT_USER);
+}
+
+static void an_event_too_many_is_explained_by_the_limit(void **state)
+{
+	static const struct trace_hooks hooks = { .file_refused = note_refusal };
+
+	adapters_subscribe(rig.fabric->adapters, &hooks);
+	for (int i = 0; i < UCMA_MAX_WRITTEN_EVENTS; i++)
+		assert_int_equal(write_an_event(&rig.server), 0);
+	assert_int_equal(write_an_event(&rig.server), -ENOMEM);
+	assert_string_equal(
+		rig.refusal,
+		"rdma_write_cm_event: the channel is at its limit of 262144 unread events");
+	expect(&rig.server, UCMA_EVENT_USER);
+	assert_int_equal(write_an_event(&rig.server), 0);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -275,6 +304,7 @@ int main(void)
 		TEST(it_does_not_wait_with_nothing_to_poll),
 		TEST(the_answer_to_its_own_disconnect_does_not_wait),
 		TEST(an_id_that_is_destroyed_leaves_no_timer),
+		TEST(an_event_too_many_is_explained_by_the_limit),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -98,6 +98,16 @@ static int get_event(const struct ucma_call *call)
 	return 0;
 }
 
+static int refuse_event(const struct ucma_call *call)
+{
+	g_autofree char *reason = g_strdup_printf("the channel is at its limit of %d unread events",
+						  UCMA_MAX_WRITTEN_EVENTS);
+
+	TRACE(call->id->fabric->adapters, file_refused, call->device_call->client,
+	      "rdma_write_cm_event", ENOMEM, reason, true);
+	return -ENOMEM;
+}
+
 static int write_event(const struct ucma_call *call)
 {
 	const struct ucma_abi_write_event *command = call->command;
@@ -107,7 +117,7 @@ static int write_event(const struct ucma_call *call)
 	    !call->id->uid)
 		return -EINVAL;
 	if (call->file->events.length >= UCMA_MAX_WRITTEN_EVENTS)
-		return -ENOMEM;
+		return refuse_event(call);
 
 	struct ucma_event *event = ucma_event_add(call->id, command->event, (int)command->status);
 
