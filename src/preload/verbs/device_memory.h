@@ -1,4 +1,4 @@
-/* Device memory. It lies in the process's heap; the daemon only keeps the host's budget. */
+/* Device memory. Its bytes come from buffers.h; the daemon only keeps the host's budget. */
 #pragma once
 
 #include "preload/verbs/context.h"
