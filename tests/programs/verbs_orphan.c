@@ -60,6 +60,7 @@ static void everything_flushes_and_nothing_hangs(void **state)
 	assert_int_equal(ibv_query_port(pair->a.context, 1, &(struct ibv_port_attr){ 0 }), EIO);
 	assert_true(!ibv_create_ah(pair->a.pd, &av) && errno == EIO);
 	assert_false(ibv_destroy_ah(handles[0]) || ibv_destroy_ah(handles[1]));
+	assert_int_equal(ibv_destroy_comp_channel(pair->a.channel), EBUSY);
 }
 
 int main(int count, char **arguments)

@@ -48,13 +48,25 @@ struct process *channel_ready(struct channel *channel)
 	return error ? fail_with(error, NULL) : process;
 }
 
+/* The daemon refuses a channel in use too, and says who uses it, but only while it lives. */
+static int destroy_unused(struct channel *channel, uintptr_t site)
+{
+	struct process *process = channel->object.process;
+	int error;
+
+	pthread_mutex_lock(&process->lock);
+	error = object_destroy(&channel->object, site) ?: channel->ibv.refcnt ? EBUSY : 0;
+	pthread_mutex_unlock(&process->lock);
+	return error;
+}
+
 EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 {
 	struct channel *channel = channel_of(ibv);
 	int error = 0;
 
 	if (!process_inherited(channel->object.process))
-		error = object_destroy(&channel->object, CALL_SITE);
+		error = destroy_unused(channel, CALL_SITE);
 	if (error)
 		return verb_result(error);
 	channel_close(channel);
