@@ -88,6 +88,24 @@ def test_programs_get_our_directory_and_variables(fabric):
     shown = fabric.run("h2", "sh", "-c", 'echo $PWD $HOME $MORE "$0"', "a;  b", env={"MORE": 1})
     assert shown.output == f"{os.getcwd()} {os.environ['HOME']} 1 a;  b\\n"
 
+def test_variables_that_the_test_changes_later_count(fabric, monkeypatch):
+    monkeypatch.setenv("MORE", "late")
+    monkeypatch.setenv("PATH", "/nowhere")
+    monkeypatch.delenv("HOME")
+    assert fabric.run("h2", "/bin/sh", "-c", "echo $MORE$HOME").output == "late\\n"
+    fabric.run("h2", "true", env={"PATH": "/bin"}, weft="--require-traffic", status=67)
+
+def test_what_has_ended_can_be_killed_but_gets_no_signal(fabric):
+    server = fabric.start("h2", "cat")
+    server.resume()
+    fabric.fault("power-off h2")
+    assert server.kill().status == -9 and fabric.run("h1", "true").kill().status == 0
+    with pytest.raises(ProcessLookupError, match="already ended"):
+        server.signal(0)
+
+def test_the_fabric_may_be_taken_down(fabric):
+    fabric.weft("down")
+
 def test_events_and_counters(fabric):
     fabric.run_pair("ibv_rc_pingpong", "-n", 10)
     assert fabric.counters("h2")["port_rcv_packets"] and not fabric.events(kind="fault")
@@ -109,7 +127,13 @@ def test_mistakes_say_why(fabric):
 def test_the_plugin_does_what_its_page_says(user, prefix):
     page = "".join(text for language, text in code_blocks("test-tools.md") if language == "python")
     run = start_pytest(user, prefix, page + PLUGIN_TESTS, "--weft-options=--hosts 5 --no-shortcut")
-    assert " 7 passed in " in run.finish(timeout=SLOW).output
+    assert " 10 passed in " in run.finish(timeout=SLOW).output
+
+
+def test_conftest_may_import_the_plugin_before_it_names_it(user, prefix):
+    user.write("conftest.py", 'import pytest_weft\npytest_plugins = ["pytest_weft"]\n')
+    user.write("test_it.py", "def test_it(weft_sandbox): pass")
+    user.run("pytest-3", "-W", "error", env={"PYTHONPATH": prefix / "lib/python3/dist-packages"})
 
 
 def test_the_plugin_works_under_another_fabric_and_leaves_that_alone(user, prefix):

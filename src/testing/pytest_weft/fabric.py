@@ -40,12 +40,16 @@ class Fabric:
              timeout: float = PATIENCE, **options: Any) -> Process:
         """Runs `weft COMMAND --fabric NAME ARGUMENTS` to its end."""
         __tracebackhide__ = True
-        return self._start_weft(command, *arguments, **options).finish(status, timeout)
+        process = self._start_weft(command, *arguments, **options).finish(status, timeout)
+        if command == "down" and process.status == 0:
+            self.expected_alive = False
+        return process
 
     def start(self, host: str, *command: object, weft: Iterable[object] = (),
               **options: Any) -> Process:
         """Starts a program on a host. `weft` holds more options for `weft run`."""
-        return self._start_weft("run", "--host", host, *weft, "--", *command, **options)
+        words = [weft] if isinstance(weft, str) else weft
+        return self._start_weft("run", "--host", host, *words, "--", *command, **options)
 
     def run(self, host: str, *command: object, status: int | None = 0, timeout: float = PATIENCE,
             **options: Any) -> Process:

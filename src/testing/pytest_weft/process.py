@@ -11,6 +11,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -168,6 +169,9 @@ class Process:
         self._input.write(f"{line}\n".encode())
 
     def signal(self, number: int) -> None:
+        # `weft run` has reaped the program, so its id may be another process's by now.
+        if self._wrapped and self.status is not None:
+            raise ProcessLookupError(f"it has already ended:\n{self}")
         os.kill(self.pid, number)
 
     def stop(self) -> None:
@@ -178,8 +182,9 @@ class Process:
         self.signal(signal.SIGCONT)
 
     def kill(self) -> Process:
-        """Kills the program with SIGKILL, and waits until it has gone."""
-        self.signal(signal.SIGKILL)
+        """Kills the program with SIGKILL unless it has ended, and waits until it has gone."""
+        with suppress(ProcessLookupError):
+            self.signal(signal.SIGKILL)
         return self.finish(None)
 
     def finish(self, status: int | None = 0, timeout: float = PATIENCE) -> Process:
@@ -193,9 +198,7 @@ class Process:
 
     def destroy(self) -> None:
         """Kills all that is left of its process group."""
-        try:
+        with suppress(ProcessLookupError):
             os.killpg(self.popen.pid, signal.SIGKILL)
-        except ProcessLookupError:
-            pass
         self._input.close()
         self.popen.wait(PATIENCE)

@@ -8,7 +8,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ open_sandboxes: list[Sandbox] = []
 class Sandbox:
     """Starts fabrics and commands, and ends them all at close().
 
-    Commands run in `directory` with `environment`, which begin as pytest's own.
+    Commands run in `directory` with `environment`, which follow pytest's own until they are set.
     """
 
     fabric_class = Fabric
@@ -40,14 +41,19 @@ class Sandbox:
         self.daemon_log = self._base / "daemon.log"
         self.daemon_log.touch()
         self.directory: Path | None = None
-        self.environment = {**os.environ, **self._weft_variables(),
-                            "PATH": os.pathsep.join([*os.get_exec_path(), OWN_BIN])}
+        self.environment: MutableMapping[str, str] = ChainMap(self._weft_variables(), os.environ)
+        self._first_path = os.get_exec_path()
         self.processes: list[Process] = []
         self.fabrics: list[Fabric] = []
         open_sandboxes.append(self)
 
     def _weft_variables(self) -> dict[str, str]:
         return {"WEFT_RUNTIME_DIR": str(self.runtime), "WEFT_DAEMON_LOG": str(self.daemon_log)}
+
+    def _finding_weft(self, variables: Mapping[str, str]) -> dict[str, str]:
+        """With a PATH that leads to weft, even if theirs never did or a test has replaced it."""
+        path = [*os.get_exec_path(variables), *self._first_path, OWN_BIN]
+        return {**variables, "PATH": os.pathsep.join(path)}
 
     def __enter__(self) -> Sandbox:
         """From now on, the fabrics and their programs end even if this process is killed."""
@@ -56,7 +62,7 @@ class Sandbox:
             ["sh", "-c", 'read -r line || exec "$@"', "sh",
              sys.executable, "-I", sweep.__file__, self._base],
             stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
-            env=self.environment, start_new_session=True)
+            env=self._finding_weft(self.environment), start_new_session=True)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -68,6 +74,9 @@ class Sandbox:
         wanted: dict[str, object] = dict(self.environment)
         wanted.update(env or {})
         variables = {name: str(value) for name, value in wanted.items() if value is not None}
+        if command[:1] == ("weft",):
+            path = self._finding_weft(variables)["PATH"]
+            options.setdefault("executable", shutil.which("weft", path=path))
         options.setdefault("wrapped", command[:2] == ("weft", "run"))
         options.setdefault("cwd", self.directory)
         process = Process(command, self._base / str(next(self._numbers)), env=variables, **options)
@@ -109,7 +118,7 @@ class Sandbox:
         return self.daemon_log.read_text(errors="replace")
 
     def _end_fabrics(self) -> None:
-        sweep.end_fabrics(self.environment)
+        sweep.end_fabrics(self._finding_weft(self.environment))
 
     def close(self) -> None:
         """Ends everything. Fails if a daemon has died or has written to standard error."""
