@@ -3,6 +3,7 @@
 
 #include <argz.h>
 #include <errno.h>
+#include <limits.h>
 #include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -130,5 +131,6 @@ pid_t weft_start(const char *host, const char *program, ...)
 	pid_t child = spawn(&words);
 
 	free(words.text);
-	return child;
+	/* No process group has so high a number, so a teardown that kills it harms nothing. */
+	return child < 0 ? -INT_MAX : child;
 }

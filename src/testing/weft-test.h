@@ -2,8 +2,9 @@
  * libweft-test starts programs on other hosts, gives faults and waits, from inside a test.
  *
  * The test must run under `weft run`, whose fabric these functions act on. On failure they return
- * -1, and have written the reason to standard error. Any thread may call them. Each runs the `weft`
- * command as a child, so the test must not ignore SIGCHLD, nor reap children that it did not start.
+ * a negative number, and have written the reason to standard error. Any thread may call them. Each
+ * runs the `weft` command as a child, so the test must not ignore SIGCHLD, nor reap children that
+ * it did not start.
  */
 #pragma once
 
@@ -34,7 +35,8 @@ int weft_wait(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /*
  * Starts a program on a host. Its arguments follow, and end with NULL. Returns the id of a child
  * that stands for the program in kill() and waitpid(). If the host or the program does not exist,
- * that child says so and exits with 125 or 127.
+ * that child says so and exits with 125 or 127. A failure is never -1, which kill() would take for
+ * all of the user's processes, but a negative number that names none.
  */
 pid_t weft_start(const char *host, const char *program, ...) __attribute__((sentinel));
 

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+#include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -56,7 +57,12 @@ static void nothing_works_outside_a_fabric(void **state)
 {
 	assert_int_equal(weft_fault("power-off h2"), -1);
 	assert_int_equal(weft_wait("active h1"), -1);
-	assert_int_equal(weft_start("h2", "true", NULL), -1);
+
+	pid_t none = weft_start("h2", "true", NULL);
+
+	assert_true(none < 0);
+	assert_int_equal(kill(none, 0), -1);
+	assert_int_equal(errno, ESRCH);
 }
 
 int main(void)
