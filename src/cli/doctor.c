@@ -1,5 +1,6 @@
 /* `weft doctor` tries each thing that weft needs, and says how to mend what fails. */
 #include <dlfcn.h>
+#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -157,15 +158,38 @@ static bool report(const char *subject, const char *verdict, char *advice)
 	return well;
 }
 
+static char *why_not_found(const char *name)
+{
+	if (!strchr(name, '/'))
+		return g_strdup("there is no such program on the PATH");
+	return g_strdup(access(name, F_OK) ? g_strerror(errno) : "it is not an executable file");
+}
+
+/* What a script runs cannot be known from here, so "ok" would promise too much. */
+static char *script_caveat(const char *path)
+{
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	char magic[SELFMAG];
+
+	if (fd < 0)
+		return NULL;
+
+	bool compiled = read(fd, magic, SELFMAG) == SELFMAG && !memcmp(magic, ELFMAG, SELFMAG);
+
+	close(fd);
+	return compiled ? NULL
+			: g_strdup("a script is not checked; name the programs that it runs");
+}
+
 static bool report_program(const char *name)
 {
 	g_autofree char *path = g_find_program_in_path(name);
-	char *obstacle = path ? reach_obstacle(path) ?: reach_inner_obstacle(path)
-			      : g_strdup("there is no such program on the PATH");
+	char *obstacle =
+		path ? reach_obstacle(path) ?: reach_inner_obstacle(path) : why_not_found(name);
 
 	if (obstacle)
 		return report(name, "FAILED", obstacle);
-	report(name, "note", reach_caveat(path));
+	report(name, "note", script_caveat(path) ?: reach_caveat(path));
 	return true;
 }
 

@@ -7,6 +7,7 @@ const char *advice_on_connecting(int err)
 {
 	switch (-err) {
 	case ENOENT:
+		return "its daemon has ended, or a sandbox hides that directory";
 	case ECONNREFUSED:
 	case ECONNRESET:
 		return "its daemon has ended";

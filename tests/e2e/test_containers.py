@@ -91,6 +91,13 @@ def test_a_read_only_tmp_needs_no_setting(sandbox):
     assert list(memory.iterdir()) == []
 
 
+def test_a_sandbox_inside_a_run_must_show_the_fabrics_directory(ib):
+    hiding = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", ib.sandbox.runtime]
+    assert "a sandbox hides that directory" in ib.run("h1", *hiding, "ibv_devices", status=1).errors
+    showing = 'exec "$@" --bind "$WEFT_FABRIC_DIR" "$WEFT_FABRIC_DIR" ibv_devinfo'
+    assert "PORT_ACTIVE" in ib.run("h1", "sh", "-c", showing, "sh", *hiding).output
+
+
 def test_with_nowhere_to_write_the_setting_is_named(sandbox):
     inside = container(sandbox, docker_profile(), "--remount-ro", "/dev")
     result = sandbox.run(*inside, "weft", "run", "--", "true", env={"WEFT_RUNTIME_DIR": None},

@@ -79,6 +79,16 @@ def test_a_program_with_the_archive_is_explained(sandbox):
     assert re.fullmatch(r"weft: list calls libibverbs.a.*\n", errors)
 
 
+def test_what_cannot_be_checked_is_not_called_ok(sandbox):
+    sandbox.write("script", "#!/bin/sh\n").chmod(0o755)
+    sandbox.write("text", "")
+    result = sandbox.run("weft", "doctor", "./script", "./text", "./absent", "absent", status=1)
+    assert re.search(r"^note +\./script: a script is not checked", result.output, re.M)
+    assert failures(result) == ["./text: it is not an executable file",
+                                "./absent: No such file or directory",
+                                "absent: there is no such program on the PATH"]
+
+
 def test_a_program_for_musl_is_explained(sandbox):
     sandbox.write("empty.c", "int main(void) {}")
     sandbox.run("cc", "-Wl,--dynamic-linker=/lib/ld-musl.so.1", "-o", "empty", "empty.c")
