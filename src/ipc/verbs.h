@@ -92,7 +92,6 @@ struct verbs_request {
 	uint64_t cookie;    /* a new object's, to come back in its events */
 	union {
 		uint32_t observers[MAX_OBSERVERS];
-		bool sends; /* VERBS_POSTED */
 		uint64_t segment;
 		uint32_t device; /* VERBS_OPEN: its position in the host */
 		uint32_t port;

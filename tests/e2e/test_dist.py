@@ -93,6 +93,19 @@ def test_without_apt_make_names_what_is_missing(tmp_path):
     assert check() == (0, [])
 
 
+def test_a_package_is_not_missing_if_another_provides_it(tmp_path):
+    """As librdmacm1 on Debian 13 and Ubuntu 24.04."""
+    query = tmp_path / "dpkg-query"
+    query.write_text(f'#!/bin/sh\nexec {shutil.which("dpkg-query")} --admindir {tmp_path} "$@"\n')
+    query.chmod(0o755)
+    (tmp_path / "apt-get").symlink_to(shutil.which("false"))
+    (tmp_path / "status").write_text(
+        "Package: renamed\nStatus: install ok installed\nVersion: 1\nArchitecture: all\n"
+        "Provides: libibumad3, libibverbs1 (= 1), librdmacm1 (= 1)\n")
+    assert output(ROOT / "scripts/install-packages", "run",
+                  env={"PATH": f"{tmp_path}:/usr/bin:/bin"}) == ""
+
+
 def make(*arguments):
     """Without the variables by which the make that runs the tests would steer this one."""
     environment = {name: value for name, value in os.environ.items() if "MAKE" not in name

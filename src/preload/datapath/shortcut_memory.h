@@ -42,8 +42,7 @@ ALWAYS_INLINE bool shortcut_memory_is_at_hand(const struct qp *qp, enum ibv_wr_o
 	return destination &&
 	       (qp->ibv.qp_type == IBV_QPT_RC || qp->ibv.qp_type == IBV_QPT_XRC_SEND ||
 		(qp->ibv.qp_type == IBV_QPT_UC && opcode == IBV_WR_RDMA_WRITE)) &&
-	       qp->rings.shape.max_send_sge && destination->has_mem_fd &&
-	       !destination->info.announce &&
+	       destination->has_mem_fd && !destination->info.announce &&
 	       (destination->info.access & wr_info(opcode)->access) &&
 	       destination_is_usable(destination) && qp->rings.shared->consumed == qp->produced &&
 	       destination_deferral(destination) == DEFERRAL_CLOSED;
