@@ -55,6 +55,6 @@ const char *advice_on_shared_memory(int err)
 		return "free some memory, or raise `ulimit -v`";
 	default:
 		return "weft keeps its queues in shared memory, and needs a sandbox that allows "
-		       "memfd_create";
+		       "memfd_create, ftruncate and eventfd";
 	}
 }
