@@ -512,6 +512,8 @@ def test_ten_thousand_connections_with_1024_descriptors(sandbox, link):
     client = fabric.start("h2", *command, "client", "127.1.0.1", PORT, 10000)
     for count in range(1000, 10001, 1000):
         client.wait_for(f"up to {count}:")
+    for count in range(9000, 0, -1000):
+        client.wait_for(f"{count} are left")
     assert "closed 10000" in client.finish().output and "served 10000" in server.finish().output
     assert fabric.host("h1")["connections"] == fabric.host("h2")["connections"] == []
 

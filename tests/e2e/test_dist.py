@@ -215,7 +215,7 @@ def with_oldest_glibc(root, dist):
 def test_a_user_unpacks_the_tarball_in_a_fresh_root(x86_64, release, glibc):
     root = fresh_root(release)
     programs = x86_64.add(*(f"tests/programs/{name}"
-                            for name in ["planted", "sysfs_calls", "socket_scenarios"]))
+                            for name in ["planted", "sysfs_calls", "spawn"]))
     cmocka = x86_64.build / "sysroot/debian/usr/lib/x86_64-linux-gnu/libcmocka.so.0"
     given = [word for path in [*programs, cmocka]
              for word in ["--ro-bind", path, f"/mnt/{path.name}"]]
@@ -228,7 +228,9 @@ def test_a_user_unpacks_the_tarball_in_a_fresh_root(x86_64, release, glibc):
         as_user weft run -- sh -c 'stat /dev/infiniband/rdma_cm && realpath /sys/class/infiniband'
         as_user weft run --private --host h2 -- env LD_LIBRARY_PATH=/mnt sysfs_calls
         as_user weft sockets -- perl -e 'exit(syscall(436, 100, 200, 0) != 0)' # close_range
-        as_user weft sockets -- socket_scenarios 127.0.0.1 posix_spawn_refuses_what_is_no_program
+        # glibc's oldest posix_spawn() would give this file to the shell.
+        echo exit >text; chmod +x text
+        as_user weft sockets -- spawn ./text
         as_user weft watch --help
         as_user weft explore --json report.json --only cq-overrun -- sh -c 'planted buggy &
             weft wait listening h1:7471 && weft run --host h2 -- planted buggy h1; wait $!' || true
@@ -238,7 +240,7 @@ def test_a_user_unpacks_the_tarball_in_a_fresh_root(x86_64, release, glibc):
                  *given, *(with_oldest_glibc(root, x86_64) if glibc == "2.28" else []))
     assert text.startswith(f"glibc {glibc}\n")
     check_main_job(text)
-    assert "\n/sys/class/infiniband\n" in text
+    assert "\n/sys/class/infiniband\n" in text and "\nExec format error\n" in text
     findings = json.loads(text.split("REPORT")[1])["findings"]
     assert findings, text
     for finding in findings:

@@ -130,7 +130,9 @@ def test_is_sm_is_clear_once_the_process_has_gone(sandbox):
     assert not is_sm(fabric, "0,1,2")
 
     second = OpenSM(fabric, "h3", log_flags="0x07").wait_up()
-    assert "Requesting SMInfo" not in second.log and second.errors == []
+    assert "Requesting SMInfo" not in second.log
+    # Nobody has repressed the trap for the change of IsSM, so it is repeated until the second does.
+    assert [line for line in second.errors if not re.search("log_trap_info.* num:144 ", line)] == []
 
 
 def test_a_crashed_host_keeps_is_sm_and_the_embedded_sm_stands_in(ib):

@@ -145,6 +145,8 @@ static void run_client(struct sockaddr *address)
 		TRY(rdma_disconnect(connections[i].id));
 		expect(RDMA_CM_EVENT_DISCONNECTED);
 		destroy(connections[i].id);
+		if ((i + 1) % BATCH == 0)
+			printf("%u are left\n", count - i - 1);
 	}
 	printf("closed %u: %.0f connections/s\n", count, count / (now() - start));
 }

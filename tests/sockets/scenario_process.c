@@ -1,6 +1,5 @@
 /* Duplicates, forks, other programs, and exit. */
 #include <spawn.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 
 #include "scenario.h"
@@ -351,18 +350,6 @@ SCENARIO(spawned_shell_inherits, ENDS_ON_TCP)
 			    environ));
 	CHECK(!close(9));
 	SEE(reap(child) + reap(client));
-}
-
-/* glibc also has an older version of the call, which would give the file to the shell. */
-SCENARIO(posix_spawn_refuses_what_is_no_program, ON_RDMA)
-{
-	int file = memfd_create("text", 0);
-	char path[32];
-	pid_t child;
-
-	CHECK(write(file, "exit\n", 5) == 5);
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", file);
-	CHECK(posix_spawn(&child, path, NULL, NULL, (char *[]){ path, NULL }, environ) == ENOEXEC);
 }
 
 SCENARIO(passed_to_another_descriptor_table, ENDS_ON_TCP)

@@ -1,5 +1,6 @@
 /* Signal handlers: what the program is shown of them, and signals at every point of a call. */
 #include <netinet/tcp.h>
+#include <stdatomic.h>
 #include <time.h>
 
 #include "scenario.h"
@@ -53,7 +54,8 @@ SCENARIO(handlers_are_shown_as_they_were_given, ON_RDMA)
 
 static struct pair handlers_pair;
 static timer_t timer;
-static volatile sig_atomic_t handled, handler_flags;
+static atomic_int handled;
+static int handler_flags;
 
 static void exchange(struct pair p)
 {
@@ -114,6 +116,8 @@ SCENARIO(a_handler_may_use_a_socket_at_any_moment, ON_RDMA)
 	exchange_under_signals(p, SIGRTMIN, 0);
 }
 
+/* ThreadSanitizer holds a signal back from a blocked read, also with the kernel's sockets. */
+#ifndef __SANITIZE_THREAD__
 static void count(int number)
 {
 	handled++;
@@ -158,6 +162,7 @@ SCENARIO(a_handler_counts_though_it_came_while_the_call_slept, ON_RDMA)
 		handle(SIGUSR1, SIG_DFL, 0);
 	}
 }
+#endif
 
 static void put_in_handler(int number)
 {
@@ -186,6 +191,8 @@ SCENARIO(what_a_handler_writes_ends_epoll_wait_whenever_it_comes, ON_RDMA)
 	SEE(sigismember(&mask, SIGUSR1) + sigismember(&mask, SIGINT));
 }
 
+/* ThreadSanitizer gives up on a thread that is cancelled in a call. */
+#ifndef __SANITIZE_THREAD__
 static struct sockaddr_in full_listener;
 
 static long connect_in_vain(int fd)
@@ -213,3 +220,4 @@ SCENARIO(a_socket_closes_though_its_connect_never_returned, ON_RDMA)
 	CHECK(!close(fd));
 	SEE(bind(socket(AF_INET, SOCK_STREAM, 0), &local, sizeof(local)));
 }
+#endif
