@@ -6,6 +6,29 @@
 
 static bool polls; /* it sleeps in poll(), not in ibv_get_cq_event() */
 
+static struct ibv_qp *make_extended_qp(const struct end *end)
+{
+	struct ibv_qp_init_attr_ex init = {
+		.send_cq = end->send_cq,
+		.recv_cq = end->recv_cq,
+		.cap = { 1, 1, 1, 1 },
+		.qp_type = IBV_QPT_RC,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+		.pd = end->pd,
+		.send_ops_flags = IBV_QP_EX_WITH_SEND,
+	};
+
+	return ibv_create_qp_ex(end->context, &init);
+}
+
+static void poll_inside_a_batch(struct ibv_qp *qp)
+{
+	ibv_wr_start(ibv_qp_to_qp_ex(qp));
+	assert_int_equal(ibv_poll_cq(qp->send_cq, 1, &(struct ibv_wc){ 0 }), 0);
+	ibv_wr_abort(ibv_qp_to_qp_ex(qp));
+	assert_int_equal(ibv_destroy_qp(qp), 0);
+}
+
 static void everything_flushes_and_nothing_hangs(void **state)
 {
 	struct pair *pair = *state;
@@ -27,6 +50,7 @@ static void everything_flushes_and_nothing_hangs(void **state)
 	struct ibv_ah_attr av = own_address(pair->a.context);
 	struct ibv_ah *handles[] = { ibv_create_ah(pair->a.pd, &av),
 				     ibv_create_ah(pair->a.pd, &av) };
+	struct ibv_qp *extended = make_extended_qp(&pair->a);
 
 	await_adapter();
 	puts("ready");
@@ -56,6 +80,7 @@ static void everything_flushes_and_nothing_hangs(void **state)
 	expect_completion(pair->a.recv_cq, 8, IBV_WC_WR_FLUSH_ERR);
 	assert_int_equal(post(pair->a.qp, &(struct ibv_send_wr){ 4, .opcode = IBV_WR_SEND }), 0);
 	expect_completion(pair->a.send_cq, 4, IBV_WC_WR_FLUSH_ERR);
+	poll_inside_a_batch(extended);
 	assert_true(!ibv_alloc_pd(pair->a.context) && errno == EIO);
 	assert_int_equal(ibv_query_port(pair->a.context, 1, &(struct ibv_port_attr){ 0 }), EIO);
 	assert_true(!ibv_create_ah(pair->a.pd, &av) && errno == EIO);

@@ -24,12 +24,14 @@ static const struct send_wqe *next_send(struct qp *qp)
 	return NULL;
 }
 
-/* With `wc` NULL these two only tell whether there is something to flush. */
+/* With `wc` NULL these two only tell whether there may be something to flush. */
 static bool flush_send(struct qp *qp, struct ibv_wc *wc)
 {
 	const struct send_wqe *wqe;
 
-	pthread_mutex_lock(&qp->send_lock);
+	/* A program may poll inside its own batch of ibv_wr_*(). Its turn then comes later. */
+	if (pthread_mutex_trylock(&qp->send_lock))
+		return !wc;
 	wqe = next_send(qp);
 	if (wqe && wc) {
 		*wc = (struct ibv_wc){
