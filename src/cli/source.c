@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "cli/control.h"
+#include "daemon/core/json_text.h"
 #include "ipc/libraries.h"
 
 /* Kept open for the life of the command. NULL if the file cannot be read. */
@@ -75,13 +76,6 @@ static bool is_users(const struct frame *frame)
 				     file, 0, 0);
 }
 
-static json_t *valid_text(const char *text)
-{
-	g_autofree char *valid = g_utf8_make_valid(text, -1);
-
-	return json_string(valid);
-}
-
 static void add_frame(json_t *frames, const struct frame *frame)
 {
 	g_autofree char *demangled = frame->function ? cplus_demangle_v3(frame->function, 0) : NULL;
@@ -96,11 +90,11 @@ static void add_frame(json_t *frames, const struct frame *frame)
 		g_string_printf(place, "%s:%d", name, frame->line);
 	else
 		g_string_append_printf(place, "%s+0x%" PRIx64, name, frame->offset);
-	object = json_pack("{so* so sb}", "function", function ? valid_text(function) : NULL,
-			   "place", valid_text(place->str), "users", is_users(frame));
+	object = json_pack("{so* so sb}", "function", function ? json_text(function) : NULL,
+			   "place", json_text(place->str), "users", is_users(frame));
 	if (function && frame->file)
 		g_string_prepend(g_string_prepend(place, " at "), function);
-	json_object_set_new(object, "text", valid_text(place->str));
+	json_object_set_new(object, "text", json_text(place->str));
 	json_array_append_new(frames, object);
 }
 

@@ -54,6 +54,18 @@ bool resident_read_thread(struct resident *resident, pid_t pid, pid_t thread)
 }
 
 /* The line NSpid has the process's number in each namespace, with its own last. */
+pid_t resident_living_thread(pid_t pid)
+{
+	g_autoptr(GArray) threads = proc_list("/proc/%d/task", pid);
+	struct resident thread;
+
+	for (unsigned int i = 0; i < threads->len; i++)
+		if (resident_read(&thread, g_array_index(threads, int, i)) &&
+		    !strchr("ZX", thread.state))
+			return thread.pid;
+	return 0;
+}
+
 struct process_name resident_name(const struct resident *resident)
 {
 	g_autofree char *status = resident_read_file(resident->pid, "status", NULL);

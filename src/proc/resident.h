@@ -20,6 +20,8 @@ struct resident {
 bool resident_read(struct resident *resident, pid_t pid);
 /* The same, with the time of that thread alone. */
 bool resident_read_thread(struct resident *resident, pid_t pid, pid_t thread);
+/* The main thread, or another if that has called pthread_exit(). 0 if the process has none. */
+pid_t resident_living_thread(pid_t pid);
 struct process_name resident_name(const struct resident *resident);
 bool resident_is_spared(const struct resident *resident, const struct spared *spared);
 struct mark resident_mark(const struct resident *resident);

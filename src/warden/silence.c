@@ -289,22 +289,10 @@ static void visit_socket(struct sweep *sweep, const struct captive *captive, pid
 		warn_of_queue(sweep, captive, find_entry(sweep, thread, inode));
 }
 
-/* The main thread may have ended, and then only the others have descriptors. 0 if none has. */
-static pid_t living_thread(const struct captive *captive)
-{
-	g_autoptr(GArray) threads = proc_list("/proc/%d/task", captive->resident.pid);
-	struct resident thread;
-
-	for (unsigned int i = 0; i < threads->len; i++)
-		if (resident_read(&thread, g_array_index(threads, int, i)) &&
-		    !strchr("ZX", thread.state))
-			return thread.pid;
-	return 0;
-}
-
 static void visit_process(struct sweep *sweep, const struct captive *captive)
 {
-	pid_t thread = living_thread(captive);
+	/* The main thread may have ended, and then only the others have descriptors. */
+	pid_t thread = resident_living_thread(captive->resident.pid);
 	g_autofree char *path = g_strdup_printf("/proc/%d/root", thread);
 	g_autoptr(GArray) fds = proc_list("/proc/%d/fd", thread);
 	char target;

@@ -32,18 +32,6 @@ static void suspect_clear(void *suspect)
 	g_free(((struct suspect *)suspect)->joiner);
 }
 
-/* The main one, unless that has called pthread_exit(). */
-static pid_t first_thread(pid_t pid)
-{
-	g_autoptr(GArray) threads = proc_list("/proc/%d/task", pid);
-	struct resident thread;
-
-	for (unsigned int i = 0; i < threads->len; i++)
-		if (resident_read(&thread, g_array_index(threads, int, i)) && thread.state != 'Z')
-			return thread.pid;
-	return pid;
-}
-
 static json_t *sample(struct tracer *tracer, pid_t thread)
 {
 	return stack_sample(tracer, thread, thread_is_asleep(tracer, thread) ? 1 : SAMPLES);
@@ -105,7 +93,7 @@ static struct suspect examine(struct tracer *tracer, pid_t pid, json_t *activity
 {
 	struct tcp_role tcp = process_tcp_role(pid);
 	bool listens = tcp.listens || flag_in(activity, "listens");
-	pid_t first = first_thread(pid), joined = thread_joined_by(tracer, first);
+	pid_t first = resident_living_thread(pid) ?: pid, joined = thread_joined_by(tracer, first);
 	json_auto_t *joiner = stack_sample(tracer, first, joined != 0);
 	json_t *samples = sample(tracer, joined ?: first);
 

@@ -4,13 +4,13 @@
 #include <string.h>
 
 #include "daemon/core/client.h"
+#include "proc/resident.h"
 
 /* Reads the number after `label` in a file of /proc/PID. Leaves `number` if there is none. */
 static void read_number(pid_t pid, const char *file, const char *label, int base, uint64_t *number)
 {
-	g_autofree char *path = g_strdup_printf("/proc/%d/%s", pid, file);
-	g_autofree char *text = NULL;
-	const char *at = g_file_get_contents(path, &text, NULL, NULL) ? strstr(text, label) : NULL;
+	g_autofree char *text = resident_read_file(pid, file, NULL);
+	const char *at = text ? strstr(text, label) : NULL;
 	char *end;
 
 	if (!at)
@@ -26,13 +26,11 @@ static void read_number(pid_t pid, const char *file, const char *label, int base
 /* The capability counts only in the machine's own user namespace, which maps every id. */
 static bool may_lock_all(pid_t pid)
 {
-	g_autofree char *path = g_strdup_printf("/proc/%d/uid_map", pid);
-	g_autofree char *map = NULL;
+	g_autofree char *map = resident_read_file(pid, "uid_map", NULL);
 	uint64_t capabilities = 0;
 
 	read_number(pid, "status", "\nCapEff:", 16, &capabilities);
-	return (capabilities >> CAP_IPC_LOCK & 1) && g_file_get_contents(path, &map, NULL, NULL) &&
-	       strstr(map, " 4294967295");
+	return (capabilities >> CAP_IPC_LOCK & 1) && map && strstr(map, " 4294967295");
 }
 
 /* From /proc, since prlimit() does not tell of another user's process. */
