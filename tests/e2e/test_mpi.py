@@ -39,11 +39,15 @@ def test_a_job_with_no_options_uses_the_fabric(sandbox, link, mpi):
 def test_the_launcher_hears_nothing_of_a_host_that_is_off(sandbox, net, mpi):
     """A second job shows how soon it would: there a rank is killed, and its host lives."""
     fabric = sandbox.fabric("--net", net)
-    job, control = [fabric.start("h1", *PLAIN_LAUNCHERS[mpi], hosts,
-                                 sandbox.build / f"tests/mpi/{mpi}/idle", weft=["--kill-on-exit"])
-                    for hosts in ["h2,h3", "h2,h4"]]
-    ranks, control_ranks = [[int(each.wait_for(rf"rank {rank} is process (\d+)\n")[1])
-                             for rank in [0, 1]] for each in [job, control]]
+
+    def launch(hosts):
+        job = fabric.start("h1", *PLAIN_LAUNCHERS[mpi], hosts,
+                           sandbox.build / f"tests/mpi/{mpi}/idle", weft=["--kill-on-exit"])
+        return job, [int(job.wait_for(rf"rank {rank} is process (\d+)\n")[1]) for rank in [0, 1]]
+
+    # In turn: of two Open MPI jobs that make a host's session directory at once, one may fail.
+    job, ranks = launch("h2,h3")
+    control, control_ranks = launch("h2,h4")
     before = job.output + job.errors
     fabric.fault("power-off h3")
     wait_until(lambda: not process_state(ranks[1]), "the rank on h3 to die")
