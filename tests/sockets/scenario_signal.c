@@ -1,6 +1,8 @@
 /* Signal handlers: what the program is shown of them, and signals at every point of a call. */
+#include <glob.h>
 #include <netinet/tcp.h>
 #include <stdatomic.h>
+#include <sys/stat.h>
 #include <time.h>
 
 #include "scenario.h"
@@ -200,9 +202,24 @@ static long connect_in_vain(int fd)
 	return connect(fd, &full_listener, sizeof(full_listener));
 }
 
+/* Its port would not tell: the kernel gives connections to different peers the same one. */
+static int descriptors_of(const struct stat *socket)
+{
+	struct stat other;
+	glob_t paths;
+	int found = 0;
+
+	CHECK(!glob("/proc/self/fd/*", 0, NULL, &paths));
+	for (char **path = paths.gl_pathv; *path; path++)
+		found += !stat(*path, &other) && other.st_dev == socket->st_dev &&
+			 other.st_ino == socket->st_ino;
+	globfree(&paths);
+	return found;
+}
+
 SCENARIO(a_socket_closes_though_its_connect_never_returned, ON_RDMA)
 {
-	struct sockaddr_in local;
+	struct stat status;
 	struct task dialer;
 	in_port_t port;
 	int listener = listen_anywhere(&port), fd = socket(AF_INET, SOCK_STREAM, 0);
@@ -216,8 +233,8 @@ SCENARIO(a_socket_closes_though_its_connect_never_returned, ON_RDMA)
 		usleep(100);
 	CHECK(!pthread_cancel(dialer.thread));
 	finish(&dialer);
-	CHECK(!getsockname(fd, &local, &(socklen_t){ sizeof(local) }));
+	CHECK(!fstat(fd, &status) && descriptors_of(&status));
 	CHECK(!close(fd));
-	SEE(bind(socket(AF_INET, SOCK_STREAM, 0), &local, sizeof(local)));
+	SEE(descriptors_of(&status));
 }
 #endif
