@@ -53,7 +53,6 @@ bool resident_read_thread(struct resident *resident, pid_t pid, pid_t thread)
 	return parse_stat(resident, thread, text);
 }
 
-/* The line NSpid has the process's number in each namespace, with its own last. */
 pid_t resident_living_thread(pid_t pid)
 {
 	g_autoptr(GArray) threads = proc_list("/proc/%d/task", pid);
@@ -66,6 +65,7 @@ pid_t resident_living_thread(pid_t pid)
 	return 0;
 }
 
+/* The line NSpid has the process's number in each namespace, with its own last. */
 struct process_name resident_name(const struct resident *resident)
 {
 	g_autofree char *status = resident_read_file(resident->pid, "status", NULL);

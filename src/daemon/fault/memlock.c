@@ -26,11 +26,13 @@ static void read_number(pid_t pid, const char *file, const char *label, int base
 /* The capability counts only in the machine's own user namespace, which maps every id. */
 static bool may_lock_all(pid_t pid)
 {
-	g_autofree char *map = resident_read_file(pid, "uid_map", NULL);
+	g_autofree char *map = NULL;
 	uint64_t capabilities = 0;
 
 	read_number(pid, "status", "\nCapEff:", 16, &capabilities);
-	return (capabilities >> CAP_IPC_LOCK & 1) && map && strstr(map, " 4294967295");
+	if (capabilities >> CAP_IPC_LOCK & 1)
+		map = resident_read_file(pid, "uid_map", NULL);
+	return map && strstr(map, " 4294967295");
 }
 
 /* From /proc, since prlimit() does not tell of another user's process. */
